@@ -1,0 +1,31 @@
+"""Checks on scalar parameters."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
+    return int(value)
+
+
+def check_real(value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf) -> float:
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (math.isfinite(number) and number >= at_least and number > above):
+        bound = f"of at least {at_least:g}" if at_least > above else f"above {above:g}"
+        raise ValueError(f"{name} must be a finite number {bound}, got {value!r}.")
+    return number
+
+
+def random_generator(random_state: Any) -> np.random.Generator:
+    """None takes fresh entropy, and leaves NumPy's global state alone."""
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"random_state must be None, a non-negative integer, a Generator or a RandomState, got {random_state!r}."
+        ) from error

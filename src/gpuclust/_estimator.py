@@ -1,0 +1,48 @@
+"""What all estimators share: feature names, an all-or-nothing fit, and the pickle format."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuclust._arrays import is_foreign, to_host
+from gpuclust._data import Rows, open_rows
+
+PICKLE_FORMAT = 1
+
+
+class Estimator(BaseEstimator):
+    device: str | None
+
+    def _store_fit(self, rows: Rows, **fitted: Any) -> None:
+        """Replace the fitted state in one step, so that an error or Ctrl-C leaves the earlier one whole."""
+        features = BaseEstimator()
+        validate_data(features, _named_columns(rows), skip_check_array=True)
+        unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = unfitted | vars(features) | fitted
+
+    @contextmanager
+    def _new_rows(self, X: Any, sample_weight: Any = None) -> Iterator[Rows]:
+        """Input for a fitted model, checked against the features that it was fitted on."""
+        check_is_fitted(self)
+        with open_rows(X, sample_weight, device=self.device, fitting=False) as rows:
+            validate_data(self, _named_columns(rows), reset=False, skip_check_array=True)
+            yield rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: to_host(value) if is_foreign(value) else value for name, value in vars(self).items()}
+        return {"format": PICKLE_FORMAT, "state": state}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        if saved.get("format") != PICKLE_FORMAT:
+            raise ValueError(
+                f"This {type(self).__name__} was pickled in format {saved.get('format')!r}, and this gpuclust reads "
+                f"format {PICKLE_FORMAT}. Upgrade gpuclust to load it."
+            )
+        self.__dict__ = dict(saved["state"])
+
+
+def _named_columns(rows: Rows) -> Any:
+    return rows.source if hasattr(rows.source, "columns") else rows.X

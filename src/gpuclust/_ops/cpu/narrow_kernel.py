@@ -1,0 +1,62 @@
+"""The nearest centre in few features, with rows in the lanes. Comparing all pairs is cheaper here than bounds."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuclust._arrays import HostArray
+from gpuclust._ops.cpu.bounds import lower_bounds, settle_exactly, upper_bounds
+from gpuclust._ops.cpu.jit import kernel
+from gpuclust._ops.cpu.queues import first_lanes
+from gpuclust._ops.cpu.simd import (
+    LANES,
+    floats,
+    gather,
+    ints,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    multiply_add,
+    narrow,
+    select,
+    splat_like,
+    store,
+)
+
+_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
+
+
+@kernel
+def assign_narrow(
+    X: HostArray, features: tuple[int, ...], panels: Any, labels: HostArray, bounds: Any, columns: HostArray
+) -> None:
+    """Label all rows, with centres in one group. A tuple's length is part of its type, so the loops unroll."""
+    n, d, k = len(X), len(features), len(panels.position_of)
+    for first in range(0, n, LANES):
+        starts = minimum(load(_LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
+        norms = floats(0.0)
+        for feature in range(d):
+            values = gather(X[first, feature:], starts) - splat_like(X, panels.origin[feature])
+            scaled = narrow(values * splat_like(X, panels.scale))
+            store(columns, feature * LANES, scaled)
+            norms = multiply_add(scaled, scaled, norms)
+
+        best, second, winner = floats(np.inf), floats(np.inf), ints(0)
+        for panel in range(len(panels.exact)):
+            for lane in range(LANES if (panel + 1) * LANES <= k else k - panel * LANES):
+                score = floats(panels.norms[panel * LANES + lane])
+                for feature in range(d):
+                    factor = floats(panels.minus_twice[panel, feature, lane])
+                    score = multiply_add(load(columns, feature * LANES), factor, score)
+                winner = select(score < best, ints(panel * LANES + lane), winner)
+                second, best = minimum(second, maximum(score, best)), minimum(score, best)
+
+        own_part = norms * floats(1 - panels.tolerance)
+        settled = lower_bounds(second + own_part) > upper_bounds(best + own_part, winner, norms, panels)
+        store(labels, first, winner)
+        unsure = first_lanes(n - first) & ~settled
+        while unsure:
+            row = first + lowest_bit(unsure)
+            unsure &= unsure - 1
+            labels[row] = settle_exactly(X, row, 0, panels, bounds, 0)

@@ -1,0 +1,40 @@
+"""Lists of row numbers, built from comparisons and read with prefetching."""
+
+import numpy as np
+
+from gpuclust._arrays import HostArray
+from gpuclust._ops.cpu.jit import inline
+from gpuclust._ops.cpu.simd import ALL_LANES, LANES, count_bits, ints, load, prefetch, store
+
+PREFETCH_ELEMENTS = 1024  # far enough ahead to hide memory's latency, near enough to stay in cache
+
+_SET_BITS = np.array(
+    [([bit for bit in range(8) if byte >> bit & 1] + [0] * LANES)[:LANES] for byte in range(256)], "i4"
+)
+
+
+@inline
+def first_lanes(count: int) -> int:
+    return ALL_LANES if count >= LANES else (1 << count) - 1
+
+
+@inline
+def append_lanes(queue: HostArray, end: int, bits: int, first: int) -> int:
+    """Append `first + lane` for each set bit, without a branch. Up to 24 places on get `first` or `first + 8`."""
+    low, high = bits & 255, bits >> 8
+    store(queue, end, load(_SET_BITS, low * LANES) + ints(first))
+    store(queue, end + count_bits(low), load(_SET_BITS, high * LANES) + ints(first + 8))
+    return end + count_bits(bits)
+
+
+@inline
+def next_row(X: HostArray, queue: HostArray, index: int, count: int) -> int:
+    """`queue[index]`, after asking for the rows of X that come later in the queue."""
+    d = X.shape[1]
+    ahead = index + 1 + PREFETCH_ELEMENTS // (d + LANES)
+    for later in range(ahead - 1 if index else 0, ahead if ahead < count else count):
+        start = queue[np.uint64(later)] * d
+        for feature in range(0, d, LANES):
+            prefetch(X, start + feature)
+        prefetch(X, start + d - 1)
+    return queue[np.uint64(index)]

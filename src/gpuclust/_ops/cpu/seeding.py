@@ -1,0 +1,153 @@
+"""The fused seeding step: one pass over the rows scores every candidate."""
+
+import numpy as np
+
+from gpuclust._arrays import HostArray
+from gpuclust._ops.cpu.distance import squared_distance_to_own
+from gpuclust._ops.cpu.jit import CACHE_LINE, kernel, read_only, task_spans, weights_argument
+from gpuclust._ops.cpu.queues import PREFETCH_ELEMENTS, append_lanes, next_row
+from gpuclust._ops.cpu.simd import (
+    ALL_LANES,
+    LANES,
+    doubles,
+    load,
+    load_first,
+    minimum,
+    multiply_add,
+    prefetch,
+    splat_like,
+    store,
+    total,
+    widen,
+)
+from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, difference_tile
+from gpuclust._ops.portable import draw_rows
+from gpuclust._ops.threads import run_all, spans
+
+CELL = 1024  # rows with one stored total; a draw reads the totals and then one cell
+
+# While the mass lies in this range, nothing that matters overflows or underflows in float32.
+FLOAT32_RANGE = (2.0**-60, 2.0**100)
+
+
+class SeedingMass:
+    def __init__(self, X: HostArray, weights: HostArray | None, first_seed: HostArray) -> None:
+        self.X, self.weights = read_only(X), weights_argument(weights)
+        self.closest = squared_distance_to_own(X, first_seed.astype(np.float64), np.zeros(len(X), np.int32))
+        self.farthest = self.closest.max()
+        self.cell_mass = np.add.reduceat(self._mass(slice(None)), np.arange(0, len(X), CELL))
+        self.total = float(self.cell_mass.sum())
+        self.tasks = task_spans(len(self.cell_mass), CELL * 2 * LANES * (X.shape[1] + 8))
+        # Each row's bit j says that candidate j is nearer than its seed.
+        self.improved: list[HostArray] = []
+
+    def draw(self, targets: HostArray) -> HostArray:
+        cells = draw_rows(self.cell_mass, targets)
+        rest = targets - np.concatenate([[0.0], np.cumsum(self.cell_mass)])[cells]
+        starts = cells * CELL
+        within = [draw_rows(self._mass(slice(start, start + CELL)), rest[i : i + 1]) for i, start in enumerate(starts)]
+        return starts + np.concatenate(within)
+
+    def totals_with(self, candidates: HostArray) -> HostArray:
+        self.candidates = candidates
+        in_range = FLOAT32_RANGE[0] < self.total / len(self.X) and self.farthest < FLOAT32_RANGE[1]
+        parts = spans(len(candidates), LANES)
+        self.improved = self.improved or [np.empty(len(self.X), np.uint16) for _ in parts]
+        totals = [
+            self._panel_totals(as_panels(candidates[part], self.X.dtype if in_range else np.float64), improved)
+            for part, improved in zip(parts, self.improved, strict=True)
+        ]
+        return np.concatenate(totals)[: len(candidates)]
+
+    def accept(self, choice: int) -> None:
+        seed = np.zeros(self.X.shape[1] + LANES)
+        seed[: self.X.shape[1]] = self.candidates[choice]
+        arguments = self.X, self.weights, self.closest, self.improved[choice // LANES], 1 << choice % LANES
+
+        def update(cells: slice) -> None:
+            _accept(*arguments, seed, cells.start, cells.stop, self.cell_mass, np.empty(CELL + 2 * LANES, np.int32))
+
+        run_all(update, self.tasks)
+        self.total = float(self.cell_mass.sum())
+
+    def _panel_totals(self, panel: HostArray, improved: HostArray) -> HostArray:
+        totals = np.empty((len(self.cell_mass), LANES))
+
+        def score(cells: slice) -> None:
+            queue = np.empty(TILE_ROWS, np.int32)
+            _score(self.X, self.weights, self.closest, improved, panel, cells.start, cells.stop, totals, queue)
+
+        run_all(score, self.tasks)
+        return totals.sum(axis=0)
+
+    def _mass(self, rows: slice) -> HostArray:
+        return self.closest[rows] * self.weights[rows] if len(self.weights) else self.closest[rows]
+
+
+@kernel
+def _score(
+    X: HostArray,
+    weights: HostArray,
+    closest: HostArray,
+    improved: HostArray,
+    panel: HostArray,
+    first_cell: int,
+    last_cell: int,
+    totals: HostArray,
+    queue: HostArray,
+) -> None:
+    n, d = X.shape
+    for cell in range(first_cell, last_cell):
+        stop = (cell + 1) * CELL if (cell + 1) * CELL < n else n
+        cell_totals = doubles(0.0)
+        for first in range(cell * CELL, stop, TILE_ROWS):
+            for r in range(TILE_ROWS):
+                queue[r] = first + r if first + r < stop else first
+            if TILE_ROWS * d <= PREFETCH_ELEMENTS:  # the hardware follows long rows by itself
+                for offset in range(0, TILE_ROWS * d, CACHE_LINE // X.itemsize):
+                    prefetch(X, first * d + 2 * PREFETCH_ELEMENTS + offset)
+            squared = difference_tile(X, 0, d, queue, 0, panel, 0, d)
+            tile_totals = splat_like(panel, 0.0)
+            for r in range(TILE_ROWS):
+                row = np.uint64(queue[r])
+                weight = 0.0 if first + r >= stop else weights[row] if len(weights) else 1.0
+                so_far = splat_like(panel, closest[row])
+                improved[row] = squared[r] < so_far
+                tile_totals = multiply_add(minimum(squared[r], so_far), splat_like(panel, weight), tile_totals)
+            cell_totals = cell_totals + widen(tile_totals)
+        store(totals, cell * LANES, cell_totals)
+
+
+@kernel
+def _accept(
+    X: HostArray,
+    weights: HostArray,
+    closest: HostArray,
+    improved: HostArray,
+    bit: int,
+    seed: HostArray,
+    first_cell: int,
+    last_cell: int,
+    cell_mass: HostArray,
+    queue: HostArray,
+) -> None:
+    n, d = X.shape
+    for cell in range(first_cell, last_cell):
+        start, stop = cell * CELL, (cell + 1) * CELL if (cell + 1) * CELL < n else n
+        count = 0
+        for first in range(start, stop, LANES):
+            unmoved = (load_first(improved, first, stop - first) & splat_like(improved, bit)) == splat_like(improved, 0)
+            count = append_lanes(queue, count, ALL_LANES & ~unmoved, first)
+        if count == 0:
+            continue
+        for index in range(count):
+            row, squares = next_row(X, queue, index, count), doubles(0.0)
+            for feature in range(0, d, LANES):
+                offset = widen(load_first(X, row * d + feature, d - feature)) - load(seed, feature)
+                squares = multiply_add(offset, offset, squares)
+            closest[row] = min(closest[row], total(squares))
+        mass = doubles(0.0)
+        for first in range(start, stop, LANES):
+            row_weights = load_first(weights, first, stop - first) if len(weights) else doubles(1.0)
+            mass = multiply_add(load_first(closest, first, stop - first), row_weights, mass)
+        cell_mass[cell] = total(mass)

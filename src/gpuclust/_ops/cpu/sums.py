@@ -1,0 +1,149 @@
+"""Sums by label, updated only for the rows that changed label.
+
+Threads divide the labels, not the rows, so each label's additions happen in row order at any thread count.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._arrays import HostArray
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up, step, weights_argument
+from gpuclust._ops.cpu.queues import append_lanes, first_lanes, next_row
+from gpuclust._ops.cpu.simd import (
+    LANES,
+    doubles,
+    gather,
+    ints,
+    load,
+    load_first,
+    multiply_add,
+    store,
+    total,
+    widen,
+)
+from gpuclust._ops.moments import Moments
+from gpuclust._ops.threads import run_all, spans
+from gpuclust._settings import thread_count
+
+RUN = 4096  # rows scanned at once, so that the ones to read can be prefetched
+SWEEP_ELEMENTS = 1 << 25  # the most that one call reads; keeps it short
+
+# Subtracting a row can cancel a sum's digits. A label is summed afresh once it has lost ten bits.
+LEAST_SHARE_OF_PEAK = 2.0**-10
+
+WEIGHT, SQUARES, PEAK_WEIGHT, PEAK_SQUARES, ANCHOR_WEIGHT = range(5)
+
+
+class Sums(NamedTuple):
+    """A row for each label, padded so that threads share no cache line."""
+
+    anchors: HostArray
+    offsets: HostArray
+    tallies: HostArray
+
+
+class LabelSums:
+    def __init__(self, X: HostArray, weights: HostArray | None, n_labels: int) -> None:
+        self.X, self.weights = read_only(X), weights_argument(weights)
+        shape = (n_labels, round_up(X.shape[1], LANES))
+        self.sums = Sums(*(aligned_zeros(size, np.float64) for size in (shape, shape, (n_labels, LANES))))
+        self.labels: HostArray | None = None
+
+    def moments(self, labels: HostArray) -> Moments:
+        (anchors, offsets, tallies), d = self.sums, self.X.shape[1]
+        stale = np.ones(len(tallies), np.int32)
+        if self.labels is None:
+            self.labels = labels.copy()
+        else:
+            before = tallies.copy()
+            self._sweep(labels, stale, afresh=False)
+            stale &= self._worn() & (tallies != before).any(axis=1)
+            np.copyto(self.labels, labels)
+        if stale.any():
+            offsets[stale == 1] = tallies[stale == 1] = 0
+            self._sweep(labels, stale, afresh=True)
+        return Moments(anchors[:, :d], tallies[:, WEIGHT], offsets[:, :d], tallies[:, SQUARES])
+
+    def _worn(self) -> HostArray:
+        weight, squares, peak_weight, peak_squares = self.sums.tallies.T[:4]
+        offsets = self.sums.offsets
+        # This is weight times scatter. Scatter is a square, so ten bits of the sums are twenty of it.
+        spread = squares * weight - np.einsum("ij,ij->i", offsets, offsets)
+        return (weight <= LEAST_SHARE_OF_PEAK * peak_weight) | (spread < LEAST_SHARE_OF_PEAK**2 * peak_squares * weight)
+
+    def _sweep(self, labels: HostArray, wanted: HostArray, afresh: bool) -> None:
+        (n, d), k = self.X.shape, len(wanted)
+        shares = spans(k, -(-k // thread_count()))
+        for rows in spans(n, max(1, SWEEP_ELEMENTS // (d + LANES))):
+
+            def sweep(share: slice, rows: slice = rows) -> None:
+                assert self.labels is not None
+                arrays = self.X[rows], self.weights[rows], labels[rows], self.labels[rows]
+                queue = np.empty(RUN + 2 * LANES, np.int32)
+                _sweep_rows(*arrays, wanted, share.start, share.stop, afresh, self.sums, queue)
+
+            run_all(sweep, shares)
+
+
+@kernel
+def _sweep_rows(
+    X: HostArray,
+    weights: HostArray,
+    labels: HostArray,
+    earlier: HostArray,
+    wanted: HostArray,
+    low: int,
+    high: int,
+    afresh: bool,
+    sums: Any,
+    queue: HostArray,
+) -> None:
+    """For labels low to high: add all rows of the wanted ones if `afresh`, else move the rows that changed."""
+    n = len(X)
+    for start in range(0, n, RUN):
+        count = 0
+        for row in range(start, start + RUN if start + RUN < n else n, LANES):
+            new, old = load_first(labels, row, n - row), load_first(earlier, row, n - row)
+            bits = (ints(low) <= new) & (new < ints(high))
+            if afresh:
+                bits &= gather(wanted, new) == ints(1)
+            else:
+                bits = (bits | ((ints(low) <= old) & (old < ints(high)))) & ~(new == old)
+            count = append_lanes(queue, count, bits & first_lanes(n - row), row)
+        for index in range(count):
+            row = next_row(X, queue, index, count)
+            weight = weights[row] if len(weights) else 1.0
+            if weight == 0:
+                continue
+            if low <= labels[row] < high:
+                _add_row(X, row, weight, labels[row], sums)
+            if not afresh and low <= earlier[row] < high:
+                _add_row(X, row, -weight, earlier[row], sums)
+
+
+@inline
+def _add_row(X: HostArray, row: int, weight: float, label: int, sums: Any) -> None:
+    d, tally = X.shape[1], sums.tallies[np.uint64(label)]
+    if weight * LEAST_SHARE_OF_PEAK > tally[ANCHOR_WEIGHT]:
+        _move_anchor(X, row, weight, label, sums)
+    squares, at = doubles(0.0), label * sums.anchors.shape[1]
+    for feature in range(0, d, LANES):
+        offset = widen(load_first(X, row * d + feature, d - feature)) - load(sums.anchors, at + feature)
+        store(sums.offsets, at + feature, multiply_add(offset, doubles(weight), load(sums.offsets, at + feature)))
+        squares = multiply_add(offset, offset, squares)
+    held, squared = tally[WEIGHT] + weight, tally[SQUARES] + weight * total(squares)
+    tally[WEIGHT], tally[SQUARES] = held, squared
+    tally[PEAK_WEIGHT], tally[PEAK_SQUARES] = max(held, tally[PEAK_WEIGHT]), max(squared, tally[PEAK_SQUARES])
+
+
+@step
+def _move_anchor(X: HostArray, row: int, weight: float, label: int, sums: Any) -> None:
+    """Measure from this row: the first of its label, or far heavier than the anchor, which may be an outlier."""
+    tally, offsets = sums.tallies[label], sums.offsets[label]
+    for feature in range(X.shape[1]):
+        shift = sums.anchors[label, feature] - X[row, feature]
+        tally[SQUARES] += shift * (2 * offsets[feature] + tally[WEIGHT] * shift)
+        offsets[feature] += tally[WEIGHT] * shift
+        sums.anchors[label, feature] = X[row, feature]
+    tally[ANCHOR_WEIGHT] = weight

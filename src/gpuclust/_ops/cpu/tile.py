@@ -1,0 +1,120 @@
+"""The register-blocked tile: a few rows against a panel of sixteen targets.
+
+A panel holds its targets transposed, (features, 16), so that a feature of all sixteen is one vector.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from gpuclust._arrays import HostArray
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, round_up
+from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, load
+
+# As many rows as keep their sums in registers: a panel takes one AVX-512 register, or two of AVX2.
+TILE_ROWS = 8 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 6
+
+_I32 = ir.IntType(32)
+
+
+def as_panels(targets: HostArray, dtype: Any) -> HostArray:
+    """(panels, features, 16). The last target fills the spare lanes."""
+    n_targets, n_features = targets.shape
+    order = np.minimum(np.arange(round_up(n_targets, LANES)), n_targets - 1)
+    panels = aligned_zeros((len(order) // LANES, n_features, LANES), dtype)
+    panels[...] = targets[order].reshape(-1, LANES, n_features).transpose(0, 2, 1)
+    return panels
+
+
+def _tile(add_feature: Callable[[Emitter, Any, Any, Any], Any]) -> Any:
+    """Make `tile(rows, start, pitch, queue, at, panels, panel, n_features)`.
+
+    It returns a vector for each of the rows `queue[at : at + TILE_ROWS]`. Row r begins at offset
+    `start + r * pitch`.
+    """
+
+    def body(
+        e: Emitter, rows: Any, start: Any, pitch: Any, queue: Any, at: Any, panels: Any, panel: Any, d: Any
+    ) -> Any:
+        b, element = e.builder, panels.type.pointee
+        numbers = [b.sext(b.load(e.at(e.at(queue, at), r)), start.type) for r in range(TILE_ROWS)]
+        pointers = [e.at(rows, b.add(start, b.mul(number, pitch))) for number in numbers]
+        targets = e.at(panels, b.mul(b.mul(panel, d), d.type(LANES)))
+        sums = [cgutils.alloca_once_value(b, ir.VectorType(element, LANES)(None)) for _ in pointers]
+        with cgutils.for_range(b, d) as loop:
+            column = e.load(targets, b.mul(loop.index, d.type(LANES)))
+            for pointer, running in zip(pointers, sums, strict=True):
+                value = e.splat(e.convert(b.load(e.at(pointer, loop.index)), element))
+                b.store(add_feature(e, value, column, b.load(running)), running)
+        return cgutils.pack_array(b, [b.load(running) for running in sums])
+
+    def signature(
+        _: Any, rows: Any, start: Any, pitch: Any, queue: Any, at: Any, panels: Any, panel: Any, d: Any
+    ) -> Any:
+        offset, result = types.int64, types.UniTuple(Vector(panels.dtype), TILE_ROWS)
+        return result(rows, offset, offset, queue, offset, panels, offset, offset), emitting(body)
+
+    return intrinsic(signature)
+
+
+def _add_squared_difference(e: Emitter, value: Any, column: Any, running: Any) -> Any:
+    difference = e.builder.fsub(column, value)
+    return e.math("fmuladd", difference, difference, running)
+
+
+product_tile = _tile(lambda e, value, column, running: e.math("fmuladd", value, column, running))
+difference_tile = _tile(_add_squared_difference)
+
+
+@inline
+def reference_distances(X: HostArray, row: int, panels: HostArray, panel: int) -> Any:
+    """The reference's squared distances from one row to a float64 panel."""
+    d = X.shape[1]
+    sums = doubles(0.0)
+    for feature in range(d):
+        difference = doubles(X[row, feature]) - load(panels, (panel * d + feature) * LANES)
+        sums = sums + difference * difference
+    return sums
+
+
+@intrinsic
+def two_least(_: Any, scores: Any, offset: Any) -> Any:
+    """For sixteen float32 vectors in memory: each one's least value, that value's lane, and the next least.
+
+    Lane numbers ride in the four lowest bits, which moves each value by under 2⁻¹⁹ of itself. Each
+    round of the tournament halves the lanes of two vectors and packs both into one.
+    """
+
+    def body(e: Emitter, scores: Any, offset: Any) -> Any:
+        b, integers, reals = e.builder, ir.VectorType(_I32, LANES), ir.VectorType(ir.FloatType(), LANES)
+
+        def tagged(row: int) -> Any:
+            bits = b.bitcast(e.load(e.at(scores, offset), row * LANES), integers)
+            return b.bitcast(b.or_(b.and_(bits, integers([-LANES] * LANES)), integers(list(range(LANES)))), reals)
+
+        def play(rows: list[int], rounds: list[list[int]]) -> tuple[Any, Any]:
+            if len(rows) == 1:
+                return tagged(rows[0]), None
+            half = len(rows) // 2
+            (best1, next1), (best2, next2) = play(rows[:half], rounds[1:]), play(rows[half:], rounds[1:])
+            kept, opposed = rounds[0], [lane for lane in range(2 * LANES) if lane not in rounds[0]]
+            left, right = e.shuffle(best1, best2, kept), e.shuffle(best1, best2, opposed)
+            runner_up = e.greater(left, right)
+            if next1 is not None:
+                beaten = e.lesser(e.shuffle(next1, next2, kept), e.shuffle(next1, next2, opposed))
+                runner_up = e.lesser(runner_up, beaten)
+            return e.lesser(left, right), runner_up
+
+        rounds = [[lane for lane in range(2 * LANES) if not lane & width] for width in (1, 2, 4, 8)]
+        best, runner_up = play(list(range(LANES)), rounds)
+        lane = b.and_(b.bitcast(best, integers), integers([LANES - 1] * LANES))
+        return cgutils.make_anonymous_struct(b, [best, lane, runner_up])
+
+    result = types.Tuple([Vector(types.float32), Vector(types.int32), Vector(types.float32)])
+    return result(scores, types.int64), emitting(body)

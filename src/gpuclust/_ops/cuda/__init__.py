@@ -1,0 +1,7 @@
+"""CUDA kernels for CuPy arrays. Launchers use the array API and `runtime.launch`, and nothing else."""
+
+from gpuclust._ops.cuda.nearest import CenterSearch, squared_distance_to_own
+from gpuclust._ops.cuda.sums import LabelSums
+from gpuclust._ops.portable import SeedingMass, distances
+
+__all__ = ["CenterSearch", "LabelSums", "SeedingMass", "distances", "squared_distance_to_own"]

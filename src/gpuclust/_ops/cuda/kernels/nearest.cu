@@ -1,0 +1,164 @@
+// The nearest centre. A float32 filter labels every row and lists the close calls; the reference settles those.
+// Both run the same tile: a block holds 128 rows while centres stream past, 64 at a time.
+constexpr int SIDE = 16, OWN_ROWS = 8, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
+constexpr int TILE_ROWS = SIDE * OWN_ROWS, TILE_CENTERS = SIDE * OWN_CENTERS;
+static_assert(SIDE * SIDE == THREADS);
+
+// Sixteen features of the tile, transposed. The padding spreads stores over the banks.
+template <class Value> struct alignas(16) Slab {
+  Value rows[SIDE][TILE_ROWS + 4], centers[SIDE][TILE_CENTERS + 4];
+};
+
+template <class Value> struct TwoLeast {
+  Value best, second;
+  int label;
+
+  __device__ __forceinline__ void offer(Value score, int candidate) {
+    bool wins = score < best || (score == best && candidate < label);
+    Value loser = wins ? best : score;
+    if (loser < second) second = loser;
+    if (wins) best = score, label = candidate;
+  }
+};
+
+// Scores leave out the row's norm, which is the same for every centre.
+struct Filter {
+  using Value = float;
+  const Element *X, *origin;
+  const float *minus_twice, *norms;
+  Element scale;
+  Index first, n;
+  int d;
+
+  __device__ float row(int slot, int feature) const {
+    return float((X[min(first + slot, n - 1) * d + feature] - origin[feature]) * scale);
+  }
+  __device__ float center(int label, int feature) const { return minus_twice[Index(label) * d + feature]; }
+  __device__ float add(float sum, float x, float c) const { return fmaf(x, c, sum); }
+  __device__ float score(float sum, int label) const { return sum + norms[label]; }
+};
+
+struct Reference {
+  using Value = double;
+  const Element* X;
+  const double* centers;
+  const int* listed;
+  int count, d;
+
+  __device__ double row(int slot, int feature) const {
+    return widen(X[Index(listed[min(slot, count - 1)]) * d + feature]);
+  }
+  __device__ double center(int label, int feature) const { return centers[Index(label) * d + feature]; }
+  __device__ double add(double sum, double x, double c) const { return add_squared_difference(sum, x, c); }
+  __device__ double score(double sum, int) const { return sum; }
+};
+
+// Afterwards each thread knows the two least scores of its eight rows.
+template <class Metric, class Value = typename Metric::Value>
+__device__ __forceinline__ void search(const Metric& metric, int k, Slab<Value>& slab, TwoLeast<Value> (&least)[OWN_ROWS]) {
+  const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
+#pragma unroll
+  for (int r = 0; r < OWN_ROWS; r++) least[r] = {infinity(), infinity(), 0};
+
+  for (int first_label = 0; first_label < k; first_label += TILE_CENTERS) {
+    Value sums[OWN_ROWS][OWN_CENTERS] = {};
+    for (int first_feature = 0; first_feature < metric.d; first_feature += SIDE) {
+      const int features = min(SIDE, metric.d - first_feature);
+      __syncthreads();  // the last slab has been read
+      if (column < features) {
+        for (int slot = line; slot < TILE_ROWS; slot += SIDE)
+          slab.rows[column][slot] = metric.row(slot, first_feature + column);
+        for (int slot = line; slot < TILE_CENTERS; slot += SIDE)
+          slab.centers[column][slot] = metric.center(min(first_label + slot, k - 1), first_feature + column);
+      }
+      __syncthreads();
+      for (int feature = 0; feature < features; feature++) {
+#pragma unroll
+        for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
+          const int r = pair / OWN_CENTERS, c = pair % OWN_CENTERS;
+          sums[r][c] = metric.add(sums[r][c], slab.rows[feature][line * OWN_ROWS + r],
+                                  slab.centers[feature][column * OWN_CENTERS + c]);
+        }
+      }
+    }
+#pragma unroll
+    for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
+      const int r = pair / OWN_CENTERS, c = pair % OWN_CENTERS, label = first_label + column * OWN_CENTERS + c;
+      if (label < k) least[r].offer(metric.score(sums[r][c], label), label);
+    }
+  }
+
+#pragma unroll
+  for (int r = 0; r < OWN_ROWS; r++)
+    for (int step = 1; step < SIDE; step *= 2) {
+      const Value best = __shfl_xor_sync(WHOLE_WARP, least[r].best, step);
+      const Value second = __shfl_xor_sync(WHOLE_WARP, least[r].second, step);
+      least[r].offer(best, __shfl_xor_sync(WHOLE_WARP, least[r].label, step));
+      if (second < least[r].second) least[r].second = second;
+    }
+}
+
+// One warp moves one centre into the frame, and folds its share of the error into its norm.
+extern "C" __global__ void scale_centers(const Element* origin, double scale, double tolerance, const double* centers,
+                                         int k, int d, float* minus_twice, float* norms, float* slack) {
+  const Index label = (Index(blockIdx.x) * THREADS + threadIdx.x) / 32;
+  const int lane = threadIdx.x % 32;
+  if (label >= k) return;
+  auto scaled = [&](int feature) { return (centers[label * d + feature] - widen(origin[feature])) * scale; };
+  double norm = 0;
+  for (int feature = lane; feature < d; feature += 32) norm += scaled(feature) * scaled(feature);
+  norm = sum_across(norm, 32);
+  const bool is_far = !(norm <= LARGEST_CENTER_NORM);
+  for (int feature = lane; feature < d; feature += 32)
+    minus_twice[label * d + feature] = is_far ? 0.f : float(-2 * scaled(feature));
+  if (lane) return;
+  norms[label] = is_far ? FAR_CENTER : float((1 - tolerance) * norm - FLOAT32_FLOOR);
+  slack[label] = is_far ? infinity() : float(2 * (tolerance * norm + FLOAT32_FLOOR));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) filter_nearest(
+    const Element* X, Index n, int d, const Element* origin, double scale, double tolerance, const float* minus_twice,
+    const float* norms, const float* slack, int k, int* labels, int* unsure, int* n_unsure) {
+  __shared__ Slab<float> slab;
+  const Filter filter{X, origin, minus_twice, norms, Element(scale), Index(blockIdx.x) * TILE_ROWS, n, d};
+  TwoLeast<float> least[OWN_ROWS];
+  search(filter, k, slab, least);
+#pragma unroll
+  for (int r = 0; r < OWN_ROWS; r++) {
+    const int slot = threadIdx.x / SIDE * OWN_ROWS + r;
+    float norm = 0;
+    for (int feature = threadIdx.x % SIDE; feature < d; feature += SIDE)
+      norm = fmaf(filter.row(slot, feature), filter.row(slot, feature), norm);
+    norm = sum_across(norm, SIDE);
+    if (threadIdx.x % SIDE != r || filter.first + slot >= n) continue;
+    labels[filter.first + slot] = least[r].label;
+    const float reach = least[r].best + fmaf(float(2 * tolerance), norm, slack[least[r].label]);
+    if (!(norm < LARGEST_ROW_NORM && least[r].second > reach)) unsure[atomicAdd(n_unsure, 1)] = int(filter.first + slot);
+  }
+}
+
+// Launched with enough blocks for every row, so that the host need not wait for the count.
+extern "C" __global__ void __launch_bounds__(THREADS) settle_nearest(
+    const Element* X, int d, const double* centers, int k, const int* unsure, const int* n_unsure, int* labels) {
+  __shared__ Slab<double> slab;
+  const int first = blockIdx.x * TILE_ROWS;
+  if (first >= *n_unsure) return;
+  const Reference reference{X, centers, unsure + first, *n_unsure - first, d};
+  TwoLeast<double> least[OWN_ROWS];
+  search(reference, k, slab, least);
+#pragma unroll
+  for (int r = 0; r < OWN_ROWS; r++) {
+    const int slot = threadIdx.x / SIDE * OWN_ROWS + r;
+    if (threadIdx.x % SIDE == r && slot < reference.count) labels[reference.listed[slot]] = least[r].label;
+  }
+}
+
+extern "C" __global__ void own_distances(const Element* X, Index n, int d, const double* centers, const int* labels,
+                                         double* result) {
+  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (row >= n) return;
+  const double* center = centers + Index(labels[row]) * d;
+  double sum = 0;
+  for (int feature = 0; feature < d; feature++) sum = add_squared_difference(sum, widen(X[row * d + feature]), center[feature]);
+  result[row] = sum;
+}

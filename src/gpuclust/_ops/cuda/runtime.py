@@ -1,0 +1,53 @@
+"""The seam between the launchers and CuPy. Tests put an emulator in place of `load_kernel`."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from gpuclust._arrays import Array, contiguous, item_size
+from gpuclust._ops import rounding
+
+THREADS = 256  # in every block
+
+_SHARED_CONSTANTS = ("LARGEST_ROW_NORM", "LARGEST_CENTER_NORM", "FAR_CENTER", "FLOAT32_FLOOR")
+
+
+def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
+    """Run "file.function" on the current stream, compiled for the dtype of X, which is its first argument.
+
+    A Python int arrives as `long long`, and a float as `double`. None arrives as a null pointer.
+    """
+    file, function = kernel.split(".")
+    run = load_kernel(source(file, "float" if item_size(X) == 4 else "double"), function)
+    run((blocks,), (THREADS,), tuple(map(_argument, (X, *arguments))))
+
+
+def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
+    return -(-n_items // items_per_block)
+
+
+@cache
+def source(file: str, element: str) -> str:
+    folder = files(__package__) / "kernels"
+    constants = "".join(f"constexpr float {name} = {getattr(rounding, name).hex()};\n" for name in _SHARED_CONSTANTS)
+    parts = ((folder / name).read_text(encoding="utf-8") for name in ("ptx.cuh", "common.cuh", f"{file}.cu"))
+    return f"using Element = {element};\nconstexpr int THREADS = {THREADS};\n{constants}{''.join(parts)}"
+
+
+@cache
+def load_kernel(code: str, function: str) -> Callable[..., Any]:
+    import cupy
+
+    # A RawKernel compiles itself for each card on first use there, and CuPy caches the result on disk.
+    return cupy.RawKernel(code, function, options=("--std=c++17",))
+
+
+def _argument(value: Any) -> Any:
+    if value is None:
+        return np.uintp(0)
+    if isinstance(value, int | float):
+        return np.int64(value) if isinstance(value, int) else np.float64(value)
+    return value if isinstance(value, np.generic) else contiguous(value)

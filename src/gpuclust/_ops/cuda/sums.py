@@ -1,0 +1,35 @@
+"""Launchers for kernels/sums.cu. Rows are sorted by label and added in a fixed order, with no atomics."""
+
+import numpy as np
+
+from gpuclust._arrays import Array, as_float64, device_of, namespace
+from gpuclust._ops.cuda.runtime import launch
+from gpuclust._ops.moments import Moments
+
+PIECE_ROWS = 1024  # rows of one label that one block adds; fewer spreads a large cluster over more blocks
+
+
+class LabelSums:
+    def __init__(self, X: Array, weights: Array | None, n_labels: int) -> None:
+        self.X, self.weights, self.n_labels = X, weights, n_labels
+        self.xp = xp = namespace(X)
+        self.heaviest_first = None if weights is None else xp.argsort(-weights, stable=True)
+
+    def moments(self, labels: Array) -> Moments:
+        X, xp, device, k = self.X, self.xp, device_of(self.X), self.n_labels
+        n, d = X.shape
+        if self.heaviest_first is None:
+            order = xp.argsort(labels, stable=True)
+        else:
+            order = xp.take(self.heaviest_first, xp.argsort(xp.take(labels, self.heaviest_first), stable=True))
+        starts = xp.searchsorted(xp.take(labels, order), xp.arange(k + 1, dtype=xp.int32, device=device))
+        anchors = as_float64(xp.take(X, xp.take(order, xp.where(starts[:k] < n, starts[:k], 0)), axis=0))
+        pieces = (starts[1:] - starts[:k] + (PIECE_ROWS - 1)) // PIECE_ROWS
+        first_pieces = xp.cumulative_sum(pieces, axis=0, include_initial=True)
+
+        most_pieces = n // PIECE_ROWS + k
+        partial, sums = (xp.empty((size, d + 2), dtype=xp.float64, device=device) for size in (most_pieces, k))
+        layout = order, starts, first_pieces, np.int32(k), np.int32(PIECE_ROWS)
+        launch("sums.sum_pieces", most_pieces, X, np.int32(d), self.weights, anchors, *layout, partial)
+        launch("sums.add_pieces", k, partial, np.int32(d + 2), first_pieces, sums)
+        return Moments(anchors, weights=sums[:, d], sums=sums[:, :d], squares=sums[:, d + 1])

@@ -1,0 +1,44 @@
+"""How working memory is shared out.
+
+Under a `memory_limit`, per-row state and results may take half, caches a quarter, and tiles a quarter.
+"""
+
+import array_api_compat as compat
+
+from gpuclust._arrays import Array
+from gpuclust._settings import settings
+
+HOST_TILE_BYTES = 8 << 20  # larger tiles amortise Python's overhead; smaller ones stay in cache
+DEVICE_TILE_BYTES = 512 << 20  # enough rows to fill a card
+CACHE_SHARE_OF_INPUT = 0.3  # more bounds prune more, but must stay well under the input's size
+SMALL_CACHE_BYTES = 64 << 20  # a cache this small is allowed whatever the input's size
+
+
+def tile_rows(X: Array, bytes_per_row: int) -> int:
+    """How many rows of X to work on at once. Never depends on the thread count."""
+    budget = DEVICE_TILE_BYTES if compat.is_cupy_array(X) else HOST_TILE_BYTES
+    if limit := settings().memory_limit:
+        budget = min(budget, limit // 4)
+    return max(1, budget // bytes_per_row)
+
+
+def tiles_at_once(bytes_per_tile: int) -> int | None:
+    limit = settings().memory_limit
+    return max(1, limit // 4 // bytes_per_tile) if limit else None
+
+
+def cache_bytes_per_row(n_rows: int, input_bytes_per_row: int) -> int:
+    budget = max(SMALL_CACHE_BYTES / n_rows, CACHE_SHARE_OF_INPUT * input_bytes_per_row)
+    if limit := settings().memory_limit:
+        budget = min(budget, limit / 4 / n_rows)
+    return int(budget)
+
+
+def require_memory(n_bytes: int, purpose: str) -> None:
+    """Refuse, before any work is done, what can't fit `memory_limit`."""
+    limit = settings().memory_limit
+    if limit and 2 * n_bytes > limit:
+        raise MemoryError(
+            f"{purpose} needs a memory_limit of at least {2 * n_bytes:,} bytes, and it is {limit:,}. "
+            "Raise the limit, or pass fewer rows."
+        )

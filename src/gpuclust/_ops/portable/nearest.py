@@ -1,0 +1,29 @@
+"""The nearest centre."""
+
+from gpuclust._arrays import Array, namespace
+from gpuclust._ops.portable.distance import Targets
+from gpuclust._ops.portable.tiles import fill_by_tiles
+
+
+class CenterSearch:
+    def __init__(self, X: Array, cache_bytes_per_row: int) -> None:
+        self.X = X
+
+    def nearest(self, centers: Array) -> Array:
+        X, targets = self.X, Targets(centers)
+        return fill_by_tiles(lambda rows: _nearest(X[rows, :], targets), X, targets.bytes_per_row, targets.xp.int32)
+
+
+def _nearest(tile: Array, centers: Targets) -> Array:
+    xp = namespace(tile)
+    lower, norms = centers.lower_bounds(tile)
+    best = xp.argmin(lower, axis=1)
+    upper = xp.take_along_axis(lower, best[:, None], axis=1)[:, 0] + centers.slack(norms, xp.take(centers.norms, best))
+    in_reach = lower <= upper[:, None]
+    if int(xp.count_nonzero(in_reach)) == tile.shape[0]:
+        return best
+    unsure = xp.count_nonzero(in_reach, axis=1) > 1
+    candidates = in_reach[unsure]
+    exact = centers.exact_where(candidates, tile[unsure], lower[unsure])
+    best[unsure] = xp.argmin(xp.where(candidates, exact, xp.inf), axis=1)
+    return best

@@ -1,0 +1,50 @@
+"""Work on a matrix a few rows at a time."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import array_api_compat as compat
+
+from gpuclust._arrays import Array, device_of, namespace
+from gpuclust._ops.memory import tile_rows, tiles_at_once
+from gpuclust._ops.threads import run_all, run_all_with_blas, spans
+
+Result = TypeVar("Result")
+
+TILES_PER_FOLD = 32  # more keeps more threads busy; fewer holds fewer partial results
+
+
+def map_tiles(work: Callable[[slice], Result], X: Array, bytes_per_row: int) -> list[Result]:
+    return _run(work, X, spans(X.shape[0], tile_rows(X, bytes_per_row)), bytes_per_row)
+
+
+def fold_tiles(
+    work: Callable[[slice], Result], combine: Callable[[Result, Result], Result], X: Array, bytes_per_row: int
+) -> Result:
+    """Combine the tiles' results in row order."""
+    tiles = spans(X.shape[0], tile_rows(X, bytes_per_row))
+    results: list[Result] = []
+    for wave in spans(len(tiles), tiles_at_once(bytes_per_row * tiles[0].stop) or TILES_PER_FOLD):
+        results = [reduce(combine, results + _run(work, X, tiles[wave], bytes_per_row))]
+    return results[0]
+
+
+def fill_by_tiles(
+    work: Callable[[slice], Array], X: Array, bytes_per_row: int, dtype: Any, columns: tuple[int, ...] = ()
+) -> Array:
+    """One array with a row for each row of X, written a tile at a time."""
+    xp = namespace(X)
+    result = xp.empty((X.shape[0], *columns), dtype=dtype, device=device_of(X))
+
+    def fill(rows: slice) -> None:
+        result[rows, ...] = xp.astype(work(rows), dtype, copy=False)
+
+    map_tiles(fill, X, bytes_per_row)
+    return result
+
+
+def _run(work: Callable[[slice], Result], X: Array, tiles: list[slice], bytes_per_row: int) -> list[Result]:
+    if not compat.is_numpy_array(X):  # other libraries have their own parallelism, and thread-local devices
+        return run_all(work, tiles, at_once=1)
+    return run_all_with_blas(work, tiles, tiles_at_once(bytes_per_row * (tiles[0].stop - tiles[0].start)))

@@ -1,0 +1,61 @@
+"""Error bounds for the distance filter, shared by all three paths.
+
+Rows are centred and scaled, and `|x|² + |c|² - 2 x·c` stands in for their squared distance. With
+N = |x|² + |c|², the filter's value is within `tolerance * N + floor` of the reference's. Pairs that
+this interval can't decide go to the reference.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust._arrays import Array, HostArray, namespace, to_host
+
+# Float32 limits, in scaled units. Beyond the first two, products could overflow.
+LARGEST_ROW_NORM = 2.0**90  # a row past this goes to the reference
+LARGEST_CENTER_NORM = 2.0**100  # a centre past this is only known to be FAR_CENTER away from ordinary rows
+FAR_CENTER = 2.0**98  # (2⁵⁰ - 2⁴⁵)² is more than this
+FLOAT32_FLOOR = 2.0**-100  # covers underflow, flushed subnormals included
+FLOAT64_FLOOR = 2.0**-1000
+
+FRAME_SAMPLE = 63  # rows that set the frame; a poor frame costs time, never accuracy
+
+
+def float32_tolerance(n_features: int) -> float:
+    # In roundings of size 2⁻²⁴ N: d for the dot product, d/8 for a norm summed in at least 8 parts,
+    # 4 for the rounded inputs, and the rest for the last additions, the reference's own error, and
+    # any order of summation under 8 features.
+    return math.expm1((1.125 * n_features + 32) * 2.0**-24)
+
+
+def float64_tolerance(n_features: int) -> float:
+    # In roundings of size 2⁻⁵³ N: d for the dot product, d for the norms, 2d for the reference.
+    return (4 * n_features + 24) * 2.0**-53
+
+
+class Frame(NamedTuple):
+    """`(x - origin) * scale` brings typical rows near 1. Both are exact in the rows' dtype."""
+
+    origin: HostArray
+    scale: float
+
+
+def median_row(X: Array) -> Array:
+    """Each column's median over a sample of rows. Unlike the mean, it ignores outliers."""
+    sample = _sample(X)
+    return namespace(X).sort(sample, axis=0)[sample.shape[0] // 2, :]
+
+
+def frame_of(X: Array) -> Frame:
+    sample = to_host(_sample(X))
+    origin = median_row(sample)
+    reach = np.abs(sample.astype(np.float64) - origin).max(axis=1)
+    typical = np.median(reach[reach > 0]) if reach.any() else 1.0
+    # The limits keep the floor above subnormals that a GPU flushes, and above what underflows in the reference.
+    least, most = (-120, 50) if sample.dtype == np.float32 else (-400, 400)
+    return Frame(origin, 2.0 ** min(max(-math.frexp(typical)[1], least), most))
+
+
+def _sample(X: Array) -> Array:
+    return X[:: -(-X.shape[0] // FRAME_SAMPLE), :]

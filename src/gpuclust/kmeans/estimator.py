@@ -1,0 +1,139 @@
+"""The KMeans estimator."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust._arrays import Array, as_float64
+from gpuclust._data import Rows, as_centers, check_count, check_real, open_rows, random_generator
+from gpuclust._ops.memory import require_memory
+from gpuclust._progress import progress
+from gpuclust.kmeans.lloyd import lloyd
+from gpuclust.kmeans.model import CenterModel, default_gamma
+from gpuclust.kmeans.seeding import check_cluster_count, random_rows, spread_rows, warn_of_few_distinct_rows
+
+FIT_BYTES_PER_ROW = 40
+FIT_BYTES_PER_CENTER_VALUE = 96
+
+
+class KMeans(CenterModel):
+    """k-means clustering by Lloyd's algorithm, with exact labels and float64 centres.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
+        Greedy k-means++, rows drawn by weight, the given centres, or the centres that
+        `init(X, n_clusters, random_state=...)` returns. The callable gets the rows of positive
+        weight, on the device that computes, and a `RandomState`.
+    n_init : int or "auto", default="auto"
+        How many starts to try; the lowest inertia is kept. "auto" is 10 for "random" and for a
+        callable, else 1. Given centres always run once.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        Stop once the centres' summed squared movement is at most `tol` times the variance
+        *within* clusters, per feature. At 0, stop when no label changes.
+    random_state : int, Generator or RandomState, optional
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to fit. By default, where the data lies. Results come back in the input's kind.
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, n_features)
+    labels_ : int32 array of shape (n_samples,)
+        Equal to `predict(X)`.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their centres.
+    n_iter_ : int
+    gamma_ : float
+        The default for `affinity`.
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features,)
+        Only where X has string column names.
+
+    Examples
+    --------
+    >>> from gpuclust import KMeans
+    >>> model = KMeans(2, init=[[0, 0], [9, 0]]).fit([[0, 0], [0, 2], [9, 0], [9, 4]])
+    >>> model.cluster_centers_
+    array([[0., 1.],
+           [9., 2.]])
+    >>> model.predict([[8, 8]])
+    array([1], dtype=int32)
+    """
+
+    __module__ = "gpuclust"
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: str | Array | Callable[..., Array] = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
+        n_starts = self._count_starts()
+        max_iter, tol = check_count(self.max_iter, "max_iter"), check_real(self.tol, "tol", at_least=0)
+        rng = random_generator(self.random_state)
+        with open_rows(X, sample_weight, device=self.device, fitting=True) as rows:
+            k = check_cluster_count(self.n_clusters, rows)
+            require_memory(
+                FIT_BYTES_PER_ROW * rows.n_rows + FIT_BYTES_PER_CENTER_VALUE * k * rows.n_features, "k-means"
+            )
+            with progress("k-means starts", n_starts) if n_starts > 1 else nullcontext(lambda: None) as advance:
+                best = lloyd(rows, self._start(rows, k, rng), max_iter, tol)
+                for _ in range(n_starts - 1):
+                    advance()
+                    best = min(best, lloyd(rows, self._start(rows, k, rng), max_iter, tol), key=attrgetter("inertia"))
+            if best.n_filled < k and best.inertia == 0:
+                warn_of_few_distinct_rows(best.n_filled, k)
+            elif best.n_filled < k:
+                message = (
+                    f"Only {best.n_filled} of {k} clusters have rows after {best.n_iter} iterations. Raise max_iter."
+                )
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            self._store_fit(
+                rows,
+                cluster_centers_=rows.result(best.centers),
+                labels_=rows.result(*best.labels),
+                inertia_=best.inertia * rows.weight_unit,
+                n_iter_=best.n_iter,
+                gamma_=default_gamma(rows, best.centers, best.inertia),
+            )
+        return self
+
+    def _count_starts(self) -> int:
+        is_named = isinstance(self.init, str)
+        if is_named and self.init not in ("k-means++", "random"):
+            raise ValueError(f"init must be 'k-means++', 'random', an array or a callable, got {self.init!r}.")
+        if self.n_init == "auto":
+            return 10 if callable(self.init) or (is_named and self.init == "random") else 1
+        n_init = check_count(self.n_init, "n_init, if not 'auto',")
+        return n_init if is_named or callable(self.init) else 1
+
+    def _start(self, rows: Rows, k: int, rng: np.random.Generator) -> Array:
+        if isinstance(self.init, str):
+            spread = spread_rows(rows, k, rng) if self.init == "k-means++" else []
+            return as_float64(rows.take(random_rows(rows, k, rng, spread)))
+        if callable(self.init):
+            random_state = np.random.RandomState(rng.bit_generator)
+            return as_centers(self.init(rows.present(), k, random_state=random_state), k, rows)
+        return as_centers(self.init, k, rows)
