@@ -1,0 +1,85 @@
+"""`path` runs a test on every array library and kernel path."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_strict
+import emulator
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpuclust import _ops, backend
+from gpuclust._ops.cuda import runtime
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+HAS_GPU = len(backend.available_devices()) > 1
+GPU_PATHS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy-portable", "cupy-tuned")] if HAS_GPU else []
+PATHS = ["numpy-portable", "numpy-tuned", "strict-portable", "emulator-tuned", *GPU_PATHS]
+
+
+@dataclass
+class Path:
+    name: str
+    xp: Any
+    device: Any
+
+    @property
+    def is_emulated(self):
+        return self.name == "emulator-tuned"
+
+    def put(self, x):
+        if x is None:
+            return None
+        x = np.array(x, order="C")
+        if self.xp is np:
+            x.flags.writeable = False
+            return x
+        return self.xp.asarray(x, device=self.device) if self.xp is array_api_strict else self.xp.asarray(x)
+
+    def get(self, x, dtype=None):
+        """x as NumPy, once it is known to be of this path's kind, on its device, and of this dtype."""
+        assert type(x) is type(self.put([0])) and x.device == self.device
+        x = backend.to_device(x, "cpu")
+        assert dtype is None or x.dtype == dtype
+        return x
+
+
+def _use_path(name, monkeypatch):
+    library, kernels = name.split("-")
+    if library == "cupy":
+        import cupy
+
+        path = Path(name, cupy, cupy.cuda.Device())
+    elif library == "numpy":
+        path = Path(name, np, "cpu")
+    elif library == "strict":
+        path = Path(name, array_api_strict, array_api_strict.Device("device1"))
+    else:
+        path = Path(name, array_api_strict, emulator.DEVICE)
+        monkeypatch.setattr(_ops, "has_cuda_kernels", emulator.holds)
+        monkeypatch.setattr(runtime, "load_kernel", emulator.load_kernel)
+    with backend.config(kernels=kernels):
+        expected = "portable" if kernels == "portable" else "cpu" if library == "numpy" else "cuda"
+        assert _ops.path_name(path.put([[0.0]]), 1) == expected
+        yield path
+
+
+@pytest.fixture(params=PATHS)
+def path(request, monkeypatch):
+    yield from _use_path(request.param, monkeypatch)
+
+
+@pytest.fixture(params=PATHS[:2])
+def host_path(request, monkeypatch):
+    """For input that only the host can hold, such as lists and frames."""
+    yield from _use_path(request.param, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _no_default_device(monkeypatch):
+    monkeypatch.delenv("GPUCLUST_DEVICE", raising=False)

@@ -1,0 +1,18 @@
+"""Store a pickle of each estimator in the current format. A stored pickle is never rewritten."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+import gpuclust
+from gpuclust._estimator import PICKLE_FORMAT
+
+X = np.array([[0.0, 0.0], [0.0, 2.0], [9.0, 0.0], [9.0, 4.0]])
+MODELS = [gpuclust.KMeans(2, init=X[1:3], tol=0.5, random_state=7)]
+
+if __name__ == "__main__":
+    for model in MODELS:
+        file = Path(__file__).with_name(f"{type(model).__name__}-format{PICKLE_FORMAT}.pickle")
+        if not file.exists():
+            file.write_bytes(pickle.dumps(model.fit(X), protocol=4))

@@ -1,0 +1,191 @@
+"""The library as a guest in someone's process: imports, threads, forks, signals, memory and the terminal."""
+
+import io
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+import gpuclust
+from gpuclust import KMeans, _progress, backend
+from gpuclust._settings import settings
+
+PACKAGE = Path(gpuclust.__file__).parent
+
+
+def python(code, *arguments):
+    return [sys.executable, "-c", "import sys, numpy as np, gpuclust\n" + textwrap.dedent(code), *arguments]
+
+
+def run(code, *arguments, **environment):
+    done = subprocess.run(
+        python(code, *arguments), env=os.environ | environment, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_a_small_fit_imports_nothing_heavy():
+    code = """
+        gpuclust.KMeans(3).fit(np.random.rand(150, 4)).transform(np.ones((1, 4)))
+        print([name for name in ("numba", "cupy", "dask", "matplotlib", "torch") if name in sys.modules])
+    """
+    assert run(code) == "[]"
+
+
+def test_global_random_state_is_untouched():
+    code = """
+        np.random.seed(0)
+        for init in "k-means++", "random", lambda X, k, random_state: random_state.rand(k, 9):
+            gpuclust.KMeans(3, init=init).fit(np.eye(9))
+        print(np.random.rand() == np.random.RandomState(0).rand())
+    """
+    assert run(code) == "True"
+
+
+def test_fits_from_several_threads_agree_and_restore_blas(host_path):
+    X, kernels = np.random.default_rng(0).random((30_000, 12)), settings().kernels
+
+    def fit(seed):
+        with backend.config(kernels=kernels, n_threads=3):
+            return KMeans(20, random_state=seed % 2, max_iter=5).fit(X).cluster_centers_.tobytes()
+
+    before = threadpool_info()
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(fit, range(8))) == [fit(0), fit(1)] * 4
+    assert threadpool_info() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("kernels", ["portable", "tuned"])
+def test_a_forked_child_can_fit(kernels):
+    code = """
+        import multiprocessing
+        def fit(_):
+            with gpuclust.backend.config(kernels=sys.argv[1], n_threads=3):
+                X = np.random.default_rng(0).random((60_000, 12))
+                return gpuclust.KMeans(20, random_state=0, max_iter=3).fit(X).inertia_
+        in_parent = fit(0)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(pool.map(fit, range(2)) == [in_parent] * 2)
+    """
+    assert run(code, kernels) == "True"
+
+
+@pytest.mark.parametrize("kernels", ["portable", "tuned"])
+def test_ctrl_c_stops_a_fit(kernels):
+    code = """
+        X = np.random.default_rng(0).random((400_000, 64), dtype=np.float32)
+        with gpuclust.backend.config(kernels=sys.argv[1]):
+            gpuclust.KMeans(5, init=X[:5]).fit(X[:100])
+            print("ready", flush=True)
+            try:
+                gpuclust.KMeans(20_000, init="random", n_init=1000).fit(X)
+            except KeyboardInterrupt:
+                print("stopped")
+    """
+    with subprocess.Popen(python(code, kernels), stdout=subprocess.PIPE, text=True) as child:
+        try:
+            assert child.stdout.readline() == "ready\n"
+            time.sleep(1)
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=20)[0] == "stopped\n"
+        finally:
+            child.kill()
+
+
+@pytest.fixture
+def installed_copy(tmp_path):
+    return Path(shutil.copytree(PACKAGE, tmp_path / "gpuclust", ignore=shutil.ignore_patterns("__pycache__")))
+
+
+TUNED_FIT = """
+    with gpuclust.backend.config(kernels="tuned"):
+        print(gpuclust.__file__, gpuclust.KMeans(2, init=[[0], [9]]).fit([[0], [2], [9]]).inertia_)
+"""
+
+
+def test_tuned_kernels_run_where_no_cache_can_be_written(installed_copy):
+    # Files in place of the cache folders stop even root from writing.
+    blocked = installed_copy / "_ops" / "cpu" / "__pycache__"
+    blocked.touch()
+    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    assert run(TUNED_FIT, PYTHONPATH=str(installed_copy.parent), **homes) == f"{installed_copy / '__init__.py'} 2.0"
+
+
+def test_an_edit_to_a_callee_in_another_file_is_compiled(installed_copy):
+    code = """
+        with gpuclust.backend.config(kernels="tuned"):
+            print(gpuclust._ops.distances(np.array([[4.0]]), np.array([[0.0]])).item())
+    """
+    assert run(code, PYTHONPATH=str(installed_copy.parent)) == "4.0"
+    simd = installed_copy / "_ops" / "cpu" / "simd.py"
+    simd.write_text(simd.read_text().replace('e.math("sqrt", a)', 'e.math("fabs", a)'))
+    assert run(code, PYTHONPATH=str(installed_copy.parent)) == "16.0"
+
+
+def test_everything_works_without_the_tuned_packages(installed_copy):
+    for package in ("cpu", "cuda"):
+        shutil.rmtree(installed_copy / "_ops" / package)
+    assert run(TUNED_FIT, PYTHONPATH=str(installed_copy.parent)) == f"{installed_copy / '__init__.py'} 2.0"
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_a_fit_stays_under_the_memory_limit(host_path, init):
+    X = np.random.default_rng(0).random((200_000, 48), dtype=np.float32)
+    model = KMeans(40, init=init, n_init=2, max_iter=2, random_state=0)
+    model.fit(X[:500])  # compile first
+    with backend.config(memory_limit="20MB", n_threads=8):
+        assert peak_bytes(lambda: model.fit(X, sample_weight=1.5).representatives(X)) < 20e6 < X.nbytes
+
+
+def test_work_that_cannot_fit_is_refused_with_its_size(path):
+    X = path.put(np.random.default_rng(0).random((1000, 2)))
+    model = KMeans(100, init="random", n_init=1, max_iter=1, random_state=0).fit(X)
+    with backend.config(memory_limit=10_000):
+        with pytest.raises(MemoryError, match="k-means needs a memory_limit of at least"):
+            model.fit(X)
+        with pytest.raises(MemoryError, match=r"1,000 rows by 100 centres.*1,600,000 bytes"):
+            model.transform(X)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "wanted", "is_long", "shown"),
+    [
+        (Terminal, None, True, True),
+        (Terminal, None, False, False),
+        (Terminal, False, True, False),
+        (io.StringIO, None, True, False),
+        (io.StringIO, True, True, True),
+    ],
+)
+def test_long_work_shows_a_bar_in_a_terminal(monkeypatch, stream, wanted, is_long, shown):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0 if is_long else 1e6)
+    with backend.config(progress=wanted):
+        KMeans(3).fit(np.eye(9))
+    assert ("k-means" in sys.stderr.getvalue()) == shown

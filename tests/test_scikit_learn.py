@@ -1,0 +1,30 @@
+"""The estimators in scikit-learn's machinery."""
+
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from gpuclust import KMeans
+
+
+def expected_failures(estimator):
+    return {"check_sample_weight_equivalence_on_dense_data": "shuffled rows seed differently; see test_kmeans.py"}
+
+
+@pytest.mark.filterwarnings("ignore:X has only")
+@parametrize_with_checks([KMeans(3, n_init=2)], expected_failed_checks=expected_failures)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipeline_search_and_frame_output():
+    X = load_iris(as_frame=True).data
+    pipeline = make_pipeline(StandardScaler(), KMeans(random_state=0)).set_output(transform="pandas")
+    search = GridSearchCV(pipeline, {"kmeans__n_clusters": [1, 4]}).fit(X)
+    distances = search.transform(X)
+    assert isinstance(distances, pd.DataFrame) and list(distances) == [f"kmeans{i}" for i in range(4)]
+    assert (distances.to_numpy().argmin(axis=1) == search.predict(X)).all()

@@ -1,0 +1,32 @@
+"""Smoke tests on torch CPU tensors, which take the portable path."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpuclust import KMeans, kmeans_plusplus
+
+torch = pytest.importorskip("torch")
+
+X = np.random.default_rng(0).integers(9, size=(300, 4)).astype(float)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "int64"])
+@pytest.mark.parametrize("init", ["k-means++", "random", np.zeros((5, 4))])
+def test_tensors_give_numpys_result(dtype, init):
+    tensor, weights = torch.asarray(X, dtype=getattr(torch, dtype)), np.arange(300) % 3
+    model = KMeans(5, init=init, n_init=1, random_state=0).fit(tensor, sample_weight=torch.asarray(weights))
+    expected = KMeans(5, init=init, n_init=1, random_state=0).fit(X, sample_weight=weights)
+    assert model.cluster_centers_.dtype == torch.float64
+    assert_array_equal(model.labels_.numpy(), expected.labels_)
+    assert_array_equal(model.representatives(tensor).numpy(), expected.representatives(X))
+    assert_allclose(model.affinity(tensor).numpy(), expected.affinity(X), rtol=1e-5)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), expected.labels_)
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_tensors_that_track_gradients(device):
+    centers, indices = kmeans_plusplus(torch.asarray(X).requires_grad_(), 4, random_state=0, device=device)
+    assert_array_equal(centers.numpy(), X[indices.numpy()])
