@@ -1,0 +1,1 @@
+"""gpuclust beside its peers. docs/benchmarks.md gives the method."""

@@ -1,0 +1,23 @@
+"""`python -m bench [suite ...]` runs the named suites, or all that need no GPU. It fails if answers disagree."""
+
+import sys
+
+from bench import gpu, kmeans, measure
+
+CPU_SUITES = {
+    "lloyd": kmeans.lloyd,
+    "spoiled": kmeans.spoiled_inputs,
+    "scaling": kmeans.scaling,
+    "seeding": kmeans.seeding,
+    "start-up": kmeans.start_up,
+}
+SUITES = CPU_SUITES | {"gpu": gpu.kmeans}
+
+names = sys.argv[1:] or list(CPU_SUITES)
+if unknown := set(names) - set(SUITES):
+    sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
+measure.print_machine(["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans"])
+for name in names:
+    SUITES[name]()
+if measure.disagreements:
+    sys.exit("\n".join(["Answers disagree:", *measure.disagreements]))

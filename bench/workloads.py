@@ -1,0 +1,33 @@
+"""The benchmark's inputs, all float32."""
+
+import numpy as np
+
+KMEANS = [(2_000_000, 3, 64), (1_000_000, 32, 100), (200_000, 128, 1024), (50_000, 768, 256)]  # rows, features, k
+KMEANS_NOISE = (200_000, 64, 256)
+KMEANS_ITERATIONS = 20
+
+
+def mixture(n, d, groups, spread=1.0, seed=0):
+    """Overlapping Gaussian groups whose variance decays along rotated axes, as embeddings' does."""
+    rng = np.random.default_rng(seed)
+    means = rng.standard_normal((groups, d)).astype(np.float32) * spread
+    X = 0.6 * rng.standard_normal((n, d), dtype=np.float32)
+    X += means[rng.integers(groups, size=n)]
+    X /= np.sqrt(1 + np.arange(d, dtype=np.float32) / 4)
+    return X @ np.linalg.qr(rng.standard_normal((d, d)))[0].astype(np.float32)
+
+
+def noise(n, d):
+    return np.random.default_rng(0).random((n, d), dtype=np.float32)
+
+
+def spoiled(X):
+    draw = np.random.default_rng(1).random((len(X), 1))
+    return {
+        "1% of rows at -9999": np.where(draw < 0.01, -9999, X),
+        "half shifted by 1000": np.where(draw < 0.5, X + 1000, X),
+    }
+
+
+def random_start(X, k):
+    return X[np.random.default_rng(0).choice(len(X), k, replace=False)]
