@@ -104,6 +104,20 @@ def test_sums_of_large_and_wide_clusters(path, n, d):
     check_moments(path, _ops.label_sums(path.put(X), None, 4).moments(path.put(labels)), X, np.ones(n), labels, 4)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sums_of_many_rows_have_the_same_bits_at_any_thread_count(host_path, weighted):
+    X, results = awkward_rows("sentinels", 300_001, 2, np.float32), set()
+    weights = np.random.default_rng(0).random(len(X)) if weighted else np.ones(len(X))
+    for n_threads in (1, 3, 9):
+        sums = _ops.label_sums(X, weights if weighted else None, 5)
+        with backend.config(n_threads=n_threads):
+            for labels in (np.arange(len(X)) // 70_000, np.arange(len(X)) % 2, (np.abs(X).max(axis=1) > 99) * 3):
+                moments = sums.moments(labels.astype(np.int32))
+                check_moments(host_path, moments, X, weights, labels, 5)
+        results.add(moments.sums.tobytes())
+    assert len(results) == 1
+
+
 @pytest.mark.parametrize("visitor", [0, 500])
 @pytest.mark.parametrize(("value", "weight"), [(1e20, 1.0), (0.25, 1e18)])
 def test_a_huge_row_passing_through_leaves_no_trace(path, visitor, value, weight):

@@ -17,7 +17,7 @@ import array_api_compat as compat
 from gpuclust._arrays import Array, HostArray
 from gpuclust._ops import portable
 from gpuclust._ops.moments import Moments
-from gpuclust._ops.portable import draw_rows, largest_magnitude, largest_values, least_by_label
+from gpuclust._ops.portable import draw_rows, largest_values, least_by_label
 from gpuclust._settings import settings
 
 __all__ = [
@@ -96,6 +96,11 @@ def distances(X: Array, centers: Array) -> Array:
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     """The reference's float64 squared distance from each row to `centers[label]`."""
     return _path(X, centers.shape[0]).squared_distance_to_own(X, centers, labels)
+
+
+def largest_magnitude(X: Array) -> float:
+    """max |X|, or NaN if X holds one."""
+    return _path(X, 0).largest_magnitude(X)
 
 
 def path_name(X: Array, n_centers: int) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.bounds import DOWN, UP, lower_bounds, settle_exactly, upper_bounds
 from gpuclust._ops.cpu.jit import inline, kernel, step
-from gpuclust._ops.cpu.queues import PREFETCH_ELEMENTS, append_lanes, first_lanes
+from gpuclust._ops.cpu.queues import PREFETCH_ELEMENTS, append_lanes, first_lanes, next_row
 from gpuclust._ops.cpu.simd import (
     ALL_LANES,
     LANES,
@@ -34,6 +34,7 @@ from gpuclust._ops.cpu.simd import (
 )
 from gpuclust._ops.cpu.tile import TILE_ROWS, product_tile, two_least
 
+BOUNDS_AHEAD = 1024  # how far ahead of the scan to ask for bounds
 STRIP = 48  # rows scored at once: a multiple of both the tile and the vector
 
 
@@ -72,6 +73,7 @@ def _find_active(
             for_all = ALL_LANES
             for group in range(groups):
                 at = (base + slot) * groups + group * LANES
+                prefetch(bounds.lower, at + BOUNDS_AHEAD)
                 lower = (load(bounds.lower, at) - floats(panels.group_drift[group])) * floats(DOWN)
                 store(bounds.lower, at, lower)
                 for_all &= lower > upper
@@ -87,6 +89,7 @@ def _pack(X: HostArray, n_active: int, panels: Any, s: Any) -> None:
     """Copy the chunk's active rows into the frame, in float32."""
     d, pitch, scale = X.shape[1], s.rows.shape[1], splat_like(X, panels.scale)
     ahead = 1 + PREFETCH_ELEMENTS // (d + LANES)
+    next_row(X, s.active, 0, n_active)  # asks for the first few; the loop spreads the rest among its loads
     for index in range(n_active):
         slot, squares = s.active[np.uint64(index)], floats(0.0)
         coming = s.active[np.uint64(min(index + ahead, n_active - 1))] * d

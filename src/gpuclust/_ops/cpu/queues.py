@@ -6,7 +6,7 @@ from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import inline
 from gpuclust._ops.cpu.simd import ALL_LANES, LANES, count_bits, ints, load, prefetch, store
 
-PREFETCH_ELEMENTS = 1024  # far enough ahead to hide memory's latency, near enough to stay in cache
+PREFETCH_ELEMENTS = 4096  # far enough ahead to hide memory's latency, near enough to stay in cache
 
 _SET_BITS = np.array(
     [([bit for bit in range(8) if byte >> bit & 1] + [0] * LANES)[:LANES] for byte in range(256)], "i4"

@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.distance import squared_distance_to_own
 from gpuclust._ops.cpu.jit import CACHE_LINE, kernel, read_only, task_spans, weights_argument
-from gpuclust._ops.cpu.queues import PREFETCH_ELEMENTS, append_lanes, next_row
+from gpuclust._ops.cpu.queues import append_lanes, next_row
 from gpuclust._ops.cpu.simd import (
     ALL_LANES,
     LANES,
@@ -24,6 +24,7 @@ from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, difference_tile
 from gpuclust._ops.portable import draw_rows
 from gpuclust._ops.threads import run_all, spans
 
+AHEAD = 2048  # elements to prefetch ahead of the tile
 CELL = 1024  # rows with one stored total; a draw reads the totals and then one cell
 
 # While the mass lies in this range, nothing that matters overflows or underflows in float32.
@@ -103,9 +104,9 @@ def _score(
         for first in range(cell * CELL, stop, TILE_ROWS):
             for r in range(TILE_ROWS):
                 queue[r] = first + r if first + r < stop else first
-            if TILE_ROWS * d <= PREFETCH_ELEMENTS:  # the hardware follows long rows by itself
+            if TILE_ROWS * d <= AHEAD // 2:  # the hardware follows long rows by itself
                 for offset in range(0, TILE_ROWS * d, CACHE_LINE // X.itemsize):
-                    prefetch(X, first * d + 2 * PREFETCH_ELEMENTS + offset)
+                    prefetch(X, first * d + AHEAD + offset)
             squared = difference_tile(X, 0, d, queue, 0, panel, 0, d)
             tile_totals = splat_like(panel, 0.0)
             for r in range(TILE_ROWS):

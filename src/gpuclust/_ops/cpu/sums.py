@@ -1,8 +1,12 @@
 """Sums by label, updated only for the rows that changed label.
 
-Threads divide the labels, not the rows, so each label's additions happen in row order at any thread count.
+Rows are cut into stripes by the data's shape alone, and spare threads divide a stripe's labels. So each
+sum's additions happen in the same order at any thread count.
 """
 
+from functools import reduce
+from itertools import product
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +31,8 @@ from gpuclust._ops.threads import run_all, spans
 from gpuclust._settings import thread_count
 
 RUN = 4096  # rows scanned at once, so that the ones to read can be prefetched
+LEAST_STRIPE_ROWS, STRIPE_ROWS_PER_SUM = 1 << 16, 32  # shorter stripes would cost more to add up than they save
+SPARE_LABELS = 32  # a page between stripes, or hardware prefetching takes other threads' cache lines
 SWEEP_ELEMENTS = 1 << 25  # the most that one call reads; keeps it short
 
 # Subtracting a row can cancel a sum's digits. A label is summed afresh once it has lost ten bits.
@@ -36,7 +42,7 @@ WEIGHT, SQUARES, PEAK_WEIGHT, PEAK_SQUARES, ANCHOR_WEIGHT = range(5)
 
 
 class Sums(NamedTuple):
-    """A row for each label, padded so that threads share no cache line."""
+    """A row for each label, in whole cache lines."""
 
     anchors: HostArray
     offsets: HostArray
@@ -45,45 +51,50 @@ class Sums(NamedTuple):
 
 class LabelSums:
     def __init__(self, X: HostArray, weights: HostArray | None, n_labels: int) -> None:
+        (n, d), self.n_labels = X.shape, n_labels
         self.X, self.weights = read_only(X), weights_argument(weights)
-        shape = (n_labels, round_up(X.shape[1], LANES))
-        self.sums = Sums(*(aligned_zeros(size, np.float64) for size in (shape, shape, (n_labels, LANES))))
-        self.labels: HostArray | None = None
+        fitting = n // max(LEAST_STRIPE_ROWS, STRIPE_ROWS_PER_SUM * n_labels * d)
+        self.stripes = spans(n, -(-n >> max(fitting.bit_length() - 1, 0)))
+        widths = round_up(d, LANES), round_up(d, LANES), LANES
+        self.sums = Sums(*(aligned_zeros((len(self.stripes), n_labels + SPARE_LABELS, w), np.float64) for w in widths))
+        self.labels = np.empty(0, np.int32)
 
     def moments(self, labels: HostArray) -> Moments:
-        (anchors, offsets, tallies), d = self.sums, self.X.shape[1]
-        stale = np.ones(len(tallies), np.int32)
-        if self.labels is None:
-            self.labels = labels.copy()
-        else:
+        (anchors, offsets, tallies), d = (array[:, : self.n_labels] for array in self.sums), self.X.shape[1]
+        stale = np.ones(tallies.shape[:2], np.int32)
+        if len(self.labels):
             before = tallies.copy()
             self._sweep(labels, stale, afresh=False)
-            stale &= self._worn() & (tallies != before).any(axis=1)
+            stale &= _worn(offsets, tallies) & (tallies != before).any(axis=2)
             np.copyto(self.labels, labels)
+        else:
+            self.labels = labels.copy()
         if stale.any():
             offsets[stale == 1] = tallies[stale == 1] = 0
             self._sweep(labels, stale, afresh=True)
-        return Moments(anchors[:, :d], tallies[:, WEIGHT], offsets[:, :d], tallies[:, SQUARES])
-
-    def _worn(self) -> HostArray:
-        weight, squares, peak_weight, peak_squares = self.sums.tallies.T[:4]
-        offsets = self.sums.offsets
-        # This is weight times scatter. Scatter is a square, so ten bits of the sums are twenty of it.
-        spread = squares * weight - np.einsum("ij,ij->i", offsets, offsets)
-        return (weight <= LEAST_SHARE_OF_PEAK * peak_weight) | (spread < LEAST_SHARE_OF_PEAK**2 * peak_squares * weight)
+        return reduce(
+            add, map(Moments, anchors[..., :d], tallies[..., WEIGHT], offsets[..., :d], tallies[..., SQUARES])
+        )
 
     def _sweep(self, labels: HostArray, wanted: HostArray, afresh: bool) -> None:
-        (n, d), k = self.X.shape, len(wanted)
-        shares = spans(k, -(-k // thread_count()))
-        for rows in spans(n, max(1, SWEEP_ELEMENTS // (d + LANES))):
+        stripes, k = np.flatnonzero(wanted.any(axis=1)), self.n_labels
+        shares = spans(k, -(-k // max(1, thread_count() // len(stripes))))
 
-            def sweep(share: slice, rows: slice = rows) -> None:
-                assert self.labels is not None
-                arrays = self.X[rows], self.weights[rows], labels[rows], self.labels[rows]
-                queue = np.empty(RUN + 2 * LANES, np.int32)
-                _sweep_rows(*arrays, wanted, share.start, share.stop, afresh, self.sums, queue)
+        def sweep(task: tuple[int, slice, slice]) -> None:
+            stripe, share, part = task
+            arrays = (array[self.stripes[stripe]][part] for array in (self.X, self.weights, labels, self.labels))
+            sums, queue = Sums(*(array[stripe] for array in self.sums)), np.empty(RUN + 2 * LANES, np.int32)
+            _sweep_rows(*arrays, wanted[stripe], share.start, share.stop, afresh, sums, queue)
 
-            run_all(sweep, shares)
+        for part in spans(self.stripes[0].stop, max(1, SWEEP_ELEMENTS // (self.X.shape[1] + LANES))):
+            run_all(sweep, list(product(stripes, shares, [part])))
+
+
+def _worn(offsets: HostArray, tallies: HostArray) -> HostArray:
+    weight, squares, peak_weight, peak_squares = np.moveaxis(tallies[..., :ANCHOR_WEIGHT], -1, 0)
+    # This is weight times scatter. Scatter is a square, so ten bits of the sums are twenty of it.
+    spread = squares * weight - np.einsum("...j,...j", offsets, offsets)
+    return (weight <= LEAST_SHARE_OF_PEAK * peak_weight) | (spread < LEAST_SHARE_OF_PEAK**2 * peak_squares * weight)
 
 
 @kernel

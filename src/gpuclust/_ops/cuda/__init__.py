@@ -2,6 +2,6 @@
 
 from gpuclust._ops.cuda.nearest import CenterSearch, squared_distance_to_own
 from gpuclust._ops.cuda.sums import LabelSums
-from gpuclust._ops.portable import SeedingMass, distances
+from gpuclust._ops.portable import SeedingMass, distances, largest_magnitude
 
-__all__ = ["CenterSearch", "LabelSums", "SeedingMass", "distances", "squared_distance_to_own"]
+__all__ = ["CenterSearch", "LabelSums", "SeedingMass", "distances", "largest_magnitude", "squared_distance_to_own"]

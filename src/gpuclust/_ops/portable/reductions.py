@@ -10,7 +10,6 @@ SAMPLE_ROWS = 4096
 
 
 def largest_magnitude(X: Array) -> float:
-    """max |X|, or NaN if X holds one."""
     xp = namespace(X)
 
     def largest(rows: slice) -> Array:
