@@ -2,21 +2,24 @@
 
 import sys
 
-from bench import gpu, kmeans, measure
+from bench import dbscan, gpu, kmeans, measure
 
 CPU_SUITES = {
     "lloyd": kmeans.lloyd,
     "spoiled": kmeans.spoiled_inputs,
     "scaling": kmeans.scaling,
     "seeding": kmeans.seeding,
+    "dbscan": dbscan.fits,
+    "dbscan-extremes": dbscan.extremes,
+    "neighbors": dbscan.neighbors,
     "start-up": kmeans.start_up,
 }
-SUITES = CPU_SUITES | {"gpu": gpu.kmeans}
+SUITES = CPU_SUITES | {"gpu": gpu.everything}
 
 names = sys.argv[1:] or list(CPU_SUITES)
 if unknown := set(names) - set(SUITES):
     sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
-measure.print_machine(["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans"])
+measure.print_machine(["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans", "dbscan"])
 for name in names:
     SUITES[name]()
 if measure.disagreements:

@@ -1,4 +1,4 @@
-"""k-means on a CUDA card: the tuned path, the portable path, and scikit-learn on the host."""
+"""A CUDA card beside the host."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ import sklearn.cluster
 import gpuclust
 from bench.kmeans import fitted
 from bench.measure import race
-from bench.workloads import KMEANS, mixture, random_start
+from bench.workloads import DBSCAN, DBSCAN_GROUPS, KMEANS, MIN_SAMPLES, mixture, random_start
 
 
 def fit_on_card(kernels, X, start):
@@ -23,11 +23,26 @@ def compare(name, theirs, ours):
     return abs(excess) < (2e-3 if name == "scikit-learn" else 1e-6), f"inertia {excess:+.3%}"
 
 
-def kmeans():
+def everything():
     gpuclust.backend.to_device(np.zeros(1), "cuda")  # names what is missing
     import cupy
 
     print(f"\n{cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)['name'].decode()}, CuPy {cupy.__version__}")
+    kmeans(cupy)
+    dbscan(cupy)
+
+
+def dbscan(cupy):
+    def labels(X, eps):
+        return gpuclust.backend.to_device(gpuclust.DBSCAN(eps, min_samples=MIN_SAMPLES).fit(X).labels_, "cpu")
+
+    for n, d, spread, eps in DBSCAN:
+        X = mixture(n, d, DBSCAN_GROUPS, spread)
+        fits = {"tuned": partial(labels, cupy.asarray(X), eps), "gpuclust on the host": partial(labels, X, eps)}
+        race(f"DBSCAN {n:,} x {d}", fits, lambda _, theirs, ours: (np.array_equal(theirs, ours), ""))
+
+
+def kmeans(cupy):
     for n, d, k in KMEANS:
         for dtype in ("float32", "float64"):
             X = mixture(n, d, k // 2).astype(dtype)

@@ -5,6 +5,9 @@ import numpy as np
 KMEANS = [(2_000_000, 3, 64), (1_000_000, 32, 100), (200_000, 128, 1024), (50_000, 768, 256)]  # rows, features, k
 KMEANS_NOISE = (200_000, 64, 256)
 KMEANS_ITERATIONS = 20
+DBSCAN = [(1_000_000, 2, 6, 0.0388), (500_000, 3, 6, 0.2175), (200_000, 8, 2, 0.934), (50_000, 64, 2, 2.4)]
+DBSCAN_GROUPS, MIN_SAMPLES = 50, 10  # on mixture(rows, features, DBSCAN_GROUPS, spread), with the last number as eps
+NEIGHBORS = (50_000, 32, 10)  # rows, features, groups
 
 
 def mixture(n, d, groups, spread=1.0, seed=0):

@@ -29,8 +29,9 @@ class Path:
     device: Any
 
     @property
-    def is_emulated(self):
-        return self.name == "emulator-tuned"
+    def is_fast(self):
+        """False where the library or the emulator is too slow for large input."""
+        return self.xp is not array_api_strict
 
     def put(self, x):
         if x is None:
@@ -61,7 +62,7 @@ def _use_path(name, monkeypatch):
         path = Path(name, array_api_strict, array_api_strict.Device("device1"))
     else:
         path = Path(name, array_api_strict, emulator.DEVICE)
-        monkeypatch.setattr(_ops, "has_cuda_kernels", emulator.holds)
+        monkeypatch.setattr(_ops.paths, "has_cuda_kernels", emulator.holds)
         monkeypatch.setattr(runtime, "load_kernel", emulator.load_kernel)
     with backend.config(kernels=kernels):
         expected = "portable" if kernels == "portable" else "cpu" if library == "numpy" else "cuda"

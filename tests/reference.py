@@ -1,5 +1,7 @@
 """Float64 brute force, and data that is hard on anything else."""
 
+import tracemalloc
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -25,6 +27,15 @@ def blobs(centers, sizes, spread, seed=0):
 
 def same_partition(labels, groups):
     return len(set(zip(labels.tolist(), groups.tolist(), strict=True))) == len(set(labels)) == len(set(groups))
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 KINDS = ["plain", "grid", "duplicates", "offset", "two_far_groups", "sentinels", "huge", "tiny", "mixed_scales"]

@@ -8,12 +8,12 @@ import subprocess
 import sys
 import textwrap
 import time
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from reference import peak_bytes
 from threadpoolctl import threadpool_info
 
 import gpuclust
@@ -82,22 +82,25 @@ def test_a_forked_child_can_fit(kernels):
     assert run(code, kernels) == "True"
 
 
+@pytest.mark.parametrize("model", ["KMeans(len(X) // 20, init='random', n_init=len(X) // 100)", "DBSCAN(2.0)"])
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])
-def test_ctrl_c_stops_a_fit(kernels):
+def test_ctrl_c_stops_a_fit(kernels, model):
     code = """
-        X = np.random.default_rng(0).random((400_000, 64), dtype=np.float32)
+        def fit(X):
+            eval("gpuclust." + sys.argv[2]).fit(X)
+        X = np.random.default_rng(0).random((1_000_000, 64), dtype=np.float32)
         with gpuclust.backend.config(kernels=sys.argv[1]):
-            gpuclust.KMeans(5, init=X[:5]).fit(X[:100])
+            fit(X[:100])
             print("ready", flush=True)
             try:
-                gpuclust.KMeans(20_000, init="random", n_init=1000).fit(X)
+                fit(X)
             except KeyboardInterrupt:
                 print("stopped")
     """
-    with subprocess.Popen(python(code, kernels), stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(python(code, kernels, model), stdout=subprocess.PIPE, text=True) as child:
         try:
             assert child.stdout.readline() == "ready\n"
-            time.sleep(1)
+            time.sleep(2)
             child.send_signal(signal.SIGINT)
             assert child.communicate(timeout=20)[0] == "stopped\n"
         finally:
@@ -138,15 +141,6 @@ def test_everything_works_without_the_tuned_packages(installed_copy):
     for package in ("cpu", "cuda"):
         shutil.rmtree(installed_copy / "_ops" / package)
     assert run(TUNED_FIT, PYTHONPATH=str(installed_copy.parent)) == f"{installed_copy / '__init__.py'} 2.0"
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])

@@ -59,7 +59,7 @@ def test_map_coordinates_in_float32(path):
 
 
 def test_float32_centers_past_two_to_the_24(path):
-    if path.is_emulated or path.name == "strict-portable":
+    if not path.is_fast:
         pytest.skip("24 million rows take too long here")
     X = np.full((24_000_000, 1), 200, np.float32)
     X[::6] = 20

@@ -8,15 +8,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import KMeans
+from gpuclust import DBSCAN, KMeans
 
 
 def expected_failures(estimator):
+    if isinstance(estimator, DBSCAN):
+        return {}
     return {"check_sample_weight_equivalence_on_dense_data": "shuffled rows seed differently; see test_kmeans.py"}
 
 
 @pytest.mark.filterwarnings("ignore:X has only")
-@parametrize_with_checks([KMeans(3, n_init=2)], expected_failed_checks=expected_failures)
+@parametrize_with_checks([KMeans(3, n_init=2), DBSCAN()], expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import KMeans, kmeans_plusplus
+from gpuclust import DBSCAN, KMeans, kmeans_plusplus
 
 torch = pytest.importorskip("torch")
 
@@ -30,3 +30,11 @@ def test_tensors_give_numpys_result(dtype, init):
 def test_tensors_that_track_gradients(device):
     centers, indices = kmeans_plusplus(torch.asarray(X).requires_grad_(), 4, random_state=0, device=device)
     assert_array_equal(centers.numpy(), X[indices.numpy()])
+
+
+@pytest.mark.parametrize(("metric", "eps"), [("euclidean", 1.5), ("cosine", 0.01)])
+def test_dbscan_on_tensors(metric, eps):
+    tensor = torch.asarray(X + 1, dtype=torch.float32)
+    model, expected = (DBSCAN(eps, min_samples=3, metric=metric).fit(rows) for rows in (tensor, X + 1))
+    assert_array_equal(model.labels_.numpy(), expected.labels_)
+    assert_array_equal(model.predict(tensor, n_neighbors=3).numpy(), expected.predict(X + 1, n_neighbors=3))

@@ -1,8 +1,9 @@
 """Fast, exact clustering for NumPy and CuPy arrays."""
 
 from gpuclust import backend
+from gpuclust.dbscan import DBSCAN, suggest_eps
 from gpuclust.kmeans import KMeans, kmeans_plusplus
 
 __version__ = "0.1.0"
 
-__all__ = ["KMeans", "backend", "kmeans_plusplus"]
+__all__ = ["DBSCAN", "KMeans", "backend", "kmeans_plusplus", "suggest_eps"]

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from gpuclust import KMeans, __version__, _ops, backend
+from gpuclust import DBSCAN, KMeans, __version__, _ops, backend
 from gpuclust._settings import thread_count
 
 
@@ -18,7 +18,14 @@ def check(device: str) -> None:
     nearest = ((X[:, None] - centers) ** 2).sum(axis=2).argmin(axis=1)
     means = [X[labels == label].mean(axis=0, dtype=np.float64) for label in range(20)]
     if not (np.array_equal(labels, nearest) and np.allclose(centers, means, rtol=1e-12)):
-        raise RuntimeError("the result differs from float64 brute force")
+        raise RuntimeError("k-means differs from float64 brute force")
+
+    model = DBSCAN(130, min_samples=5, device=device).fit(X)
+    inside = ((X[:, None].astype(np.float64) - X) ** 2).sum(axis=2) <= 130**2
+    is_core, labels = inside.sum(axis=1) >= 5, model.labels_
+    linked = np.nonzero(inside & is_core & is_core[:, None])
+    if not (np.array_equal(labels >= 0, (inside & is_core).any(axis=1)) and np.array_equal(*labels[np.array(linked)])):
+        raise RuntimeError("DBSCAN differs from float64 brute force")
 
 
 def main(arguments: list[str] | None = None) -> int:

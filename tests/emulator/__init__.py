@@ -23,7 +23,7 @@ def holds(x):
 
 
 def kernel_names(code):
-    return re.findall(r'extern "C" __global__ void (?:__launch_bounds__\(\w+\) )?(\w+)', code)
+    return re.findall(r'extern "C" __global__ void (?:__launch_bounds__\(.+?\) )?(\w+)', code)
 
 
 @cache

@@ -164,12 +164,23 @@ template <class T> static T __shfl_xor_sync(unsigned mask, T value, int lanes) {
   return emulator::exchange(mask, value)(threadIdx.x ^ lanes);
 }
 
+static bool __any_sync(unsigned mask, bool vote) {
+  const auto vote_of = emulator::exchange(mask, vote);
+  for (int lane = 0; lane < emulator::WARP; lane++) vote |= vote_of(lane);
+  return vote;
+}
+
 // Atomics yield first, so that other lanes get in between.
 static int atomicAdd(int* address, int value) {
   emulator::yield();
   return std::exchange(*address, *address + value);
 }
+static int atomicCAS(int* address, int expected, int value) {
+  emulator::yield();
+  return std::exchange(*address, *address == expected ? value : *address);
+}
 
+static int __ffs(int bits) { return __builtin_ffs(bits); }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static double __dadd_rn(double a, double b) { return a + b; }
 static double __dsub_rn(double a, double b) { return a - b; }

@@ -87,7 +87,10 @@ def open_rows(X: Any, sample_weight: Any = None, *, device: str | None, fitting:
                 raise
     with current_device(matrix):
         check_values(matrix, fitting=fitting)
-        yield Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
+        rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
+        if fitting and rows.n_present == 0:
+            raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
+        yield rows
 
 
 def as_centers(init: Any, k: int, rows: Rows) -> Array:

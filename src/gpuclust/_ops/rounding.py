@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._arrays import Array, HostArray, namespace, to_host
+from gpuclust._arrays import Array, HostArray, item_size, namespace, to_host
 
 # Float32 limits, in scaled units. Beyond the first two, products could overflow.
 LARGEST_ROW_NORM = 2.0**90  # a row past this goes to the reference
@@ -32,6 +32,19 @@ def float32_tolerance(n_features: int) -> float:
 def float64_tolerance(n_features: int) -> float:
     # In roundings of size 2⁻⁵³ N: d for the dot product, d for the norms, 2d for the reference.
     return (4 * n_features + 24) * 2.0**-53
+
+
+class DifferenceError(NamedTuple):
+    """How far a sum of squared differences, in the rows' own dtype, can be from the reference's."""
+
+    relative: float
+    floor: float
+
+
+def difference_error(X: Array) -> DifferenceError:
+    # Every term is positive, so the error is relative: d + 2 roundings, as many in the reference, and the test's own.
+    rounding, floor = (2.0**-24, FLOAT32_FLOOR) if item_size(X) == 4 else (2.0**-53, FLOAT64_FLOOR)
+    return DifferenceError(math.expm1((2 * X.shape[1] + 12) * rounding), floor)
 
 
 class Frame(NamedTuple):

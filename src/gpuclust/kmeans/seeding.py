@@ -68,8 +68,6 @@ def kmeans_plusplus(
 
 def check_cluster_count(n_clusters: Any, rows: Rows) -> int:
     k = check_count(n_clusters, "n_clusters")
-    if rows.n_present == 0:
-        raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
     if k > rows.n_present:
         which = "" if rows.n_present == rows.n_rows else " of positive weight"
         raise ValueError(f"n_clusters={k} is more than the number of rows{which}, n_samples={rows.n_present}.")

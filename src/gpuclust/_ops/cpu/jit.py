@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from gpuclust._arrays import HostArray
-from gpuclust._ops import rounding
+from gpuclust._ops import rounding, tree
 from gpuclust._ops.threads import spans
 from gpuclust._settings import thread_count
 
@@ -19,7 +19,7 @@ LEAST_WORK_PER_TASK = 1 << 22  # below this, waking a thread costs more than it 
 TASKS_PER_THREAD = 8  # more evens out the threads' loads; fewer costs less Python
 
 # numba checks only a kernel's own file for edits, so a digest of all its sources goes into the cache's name.
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(rounding.__file__)]
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(rounding.__file__), Path(tree.__file__)]
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 # Kernels allocate nothing, so they need no reference counts, which threads would contend for.

@@ -194,6 +194,27 @@ def splat_like(_: Any, array: Any, value: Any) -> Any:
 
 
 @intrinsic
+def narrow_like(_: Any, array: Any, vector: Any) -> Any:
+    body = emitting(lambda e, pointer, vector: e.convert(vector, ir.VectorType(pointer.type.pointee, LANES)))
+    return Vector(array.dtype)(array, vector), body
+
+
+@intrinsic
+def lane_of(_: Any, vector: Any, lane: Any) -> Any:
+    return vector.dtype(vector, types.int64), emitting(lambda e, vector, lane: e.builder.extract_element(vector, lane))
+
+
+@intrinsic
+def compare_and_swap(_: Any, array: Any, offset: Any, expected: Any, new: Any) -> Any:
+    """Atomically write `new` if the element is `expected`. Returns whether it was."""
+
+    def body(e: Emitter, pointer: Any, offset: Any, expected: Any, new: Any) -> Any:
+        return e.builder.extract_value(e.builder.cmpxchg(e.at(pointer, offset), expected, new, "seq_cst"), 1)
+
+    return types.boolean(array, types.int64, array.dtype, array.dtype), emitting(body)
+
+
+@intrinsic
 def select(_: Any, bits: Any, a: Any, b: Any) -> Any:
     return a(types.int64, a, a), emitting(lambda e, bits, a, b: e.builder.select(e.mask(bits), a, b))
 

@@ -15,10 +15,11 @@ from numba.extending import intrinsic
 
 from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, round_up
-from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, load
+from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, load, widen
 
 # As many rows as keep their sums in registers: a panel takes one AVX-512 register, or two of AVX2.
 TILE_ROWS = 8 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 6
+PANEL_TILE_ROWS = 8 if TILE_ROWS == 8 else 4  # must divide a panel
 
 _I32 = ir.IntType(32)
 
@@ -32,32 +33,32 @@ def as_panels(targets: HostArray, dtype: Any) -> HostArray:
     return panels
 
 
-def _tile(add_feature: Callable[[Emitter, Any, Any, Any], Any]) -> Any:
+def _tile(add_feature: Callable[[Emitter, Any, Any, Any], Any], n_rows: int = TILE_ROWS, stride: int = 1) -> Any:
     """Make `tile(rows, start, pitch, queue, at, panels, panel, n_features)`.
 
-    It returns a vector for each of the rows `queue[at : at + TILE_ROWS]`. Row r begins at offset
-    `start + r * pitch`.
+    It returns a vector for each of the rows `queue[at : at + n_rows]`. Row r begins at offset
+    `start + r * pitch`, and its features lie `stride` apart.
     """
 
     def body(
         e: Emitter, rows: Any, start: Any, pitch: Any, queue: Any, at: Any, panels: Any, panel: Any, d: Any
     ) -> Any:
         b, element = e.builder, panels.type.pointee
-        numbers = [b.sext(b.load(e.at(e.at(queue, at), r)), start.type) for r in range(TILE_ROWS)]
+        numbers = [b.sext(b.load(e.at(e.at(queue, at), r)), start.type) for r in range(n_rows)]
         pointers = [e.at(rows, b.add(start, b.mul(number, pitch))) for number in numbers]
         targets = e.at(panels, b.mul(b.mul(panel, d), d.type(LANES)))
         sums = [cgutils.alloca_once_value(b, ir.VectorType(element, LANES)(None)) for _ in pointers]
         with cgutils.for_range(b, d) as loop:
             column = e.load(targets, b.mul(loop.index, d.type(LANES)))
             for pointer, running in zip(pointers, sums, strict=True):
-                value = e.splat(e.convert(b.load(e.at(pointer, loop.index)), element))
+                value = e.splat(e.convert(b.load(e.at(pointer, b.mul(loop.index, d.type(stride)))), element))
                 b.store(add_feature(e, value, column, b.load(running)), running)
         return cgutils.pack_array(b, [b.load(running) for running in sums])
 
     def signature(
         _: Any, rows: Any, start: Any, pitch: Any, queue: Any, at: Any, panels: Any, panel: Any, d: Any
     ) -> Any:
-        offset, result = types.int64, types.UniTuple(Vector(panels.dtype), TILE_ROWS)
+        offset, result = types.int64, types.UniTuple(Vector(panels.dtype), n_rows)
         return result(rows, offset, offset, queue, offset, panels, offset, offset), emitting(body)
 
     return intrinsic(signature)
@@ -70,15 +71,16 @@ def _add_squared_difference(e: Emitter, value: Any, column: Any, running: Any) -
 
 product_tile = _tile(lambda e, value, column, running: e.math("fmuladd", value, column, running))
 difference_tile = _tile(_add_squared_difference)
+panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)  # for rows that are in a panel too
 
 
 @inline
 def reference_distances(X: HostArray, row: int, panels: HostArray, panel: int) -> Any:
-    """The reference's squared distances from one row to a float64 panel."""
+    """The reference's squared distances from one row to a panel."""
     d = X.shape[1]
     sums = doubles(0.0)
     for feature in range(d):
-        difference = doubles(X[row, feature]) - load(panels, (panel * d + feature) * LANES)
+        difference = doubles(X[row, feature]) - widen(load(panels, (panel * d + feature) * LANES))
         sums = sums + difference * difference
     return sums
 

@@ -25,6 +25,11 @@ def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
     run((blocks,), (THREADS,), tuple(map(_argument, (X, *arguments))))
 
 
+def wait_for(x: Array) -> None:
+    """Block until the work queued so far is done, by reading an element."""
+    int(x[0])
+
+
 def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
     return -(-n_items // items_per_block)
 

@@ -15,10 +15,14 @@ LEAST_PAIRS_PER_STEP = 256  # fewer would spend the time in Python
 def reference(A: Array, B: Array) -> Array:
     """The squared distance from each row of A to the same row of B."""
     difference = as_float64(A) - as_float64(B)
-    squares = difference * difference
-    total = squares[:, 0]
-    for feature in range(1, A.shape[1]):
-        total = total + squares[:, feature]
+    return add_features(difference * difference)
+
+
+def add_features(terms: Array) -> Array:
+    """Each row's sum, strictly from left to right."""
+    total = terms[:, 0]
+    for feature in range(1, terms.shape[1]):
+        total = total + terms[:, feature]
     return total
 
 
@@ -52,19 +56,21 @@ class Targets:
         lower, norms = self.lower_bounds(tile)
         return self.exact_where(self.slack(norms[:, None], self.norms) > VALUE_ACCURACY * lower, tile, lower)
 
+    def exact_pairs(self, tile: Array, rows: Array, targets: Array) -> Array:
+        take = self.xp.take
+        parts = spans(rows.shape[0], max(tile.shape[0], LEAST_PAIRS_PER_STEP))
+        return joined([reference(take(tile, rows[p], axis=0), take(self.rows, targets[p], axis=0)) for p in parts])
+
     def exact_where(self, wanted: Array, tile: Array, otherwise: Array) -> Array:
         """The reference's squared distance for the wanted pairs, and `otherwise` for the rest."""
         xp = self.xp
         rows, targets = xp.nonzero(wanted)
         if rows.shape[0] == 0:
             return otherwise
-        exact = [
-            reference(xp.take(tile, rows[part], axis=0), xp.take(self.rows, targets[part], axis=0))
-            for part in spans(rows.shape[0], max(tile.shape[0], LEAST_PAIRS_PER_STEP))
-        ]
+        exact = self.exact_pairs(tile, rows, targets)
         # There is no scatter, so each wanted pair looks its value up by its rank.
         rank = xp.cumulative_sum(xp.astype(xp.reshape(wanted, (-1,)), xp.int64), axis=0)
-        spread = xp.take(joined([exact[0][:1], *exact]), rank)
+        spread = xp.take(xp.concat([exact[:1], exact]), rank)
         return xp.where(wanted, xp.reshape(spread, wanted.shape), otherwise)
 
 

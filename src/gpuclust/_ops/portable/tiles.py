@@ -1,5 +1,6 @@
 """Work on a matrix a few rows at a time."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, TypeVar
@@ -16,7 +17,8 @@ TILES_PER_FOLD = 32  # more keeps more threads busy; fewer holds fewer partial r
 
 
 def map_tiles(work: Callable[[slice], Result], X: Array, bytes_per_row: int) -> list[Result]:
-    return _run(work, X, spans(X.shape[0], tile_rows(X, bytes_per_row)), bytes_per_row)
+    tiles = spans(X.shape[0], tile_rows(X, bytes_per_row))
+    return run_tiles(work, X, tiles, bytes_per_row * tiles[0].stop)
 
 
 def fold_tiles(
@@ -24,9 +26,10 @@ def fold_tiles(
 ) -> Result:
     """Combine the tiles' results in row order."""
     tiles = spans(X.shape[0], tile_rows(X, bytes_per_row))
+    tile_bytes = bytes_per_row * tiles[0].stop
     results: list[Result] = []
-    for wave in spans(len(tiles), tiles_at_once(bytes_per_row * tiles[0].stop) or TILES_PER_FOLD):
-        results = [reduce(combine, results + _run(work, X, tiles[wave], bytes_per_row))]
+    for wave in spans(len(tiles), tiles_at_once(tile_bytes) or TILES_PER_FOLD):
+        results = [reduce(combine, results + run_tiles(work, X, tiles[wave], tile_bytes))]
     return results[0]
 
 
@@ -44,7 +47,16 @@ def fill_by_tiles(
     return result
 
 
-def _run(work: Callable[[slice], Result], X: Array, tiles: list[slice], bytes_per_row: int) -> list[Result]:
+def take(values: Array, indices: Array) -> Array:
+    """`values[indices]` on all threads. A large, scattered read waits on memory, and threads wait together."""
+    xp, columns = namespace(values), tuple(values.shape[1:])
+    bytes_per_row = 32 + 8 * math.prod(columns)
+    return fill_by_tiles(
+        lambda rows: xp.take(values, indices[rows], axis=0), indices, bytes_per_row, values.dtype, columns
+    )
+
+
+def run_tiles(work: Callable[[slice], Result], X: Array, tiles: list[slice], tile_bytes: int) -> list[Result]:
     if not compat.is_numpy_array(X):  # other libraries have their own parallelism, and thread-local devices
         return run_all(work, tiles, at_once=1)
-    return run_all_with_blas(work, tiles, tiles_at_once(bytes_per_row * (tiles[0].stop - tiles[0].start)))
+    return run_all_with_blas(work, tiles, tiles_at_once(tile_bytes))

@@ -1,0 +1,65 @@
+"""A k-d tree with no pointers: rows in a spatial order, and a bounding box for each aligned run of them.
+
+A row's *position* is its place in that order. Nodes are numbered as in a heap: the root is 1, the
+children of i are 2i and 2i + 1, and leaf j is `2**depth + j`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpuclust._arrays import Array, device_of, namespace
+
+PANEL_ROWS = 16  # rows that kernels compare at once
+BLOCK_ROWS = 128  # positions are padded to a multiple of this, with copies of the last row
+WIDE_FEATURES = 16  # from here on boxes prune less, so leaves are larger and fewer are tested
+
+NONE = 2**31 - 1  # in place of a row or a label; greater than any real one
+EVERYWHERE = 1e300  # a squared radius beyond any distance, yet short of an empty box's
+NO_MEMBERS, MIXED = -1, -2
+
+
+class Tree(NamedTuple):
+    X: Array
+    order: Array  # the row at each position
+    position_of: Array
+    lows: Array  # (nodes, features); +inf in a node with no rows
+    highs: Array
+    leaf_rows: int
+    depth: int
+    panels: Array = None  # for kernels: the rows in order, as (panels, features, 16)
+
+    def node_sums(self, values: Array) -> Array:
+        xp = namespace(values)
+        return fold_up(xp.sum(self._by_leaf(values), axis=1), self.depth, xp.add, 0)
+
+    def node_least(self, values: Array) -> Array:
+        xp = namespace(values)
+        return fold_up(xp.min(self._by_leaf(values), axis=1), self.depth, xp.minimum, NONE)
+
+    def node_roots(self, roots: Array) -> Array:
+        """The root that all of a node's members share, or NO_MEMBERS, or MIXED. Other rows have a root of -1."""
+        xp = namespace(roots)
+        least = self.node_least(xp.where(roots < 0, NONE, roots))
+        most = fold_up(xp.max(self._by_leaf(roots), axis=1), self.depth, xp.maximum, NO_MEMBERS)
+        return xp.where(least < most, MIXED, most)
+
+    def _by_leaf(self, values: Array) -> Array:
+        return namespace(values).reshape(values, (-1, self.leaf_rows))
+
+
+def tree_shape(X: Array) -> tuple[int, int, int]:
+    """The number of positions, the rows in a leaf, and the depth."""
+    n_positions = -(-X.shape[0] // BLOCK_ROWS) * BLOCK_ROWS
+    leaf_rows = PANEL_ROWS if X.shape[1] < WIDE_FEATURES else 4 * PANEL_ROWS
+    return n_positions, leaf_rows, (n_positions // leaf_rows - 1).bit_length()
+
+
+def fold_up(leaves: Array, depth: int, combine: Callable[[Array, Array], Array], empty: float) -> Array:
+    """A value for every node, from one for every leaf."""
+    xp = namespace(leaves)
+    nodes = xp.full((2 << depth, *leaves.shape[1:]), empty, dtype=leaves.dtype, device=device_of(leaves))
+    nodes[1 << depth : (1 << depth) + leaves.shape[0], ...] = leaves
+    for first in (1 << level for level in reversed(range(depth))):
+        children = nodes[2 * first : 4 * first, ...]
+        nodes[first : 2 * first, ...] = combine(children[::2, ...], children[1::2, ...])
+    return nodes
