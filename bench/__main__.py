@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import dbscan, gpu, kmeans, measure
+from bench import dbscan, fuzzy, gpu, kmeans, measure
 
 CPU_SUITES = {
     "lloyd": kmeans.lloyd,
@@ -12,6 +12,9 @@ CPU_SUITES = {
     "dbscan": dbscan.fits,
     "dbscan-extremes": dbscan.extremes,
     "neighbors": dbscan.neighbors,
+    "fuzzy": fuzzy.plain,
+    "guided": fuzzy.guided,
+    "accuracy": fuzzy.accuracy,
     "start-up": kmeans.start_up,
 }
 SUITES = CPU_SUITES | {"gpu": gpu.everything}
@@ -19,7 +22,9 @@ SUITES = CPU_SUITES | {"gpu": gpu.everything}
 names = sys.argv[1:] or list(CPU_SUITES)
 if unknown := set(names) - set(SUITES):
     sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
-measure.print_machine(["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans", "dbscan"])
+measure.print_machine(
+    ["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans", "dbscan", "scikit-fuzzy"]
+)
 for name in names:
     SUITES[name]()
 if measure.disagreements:

@@ -73,3 +73,9 @@ def awkward_matrices(draw, most_rows=400):
         dtype=draw(st.sampled_from([np.float32, np.float64])),
         seed=draw(st.integers(0, 2**32)),
     )
+
+
+def fuzzy_memberships(X, centers, m):
+    squared = np.maximum(squared_distances(X, centers), 1e-300)
+    shares = (squared.min(axis=1, keepdims=True) / squared) ** (1 / (m - 1))
+    return shares / shares.sum(axis=1, keepdims=True)

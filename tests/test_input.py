@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, same_partition
 from sklearn.exceptions import NotFittedError
 
-from gpuclust import DBSCAN, KMeans, kmeans_plusplus, suggest_eps
+from gpuclust import DBSCAN, FuzzyCMeans, GuidedFuzzyCMeans, KMeans, kmeans_plusplus, suggest_eps
 
 GROUPS = np.arange(300) % 3
 CLEAN = 200.0 * np.eye(3)[GROUPS] + np.random.default_rng(0).integers(0, 6, (300, 3))
@@ -61,6 +61,8 @@ def test_containers_give_what_a_clean_array_gives(host_path, kind, tmp_path):
     assert_array_equal(model.predict(X), clean.labels_)
     by_density = DBSCAN(10).fit(X)
     assert_array_equal([by_density.labels_, by_density.predict(X)], [GROUPS, GROUPS])
+    for fuzzy in (FuzzyCMeans(3, n_init=1, random_state=0), GuidedFuzzyCMeans(3, n_init=1, random_state=0)):
+        assert same_partition(fuzzy.fit(X).predict(X), GROUPS)
     is_narrow = kind.endswith(("float16", "float32"))
     assert_allclose(host_path.get(model.transform(X), "f4" if is_narrow else "f8"), clean.transform(CLEAN), rtol=1e-6)
 
@@ -91,7 +93,14 @@ def test_the_first_bad_row_is_named(path, value, word, dtype):
     model = KMeans(3, random_state=0).fit(path.put(X))
     X[7, 1] = X[200, 0] = value
     methods = model.fit, model.predict, model.transform, model.score, model.affinity, model.representatives
-    for method in (*methods, lambda X: kmeans_plusplus(X, 3), DBSCAN().fit, suggest_eps):
+    for method in (
+        *methods,
+        lambda X: kmeans_plusplus(X, 3),
+        DBSCAN().fit,
+        suggest_eps,
+        FuzzyCMeans().fit,
+        GuidedFuzzyCMeans().fit,
+    ):
         with pytest.raises(ValueError, match=f"{word}.* row 7, column 1"):
             method(path.put(X))
 

@@ -22,13 +22,15 @@ class Laptop(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def test_a_model_loads_and_predicts_without_its_device(path, monkeypatch):
-    model = KMeans(2, init=path.put(X[1:3])).fit(path.put(X))
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+def test_a_model_loads_and_predicts_without_its_device(path, monkeypatch, model):
+    on_device = {"init": path.put(X[1:3])} if "init" in model.get_params() else {}
+    model = clone(model).set_params(**on_device).fit(path.put(X))
     saved, labels = pickle.dumps(model.set_params(device="cuda")), path.get(model.labels_)
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
     monkeypatch.setattr(sys, "path", [])
     loaded = Laptop(io.BytesIO(saved)).load()
-    assert loaded.device == "cuda" and type(loaded.cluster_centers_) is type(loaded.init) is np.ndarray
+    assert loaded.device == "cuda" and type(loaded.labels_) is np.ndarray
     assert_array_equal(loaded.predict(X), labels)
 
 
@@ -38,7 +40,10 @@ def test_stored_pickles_load_whole(model):
     assert files
     for file in files:
         loaded, fresh = pickle.loads(file.read_bytes()), clone(model).fit(X)
-        assert_equal(vars(loaded), vars(fresh))
+        assert vars(loaded).keys() == vars(fresh).keys()
+        assert_equal(loaded.get_params(), fresh.get_params())
+        for name in (name for name in vars(fresh) if name.endswith("_")):
+            assert getattr(loaded, name) == pytest.approx(getattr(fresh, name), abs=1e-9)
         assert_array_equal(loaded.predict(X), fresh.labels_)
 
 

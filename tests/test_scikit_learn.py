@@ -8,17 +8,28 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import DBSCAN, KMeans
+from gpuclust import DBSCAN, FuzzyCMeans, GuidedFuzzyCMeans, KMeans
 
 
 def expected_failures(estimator):
     if isinstance(estimator, DBSCAN):
         return {}
-    return {"check_sample_weight_equivalence_on_dense_data": "shuffled rows seed differently; see test_kmeans.py"}
+    return {
+        "check_sample_weight_equivalence_on_dense_data": "seeding is random; it is tested from a given start"
+    }
 
 
-@pytest.mark.filterwarnings("ignore:X has only")
-@parametrize_with_checks([KMeans(3, n_init=2), DBSCAN()], expected_failed_checks=expected_failures)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(
+    [
+        KMeans(3, n_init=2),
+        DBSCAN(),
+        FuzzyCMeans(3),
+        GuidedFuzzyCMeans(3),
+        GuidedFuzzyCMeans(3, weighted=True, kernel="diffusion"),
+    ],
+    expected_failed_checks=expected_failures,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import DBSCAN, KMeans, kmeans_plusplus
+from gpuclust import DBSCAN, GuidedFuzzyCMeans, KMeans, kmeans_plusplus
 
 torch = pytest.importorskip("torch")
 
@@ -38,3 +38,14 @@ def test_dbscan_on_tensors(metric, eps):
     model, expected = (DBSCAN(eps, min_samples=3, metric=metric).fit(rows) for rows in (tensor, X + 1))
     assert_array_equal(model.labels_.numpy(), expected.labels_)
     assert_array_equal(model.predict(tensor, n_neighbors=3).numpy(), expected.predict(X + 1, n_neighbors=3))
+
+
+@pytest.mark.parametrize("kernel", [None, "rbf", "diffusion"])
+def test_guided_fuzzy_on_tensors(kernel):
+    rows = X + 30 * (np.arange(300) % 2)[:, None]
+    model, expected = (
+        GuidedFuzzyCMeans(2, weighted=True, kernel=kernel, random_state=0).fit(x) for x in (torch.asarray(rows), rows)
+    )
+    assert_allclose(
+        model.predict_proba(torch.asarray(rows + 0.1)).numpy(), expected.predict_proba(rows + 0.1), atol=1e-6
+    )

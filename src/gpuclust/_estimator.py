@@ -32,8 +32,7 @@ class Estimator(BaseEstimator):
             yield rows
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: to_host(value) if is_foreign(value) else value for name, value in vars(self).items()}
-        return {"format": PICKLE_FORMAT, "state": state}
+        return {"format": PICKLE_FORMAT, "state": _on_host(vars(self))}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved.get("format") != PICKLE_FORMAT:
@@ -46,3 +45,9 @@ class Estimator(BaseEstimator):
 
 def _named_columns(rows: Rows) -> Any:
     return rows.source if hasattr(rows.source, "columns") else rows.X
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _on_host(item) for name, item in value.items()}
+    return to_host(value) if is_foreign(value) else value

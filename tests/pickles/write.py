@@ -9,7 +9,12 @@ import gpuclust
 from gpuclust._estimator import PICKLE_FORMAT
 
 X = np.array([[0.0, 0.0], [0.0, 2.0], [9.0, 0.0], [9.0, 4.0]])
-MODELS = [gpuclust.KMeans(2, init=X[1:3], tol=0.5, random_state=7), gpuclust.DBSCAN(2.0, min_samples=2)]
+MODELS = [
+    gpuclust.KMeans(2, init=X[1:3], tol=0.5, random_state=7),
+    gpuclust.DBSCAN(2.0, min_samples=2),
+    gpuclust.FuzzyCMeans(2, m=1.5, random_state=7),
+    gpuclust.GuidedFuzzyCMeans(2, weighted=True, kernel="rbf", n_neighbors=1, random_state=7),
+]
 
 if __name__ == "__main__":
     for model in MODELS:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpuclust import backend
-from gpuclust._arrays import Array, HostArray, as_float64, current_device, joined, namespace, placed_like
+from gpuclust import _ops, backend
+from gpuclust._arrays import Array, HostArray, as_float64, current_device, joined, namespace, placed_like, row_numbers
 from gpuclust._data.validation import as_matrix, as_weights, check_values
 from gpuclust._ops.threads import spans
 from gpuclust._settings import chosen_device
@@ -59,8 +60,25 @@ class Rows:
     def take(self, indices: HostArray) -> Array:
         return self.xp.take(self.X, self.here(np.asarray(indices, np.int64)), axis=0)
 
-    def present(self) -> Array:
-        return self.X if self.n_present == self.n_rows else self.X[self.weights > 0]  # type: ignore[operator]
+    def present(self, values: Array) -> Array:
+        """The values that belong to rows of positive weight."""
+        return values if self.weights is None or self.n_present == self.n_rows else values[self.weights > 0]
+
+    @cached_property
+    def origin(self) -> Array:
+        """A float64 point among the present rows, made of their own values, from which sums lose no accuracy."""
+        indices = row_numbers(self.X) if self.weights is None else self.xp.nonzero(self.weights)[0]
+        return as_float64(_ops.median_row(self.xp.take(self.X, _ops.sample_of(indices), axis=0)))
+
+    def varying_features(self) -> Array:
+        """For each feature, whether it has more than one value among the present rows."""
+        xp, usual = self.xp, self.xp.astype(self.origin, self.X.dtype)
+
+        def varies(part: slice) -> Array:
+            differs = self.X[part, :] != usual
+            return xp.any(differs if self.weights is None else differs & (self.weights[part] > 0)[:, None], axis=0)
+
+        return _ops.fold_tiles(varies, xp.logical_or, self.X, 8 * self.n_features)
 
     def here(self, x: Array) -> Array:
         """x on the device that computes."""

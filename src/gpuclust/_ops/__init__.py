@@ -10,30 +10,46 @@ The *reference* distance adds float64 squared differences in feature order, with
 from typing import Protocol
 
 from gpuclust._arrays import Array, HostArray
+from gpuclust._ops.fuzzy_sums import FuzzySums
 from gpuclust._ops.moments import Moments
 from gpuclust._ops.neighbors import RadiusIndex, k_nearest, least_label_within
 from gpuclust._ops.paths import path_for, path_name
 from gpuclust._ops.portable import draw_rows, largest_values, least_by_label
-from gpuclust._ops.portable.tiles import fill_by_tiles
+from gpuclust._ops.portable.distance import Targets
+from gpuclust._ops.portable.fuzzy import membership_sums
+from gpuclust._ops.portable.statistics import column_products, eigenvectors, mean_and_variance
+from gpuclust._ops.portable.tiles import fill_by_tiles, fold_tiles
+from gpuclust._ops.rounding import median_row, sample_of
 
 __all__ = [
     "CenterSearch",
+    "FuzzySums",
+    "FuzzySweep",
     "LabelSums",
     "Moments",
     "RadiusIndex",
     "SeedingMass",
+    "Targets",
     "center_search",
+    "column_products",
     "distances",
     "draw_rows",
+    "eigenvectors",
     "fill_by_tiles",
+    "fold_tiles",
+    "fuzzy_sweep",
     "k_nearest",
     "label_sums",
     "largest_magnitude",
     "largest_values",
     "least_by_label",
     "least_label_within",
+    "mean_and_variance",
+    "median_row",
+    "membership_sums",
     "nearest_center",
     "path_name",
+    "sample_of",
     "seeding_mass",
     "squared_distance_to_own",
 ]
@@ -65,6 +81,22 @@ class SeedingMass(Protocol):
 
     def accept(self, choice: int) -> None:
         """Make a seed of one of the last candidates."""
+
+
+class FuzzySweep(Protocol):
+    memberships: Array
+    """Those of the last step, (n, k) in the dtype of X. They may be overwritten by the next."""
+
+    def step(self, centers: Array, m: float, scales: Array) -> FuzzySums:
+        """Share each row out among the centres, in proportion to squared distance ** (-1 / (m - 1)).
+
+        Features are multiplied by `scales` first. A row that lies on centres is shared among those alone.
+        """
+
+
+def fuzzy_sweep(X: Array, weights: Array | None, n_centers: int, origin: Array) -> FuzzySweep:
+    """`origin` is a float64 point among the rows."""
+    return path_for(X, n_centers).FuzzySweep(X, weights, n_centers, origin)
 
 
 def nearest_center(X: Array, centers: Array) -> Array:

@@ -19,6 +19,8 @@ FAR_CENTER = 2.0**98  # (2⁵⁰ - 2⁴⁵)² is more than this
 FLOAT32_FLOOR = 2.0**-100  # covers underflow, flushed subnormals included
 FLOAT64_FLOOR = 2.0**-1000
 
+LEAST_RATIO = 2.0**-1000  # a ratio of squared distances below this counts as 0
+
 FRAME_SAMPLE = 63  # rows that set the frame; a poor frame costs time, never accuracy
 
 
@@ -56,12 +58,12 @@ class Frame(NamedTuple):
 
 def median_row(X: Array) -> Array:
     """Each column's median over a sample of rows. Unlike the mean, it ignores outliers."""
-    sample = _sample(X)
+    sample = sample_of(X)
     return namespace(X).sort(sample, axis=0)[sample.shape[0] // 2, :]
 
 
 def frame_of(X: Array) -> Frame:
-    sample = to_host(_sample(X))
+    sample = to_host(sample_of(X))
     origin = median_row(sample)
     reach = np.abs(sample.astype(np.float64) - origin).max(axis=1)
     typical = np.median(reach[reach > 0]) if reach.any() else 1.0
@@ -70,5 +72,5 @@ def frame_of(X: Array) -> Frame:
     return Frame(origin, 2.0 ** min(max(-math.frexp(typical)[1], least), most))
 
 
-def _sample(X: Array) -> Array:
-    return X[:: -(-X.shape[0] // FRAME_SAMPLE), :]
+def sample_of(X: Array) -> Array:
+    return X[:: -(-X.shape[0] // FRAME_SAMPLE), ...]

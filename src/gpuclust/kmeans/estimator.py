@@ -2,20 +2,18 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any, Self
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._arrays import Array, as_float64
-from gpuclust._data import Rows, as_centers, check_count, check_real, open_rows, random_generator
+from gpuclust._arrays import Array
+from gpuclust._data import check_count, check_real, open_rows, random_generator
 from gpuclust._ops.memory import require_memory
-from gpuclust._progress import progress
 from gpuclust.kmeans.lloyd import lloyd
 from gpuclust.kmeans.model import CenterModel, default_gamma
-from gpuclust.kmeans.seeding import check_cluster_count, random_rows, spread_rows, warn_of_few_distinct_rows
+from gpuclust.kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
+from gpuclust.kmeans.starts import Starts
 
 FIT_BYTES_PER_ROW = 40
 FIT_BYTES_PER_CENTER_VALUE = 96
@@ -90,19 +88,14 @@ class KMeans(CenterModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
-        n_starts = self._count_starts()
+        starts = Starts(self.init, self.n_init, random_generator(self.random_state))
         max_iter, tol = check_count(self.max_iter, "max_iter"), check_real(self.tol, "tol", at_least=0)
-        rng = random_generator(self.random_state)
         with open_rows(X, sample_weight, device=self.device, fitting=True) as rows:
             k = check_cluster_count(self.n_clusters, rows)
             require_memory(
                 FIT_BYTES_PER_ROW * rows.n_rows + FIT_BYTES_PER_CENTER_VALUE * k * rows.n_features, "k-means"
             )
-            with progress("k-means starts", n_starts) if n_starts > 1 else nullcontext(lambda: None) as advance:
-                best = lloyd(rows, self._start(rows, k, rng), max_iter, tol)
-                for _ in range(n_starts - 1):
-                    advance()
-                    best = min(best, lloyd(rows, self._start(rows, k, rng), max_iter, tol), key=attrgetter("inertia"))
+            best = starts.best(rows, k, lambda centers: lloyd(rows, centers, max_iter, tol), attrgetter("inertia"))
             if best.n_filled < k and best.inertia == 0:
                 warn_of_few_distinct_rows(best.n_filled, k)
             elif best.n_filled < k:
@@ -119,21 +112,3 @@ class KMeans(CenterModel):
                 gamma_=default_gamma(rows, best.centers, best.inertia),
             )
         return self
-
-    def _count_starts(self) -> int:
-        is_named = isinstance(self.init, str)
-        if is_named and self.init not in ("k-means++", "random"):
-            raise ValueError(f"init must be 'k-means++', 'random', an array or a callable, got {self.init!r}.")
-        if self.n_init == "auto":
-            return 10 if callable(self.init) or (is_named and self.init == "random") else 1
-        n_init = check_count(self.n_init, "n_init, if not 'auto',")
-        return n_init if is_named or callable(self.init) else 1
-
-    def _start(self, rows: Rows, k: int, rng: np.random.Generator) -> Array:
-        if isinstance(self.init, str):
-            spread = spread_rows(rows, k, rng) if self.init == "k-means++" else []
-            return as_float64(rows.take(random_rows(rows, k, rng, spread)))
-        if callable(self.init):
-            random_state = np.random.RandomState(rng.bit_generator)
-            return as_centers(self.init(rows.present(), k, random_state=random_state), k, rows)
-        return as_centers(self.init, k, rows)

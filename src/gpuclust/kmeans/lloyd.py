@@ -45,6 +45,10 @@ def lloyd(rows: Rows, centers: Array, max_iter: int, tol: float) -> Clustering:
     return Clustering(centers, partition.labels, inertia(rows, centers, partition.labels), n_iter, n_filled)
 
 
+def nearest_labels(rows: Rows, centers: Array) -> list[Array]:
+    return [_ops.nearest_center(block.X, centers) for block in rows.blocks]
+
+
 def inertia(rows: Rows, centers: Array, labels: list[Array]) -> float:
     pairs = zip(rows.blocks, labels, strict=True)
     return sum(block.weighted_sum(_ops.squared_distance_to_own(block.X, centers, own)) for block, own in pairs)

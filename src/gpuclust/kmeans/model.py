@@ -12,7 +12,7 @@ from gpuclust._data import Rows, check_real
 from gpuclust._estimator import Estimator
 from gpuclust._ops.memory import require_memory, tile_rows
 from gpuclust._ops.threads import spans
-from gpuclust.kmeans.lloyd import inertia
+from gpuclust.kmeans.lloyd import inertia, nearest_labels
 
 
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -23,7 +23,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """Each row's nearest centre, as int32 of shape (n_samples,). Ties go to the lowest index."""
         with self._new_rows(X) as rows:
             require_memory(8 * rows.n_rows, "predict")
-            return rows.result(*_labels(rows, rows.here(self.cluster_centers_)))
+            return rows.result(*nearest_labels(rows, rows.here(self.cluster_centers_)))
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, of shape (n_samples, n_clusters)."""
@@ -35,7 +35,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         with self._new_rows(X, sample_weight) as rows:
             require_memory(24 * rows.n_rows, "score")
             centers = rows.here(self.cluster_centers_)
-            return -inertia(rows, centers, _labels(rows, centers)) * rows.weight_unit
+            return -inertia(rows, centers, nearest_labels(rows, centers)) * rows.weight_unit
 
     def affinity(self, X: Any, gamma: float | None = None) -> Array:
         """Soft scores, exp(-gamma r²) for the distance r from each row to each centre.
@@ -74,7 +74,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             k = centers.shape[0]
             nearest = xp.full(k, xp.inf, dtype=xp.float64, device=device_of(centers))
             indices = xp.full(k, -1, dtype=xp.int64, device=device_of(centers))
-            for block, labels in zip(rows.blocks, _labels(rows, centers), strict=True):
+            for block, labels in zip(rows.blocks, nearest_labels(rows, centers), strict=True):
                 distances = block.where_present(_ops.squared_distance_to_own(block.X, centers, labels), xp.inf)
                 least, first = _ops.least_by_label(distances, labels, k)
                 indices = xp.where(least < nearest, first + block.start, indices)
@@ -103,7 +103,3 @@ def default_gamma(rows: Rows, centers: Array, total_inertia: float) -> float:
     if variance == 0:
         variance = float(xp.sum(xp.var(centers - centers[0, :], axis=0))) or 1.0
     return 0.5 / max(variance, 1e-300)
-
-
-def _labels(rows: Rows, centers: Array) -> list[Array]:
-    return [_ops.nearest_center(block.X, centers) for block in rows.blocks]

@@ -2,6 +2,7 @@
 
 from gpuclust._ops.cpu.components import link_components
 from gpuclust._ops.cpu.distance import distances, squared_distance_to_own
+from gpuclust._ops.cpu.fuzzy import FuzzySweep
 from gpuclust._ops.cpu.k_nearest import find_nearest
 from gpuclust._ops.cpu.magnitude import largest_magnitude
 from gpuclust._ops.cpu.nearest import CenterSearch
@@ -12,6 +13,7 @@ from gpuclust._ops.cpu.tree import build_tree
 
 __all__ = [
     "CenterSearch",
+    "FuzzySweep",
     "LabelSums",
     "SeedingMass",
     "build_tree",

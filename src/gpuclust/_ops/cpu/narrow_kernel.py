@@ -9,6 +9,7 @@ from gpuclust._ops.cpu.bounds import lower_bounds, settle_exactly, upper_bounds
 from gpuclust._ops.cpu.jit import kernel
 from gpuclust._ops.cpu.queues import first_lanes
 from gpuclust._ops.cpu.simd import (
+    LANE_NUMBERS,
     LANES,
     floats,
     gather,
@@ -24,8 +25,6 @@ from gpuclust._ops.cpu.simd import (
     store,
 )
 
-_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
-
 
 @kernel
 def assign_narrow(
@@ -34,7 +33,7 @@ def assign_narrow(
     """Label all rows, with centres in one group. A tuple's length is part of its type, so the loops unroll."""
     n, d, k = len(X), len(features), len(panels.position_of)
     for first in range(0, n, LANES):
-        starts = minimum(load(_LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
+        starts = minimum(load(LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
         norms = floats(0.0)
         for feature in range(d):
             values = gather(X[first, feature:], starts) - splat_like(X, panels.origin[feature])

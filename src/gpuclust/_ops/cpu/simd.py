@@ -1,6 +1,6 @@
 """Sixteen-lane vectors for numba. LLVM splits them to suit AVX2, AVX-512 or NEON.
 
-`+`, `-`, `*`, `&` and comparisons work lane by lane, and never fuse. A comparison gives its lanes as the
+`+`, `-`, `*`, `/`, `&` and comparisons work lane by lane, and never fuse. A comparison gives its lanes as the
 bits of an integer. Offsets count elements from the start of a C-contiguous array of any shape.
 """
 
@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -15,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 16
 ALL_LANES = (1 << LANES) - 1
+LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _MASK = ir.VectorType(ir.IntType(1), LANES)
@@ -122,6 +124,7 @@ def _comparison(relation: str) -> Callable[..., Any]:
 
 for _symbol in (operator.add, operator.sub, operator.mul, operator.and_):
     _define_operator(_symbol, lambda vector: vector, _arithmetic(_symbol.__name__))
+_define_operator(operator.truediv, lambda vector: vector, _arithmetic("div"))
 for _symbol, _relation in {operator.lt: "<", operator.gt: ">", operator.le: "<=", operator.eq: "=="}.items():
     _define_operator(_symbol, lambda _: types.int64, _comparison(_relation))
 

@@ -11,15 +11,13 @@ import numpy as np
 
 from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import inline
-from gpuclust._ops.cpu.simd import LANES, doubles, load, lowest_bit, maximum, narrow_like, widen
+from gpuclust._ops.cpu.simd import LANE_NUMBERS, LANES, doubles, load, lowest_bit, maximum, narrow_like, widen
 from gpuclust._ops.cpu.tile import PANEL_TILE_ROWS, panel_tile, reference_distances
 from gpuclust._ops.threads import run_all, spans
 from gpuclust._ops.tree import Tree
 
 PACKETS_PER_TASK = 256
 WORK_PER_CALL = 1 << 20  # nodes visited times features; a kernel returns soon after this, so that Ctrl-C is seen
-
-_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
 def run_packets(walk: Callable[..., int], queries: Tree, *arguments: Any) -> None:
@@ -81,7 +79,7 @@ def find_hits(
     surely = narrow_like(queries, radii * doubles(1 - error.relative) - doubles(error.floor))
     possibly = narrow_like(queries, radii * doubles(1 + error.relative) + doubles(error.floor))
     for first in range(0, LANES, PANEL_TILE_ROWS):
-        squared = panel_tile(tree.panels, panel * d * LANES + first, 1, _LANE_NUMBERS, 0, queries, packet, d)
+        squared = panel_tile(tree.panels, panel * d * LANES + first, 1, LANE_NUMBERS, 0, queries, packet, d)
         unsure = 0
         for r in range(PANEL_TILE_ROWS):
             hits[first + r] = bits = lanes & (squared[r] <= possibly)

@@ -2,6 +2,7 @@
 
 from gpuclust._ops.portable.components import link_components
 from gpuclust._ops.portable.distance import distances, squared_distance_to_own
+from gpuclust._ops.portable.fuzzy import FuzzySweep
 from gpuclust._ops.portable.nearest import CenterSearch
 from gpuclust._ops.portable.neighbors import find_nearest, least_labels, weigh_neighbors
 from gpuclust._ops.portable.reductions import LabelSums, largest_magnitude, largest_values, least_by_label
@@ -10,6 +11,7 @@ from gpuclust._ops.portable.tree import build_tree
 
 __all__ = [
     "CenterSearch",
+    "FuzzySweep",
     "LabelSums",
     "SeedingMass",
     "build_tree",

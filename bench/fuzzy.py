@@ -1,0 +1,106 @@
+"""Fuzzy c-means and the guided filter: speed, and accuracy against known classes."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import scale
+
+from bench.measure import lead, race, target
+from bench.workloads import FUZZY, FUZZY_ITERATIONS, NEIGHBORS, mixture, random_start
+from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, KMeans
+
+SEEDS = range(5)
+METHODS = {
+    "k-means": partial(KMeans, n_init=5),
+    "FCM": FuzzyCMeans,
+    "GF-FCM": GuidedFuzzyCMeans,
+    'passes="auto"': partial(GuidedFuzzyCMeans, passes="auto"),
+    "weighted": partial(GuidedFuzzyCMeans, weighted=True),
+    "rbf": partial(GuidedFuzzyCMeans, kernel="rbf"),
+    "weighted rbf": partial(GuidedFuzzyCMeans, weighted=True, kernel="rbf"),
+    "diffusion": partial(GuidedFuzzyCMeans, kernel="diffusion"),
+    "weighted diffusion": partial(GuidedFuzzyCMeans, weighted=True, kernel="diffusion"),
+}
+
+
+def plain():
+    import skfuzzy
+
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    X, k = mixture(*FUZZY), FUZZY[2]
+    start = random_start(X, k) + 0.01
+
+    def ours(m):
+        return FuzzyCMeans(k, m, init=start, max_iter=FUZZY_ITERATIONS, tol=0).fit(X).cluster_centers_
+
+    def theirs(m, memberships):
+        return skfuzzy.cmeans(X.T, k, m, error=0, maxiter=FUZZY_ITERATIONS, init=memberships)[0]
+
+    def compare(_, theirs, ours):
+        return np.abs(theirs - ours).max() < 1e-4, f"centres within {np.abs(theirs - ours).max():.0e}"
+
+    for m, goal in (2, 8), (1.3, 5):
+        shares = cdist(start, X) ** (-2 / (m - 1))  # it starts from memberships
+        contenders = {"gpuclust": partial(ours, m), "scikit-fuzzy": partial(theirs, m, shares / shares.sum(axis=0))}
+        target(
+            "lead", lead(race(f"fuzzy c-means {len(X):,} x {X.shape[1]}, m={m}", contenders, compare)), at_least=goal
+        )
+
+
+def guided():
+    def fit(X):
+        return GuidedFuzzyCMeans(10, random_state=0).fit(X)
+
+    def describe(_, result, __):
+        return True, f"{result.n_iter_} iterations" if hasattr(result, "n_iter_") else ""
+
+    X = mixture(*NEIGHBORS)
+    contenders = {
+        "GF-FCM": partial(fit, X),
+        "scikit-learn's search": lambda: NearestNeighbors(n_neighbors=11).fit(X).kneighbors(X),
+    }
+    target(
+        "time over the search's", 1 / lead(race(f"GF-FCM {len(X):,} x {X.shape[1]}", contenders, describe)), at_most=2
+    )
+
+    contenders = {f"{n:,} rows": partial(fit, mixture(n, 3, 10)) for n in (100_000, 1_000_000)}
+    small, large = race("GF-FCM on 3 features, 10 clusters", contenders, describe).values()
+    target("time for ten times the rows", large.seconds / small.seconds, at_most=15)
+    target("GB", large.megabytes / 1000, at_most=2)
+
+
+def labelled_sets():
+    def standardised(load):
+        X, classes = load(return_X_y=True)
+        return scale(X), classes
+
+    X, groups = datasets.make_blobs(1000, 4, centers=5, random_state=0)
+    return {
+        "iris": datasets.load_iris(return_X_y=True),
+        "wine": standardised(datasets.load_wine),
+        "breast cancer": standardised(datasets.load_breast_cancer),
+        "digits": datasets.load_digits(return_X_y=True),
+        "moons": datasets.make_moons(1000, noise=0.06, random_state=0),
+        "circles": datasets.make_circles(1000, noise=0.05, factor=0.4, random_state=0),
+        "noisy blobs": (np.c_[scale(X), np.random.default_rng(0).standard_normal((1000, 40))], groups),
+    }
+
+
+def accuracy():
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    sets, scores = labelled_sets(), {}
+    print(f"\nAdjusted Rand index, mean of {len(SEEDS)} seeds\n| | {' | '.join(sets)} |")
+    for method, make in METHODS.items():
+        for name, (X, classes) in sets.items():
+            labelings = (make(len(set(classes)), random_state=seed).fit_predict(X) for seed in SEEDS)
+            scores[method, name] = np.mean([adjusted_rand_score(classes, labels) for labels in labelings])
+        print(f"| {method} | {' | '.join(f'{scores[method, name]:.2f}' for name in sets)} |", flush=True)
+    target("digits by default", scores["GF-FCM", "digits"], at_least=0.63)
+    target('digits with passes="auto"', scores['passes="auto"', "digits"], at_least=0.72)
+    target("moons with the diffusion kernel", scores["diffusion", "moons"], at_least=0.9)

@@ -1,0 +1,162 @@
+"""A fused pass of fuzzy c-means, sixteen rows at a time, in float64."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._arrays import HostArray
+from gpuclust._ops.cpu.jit import aligned_zeros, kernel, read_only, round_up, step, task_spans, weights_argument
+from gpuclust._ops.cpu.power import power
+from gpuclust._ops.cpu.queues import first_lanes
+from gpuclust._ops.cpu.simd import (
+    LANE_NUMBERS,
+    LANES,
+    doubles,
+    gather,
+    ints,
+    load,
+    load_first,
+    minimum,
+    multiply_add,
+    select,
+    store,
+    total,
+    widen,
+)
+from gpuclust._ops.fuzzy_sums import FuzzySums
+from gpuclust._ops.rounding import LEAST_RATIO
+from gpuclust._ops.threads import run_all
+
+LEAST_CELL_ROWS = 4096  # rows with one stored summary; cells are added in order, whichever thread made them
+
+
+class Scratch(NamedTuple):
+    rows: HostArray  # (16, features), from the origin
+    columns: HostArray  # (features, 16), from the origin and scaled
+    ratios: HostArray  # (centres, 16)
+    pulls: HostArray  # (centres + 1, 16); the last is their sum
+    memberships: HostArray  # (centres, 16)
+    masses: HostArray  # (centres, 16)
+    sums: HostArray  # (centres + 1, features); the last holds the squares
+
+
+class FuzzySweep:
+    def __init__(self, X: HostArray, weights: HostArray | None, n_centers: int, origin: HostArray) -> None:
+        self.X, self.weights, self.origin = read_only(X), weights_argument(weights), origin
+        self.memberships = np.zeros((len(X), n_centers), X.dtype)
+
+    def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
+        (n, d), k = self.X.shape, len(centers)
+        cell, pitch = max(LEAST_CELL_ROWS, LANES * k), round_up(d, LANES)
+        origin, scaled_centers = (
+            np.pad(self.origin, (0, pitch - d)),
+            np.ascontiguousarray((centers - self.origin) * scales),
+        )
+        shapes = (LANES, pitch), (d, LANES), (k, LANES), (k + 1, LANES), (k, LANES), (k, LANES), (k + 1, pitch)
+
+        def sweep(cells: slice) -> list[tuple[HostArray, HostArray, float, float]]:
+            s, results = Scratch(*(aligned_zeros(shape, np.float64) for shape in shapes)), []
+            for start in range(cells.start * cell, cells.stop * cell, cell):
+                rows, s.sums[:], s.masses[:] = slice(start, start + cell), 0, 0
+                arrays = self.X[rows], self.weights[rows], self.memberships[rows]
+                objective, change = _sweep(*arrays, origin, read_only(scales), scaled_centers, m, s)
+                results.append((s.masses.sum(axis=1), s.sums[:, :d].copy(), objective, change))
+            return results
+
+        by_task = run_all(sweep, task_spans(-(-n // cell), cell * k * (4 * d + 200)))
+        masses, sums, objectives, changes = zip(*(result for results in by_task for result in results), strict=True)
+        totals = np.sum(sums, axis=0)
+        return FuzzySums(self.origin, np.sum(masses, axis=0), totals[:k], totals[k], np.sum(objectives), max(changes))
+
+
+@kernel
+def _sweep(
+    X: HostArray,
+    weights: HostArray,
+    memberships: HostArray,
+    origin: HostArray,
+    scales: HostArray,
+    centers: HostArray,
+    m: float,
+    s: Any,
+) -> tuple[float, float]:
+    objective, change = doubles(0.0), 0.0
+    for first in range(0, len(X), LANES):
+        count = min(LANES, len(X) - first)
+        row_weights = load_first(weights, first, count) if len(weights) else doubles(1.0)
+        row_weights = select(first_lanes(count), row_weights, doubles(0.0))
+        _load_rows(X[first:], count, origin, scales, s)
+        objective = objective + _share_out(centers, m, row_weights, s)
+        _add_rows(s)
+        for row in range(count):
+            stored, largest = memberships[first + row], 0.0
+            for center in range(len(stored)):
+                earlier, stored[center] = stored[center], s.memberships[center, row]
+                largest = max(largest, abs(stored[center] - earlier))
+            if len(weights) == 0 or weights[first + row] > 0:
+                change = max(change, largest)
+    return total(objective), change
+
+
+@step
+def _load_rows(X: HostArray, count: int, origin: HostArray, scales: HostArray, s: Any) -> None:
+    d, pitch = X.shape[1], s.rows.shape[1]
+    for row in range(count):
+        for feature in range(0, d, LANES):
+            values = widen(load_first(X, row * d + feature, d - feature)) - load(origin, feature)
+            store(s.rows, row * pitch + feature, values)
+    starts = minimum(load(LANE_NUMBERS, 0), ints(count - 1)) * ints(d)
+    for feature in range(d):
+        values = widen(gather(X[0, feature:], starts)) - doubles(origin[feature])
+        store(s.columns, feature * LANES, values * doubles(scales[feature]))
+
+
+@step
+def _share_out(centers: HostArray, m: float, weights: Any, s: Any) -> Any:
+    """Set the memberships u and the pulls w u ** m, and return each row's part of the objective.
+
+    With r the ratio of the nearest squared distance to this one, and t = r ** (1 / (m - 1)), u = t / sum(t).
+    Then u ** m = t r sum(t) ** -m, which needs no second power for each pair.
+    """
+    (k, d), zeros, ones = centers.shape, doubles(0.0), doubles(1.0)
+    nearest = doubles(np.inf)
+    for center in range(k):
+        squared = zeros
+        for feature in range(d):
+            difference = load(s.columns, feature * LANES) - doubles(centers[center, feature])
+            squared = multiply_add(difference, difference, squared)
+        store(s.ratios, center * LANES, squared)
+        nearest = minimum(squared, nearest)
+
+    share_sum = zeros
+    for at in range(0, k * LANES, LANES):
+        squared = load(s.ratios, at)
+        ratio = select(squared > nearest, nearest / squared, ones)
+        share = select(ratio > doubles(LEAST_RATIO), ratio if m == 2 else power(ratio, doubles(1 / (m - 1))), zeros)
+        store(s.ratios, at, ratio)
+        store(s.memberships, at, share)
+        share_sum = share_sum + share
+
+    inverse, pull_sum = ones / share_sum, zeros
+    factor = weights * (inverse * inverse if m == 2 else power(share_sum, doubles(-m)))
+    for at in range(0, k * LANES, LANES):
+        share = load(s.memberships, at)
+        pull = share * load(s.ratios, at) * factor
+        store(s.memberships, at, share * inverse)
+        store(s.pulls, at, pull)
+        store(s.masses, at, load(s.masses, at) + pull)
+        pull_sum = pull_sum + pull
+    store(s.pulls, k * LANES, pull_sum)
+    return nearest * share_sum * factor
+
+
+@step
+def _add_rows(s: Any) -> None:
+    k, pitch = len(s.masses), s.rows.shape[1]
+    for feature in range(0, pitch, LANES):
+        for center in range(k + 1):
+            sums = load(s.sums, center * pitch + feature)
+            for row in range(LANES):
+                values = load(s.rows, row * pitch + feature)
+                sums = multiply_add(values * values if center == k else values, doubles(s.pulls[center, row]), sums)
+            store(s.sums, center * pitch + feature, sums)

@@ -1,0 +1,45 @@
+"""Float64 statistics of columns, and small dense algebra."""
+
+from operator import add
+
+import numpy as np
+
+from gpuclust._arrays import Array, HostArray, as_float64, namespace
+from gpuclust._ops.portable.tiles import fold_tiles
+from gpuclust._ops.threads import run_all_with_blas
+
+
+def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Each column's weighted mean, and its mean square about that. A constant column gets its value and 0."""
+    xp = namespace(X)
+    total = X.shape[0] if weights is None else xp.sum(weights)
+
+    def average(origin: Array, power: int) -> Array:
+        def tile_sums(rows: slice) -> Array:
+            terms = (as_float64(X[rows, :]) - origin) ** power
+            return xp.sum(terms, axis=0) if weights is None else weights[rows] @ terms
+
+        return fold_tiles(tile_sums, add, X, 32 * X.shape[1]) / total
+
+    anchor = as_float64(X[0 if weights is None else int(xp.argmax(weights)), :])
+    mean = anchor + average(anchor, 1)
+    return mean, average(mean, 2)
+
+
+def column_products(X: Array, weights: Array | None, origin: Array = 0.0) -> Array:
+    """AᵀA for A = X - origin, with each row counted by its weight."""
+    xp = namespace(X)
+
+    def tile_products(rows: slice) -> Array:
+        tile = as_float64(X[rows, :]) - origin
+        if weights is not None:
+            tile *= xp.sqrt(weights[rows])[:, None]
+        return tile.T @ tile
+
+    return fold_tiles(tile_products, add, X, 16 * X.shape[1])
+
+
+def eigenvectors(symmetric: HostArray) -> tuple[HostArray, HostArray]:
+    """Eigenvalues, largest first, and their vectors as columns."""
+    ((values, vectors),) = run_all_with_blas(np.linalg.eigh, [symmetric])
+    return values[::-1], vectors[:, ::-1]

@@ -1,0 +1,49 @@
+"""The `init` and `n_init` parameters."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuclust._arrays import Array, as_float64
+from gpuclust._data import Rows, as_centers, check_count
+from gpuclust._progress import progress
+from gpuclust.kmeans.seeding import random_rows, spread_rows
+
+Result = TypeVar("Result")
+
+TIE = 1e-12  # or rounding would choose between two numberings of one optimum
+
+
+class Starts:
+    def __init__(self, init: Any, n_init: Any, rng: np.random.Generator) -> None:
+        self.init, self.rng = init, rng
+        self.name = init if isinstance(init, str) else None
+        if self.name not in (None, "k-means++", "random"):
+            raise ValueError(f"init must be 'k-means++', 'random', an array or a callable, got {init!r}.")
+        if n_init == "auto":
+            n_init = 10 if callable(init) or self.name == "random" else 1
+        count = check_count(n_init, "n_init, if not 'auto',")
+        self.count = count if self.name or callable(init) else 1
+
+    def best(self, rows: Rows, k: int, solve: Callable[[Array], Result], cost: Callable[[Result], float]) -> Result:
+        """The first result of least cost."""
+        if self.count == 1:
+            return solve(self.draw(rows, k))
+        with progress("starts", self.count) as advance:
+            best = solve(self.draw(rows, k))
+            for _ in range(self.count - 1):
+                advance()
+                other = solve(self.draw(rows, k))
+                best = other if cost(other) < (1 - TIE) * cost(best) else best
+                del other
+        return best
+
+    def draw(self, rows: Rows, k: int) -> Array:
+        if self.name:
+            spread = spread_rows(rows, k, self.rng) if self.name == "k-means++" else []
+            return as_float64(rows.take(random_rows(rows, k, self.rng, spread)))
+        if callable(self.init):
+            random_state = np.random.RandomState(self.rng.bit_generator)
+            return as_centers(self.init(rows.present(rows.X), k, random_state=random_state), k, rows)
+        return as_centers(self.init, k, rows)

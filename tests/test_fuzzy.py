@@ -1,0 +1,135 @@
+"""FuzzyCMeans against the textbook equations."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import awkward_matrices, blobs, fuzzy_memberships, nearest, same_partition, squared_distances
+from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+
+from gpuclust import FuzzyCMeans, backend
+
+unfinished_is_fine = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def overlapping(n=420, d=5):
+    return blobs(np.random.default_rng(0).normal(0, 2, (7, d)), n // 7, 1.0)[0]
+
+
+@unfinished_is_fine
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("m", [1.01, 1.3, 2, 5])
+@pytest.mark.parametrize(("n", "d", "k"), [(4207, 2, 3), (420, 19, 17)])
+def test_the_textbook_iteration(path, n, d, k, m, weighted):
+    X = overlapping(n, d)
+    weights, centers = np.random.default_rng(0).integers(4, size=n) if weighted else np.ones(n), X[:k] + 0.5
+    model = FuzzyCMeans(k, m, init=centers, max_iter=4, tol=0).fit(
+        path.put(X), sample_weight=weights if weighted else None
+    )
+    for _ in range(4):
+        pulls = weights[:, None] * fuzzy_memberships(X, centers, m) ** m
+        centers = pulls.T @ X / pulls.sum(axis=0)[:, None]
+    memberships = fuzzy_memberships(X, centers, m)
+    assert_allclose(path.get(model.cluster_centers_, np.float64), centers, atol=1e-8)
+    assert_allclose(path.get(model.memberships_, np.float64), memberships, atol=1e-8)
+    assert_allclose(path.get(model.predict_proba(path.put(X[:9].astype("f4"))), "f4"), memberships[:9], atol=1e-4)
+    assert_array_equal(path.get(model.labels_, np.int32), memberships.argmax(axis=1))
+    assert model.objective_ == pytest.approx(np.sum(weights @ (memberships**m * squared_distances(X, centers))))
+
+
+@unfinished_is_fine
+@given(
+    X=awkward_matrices(most_rows=100), k=st.integers(1, 9), m=st.sampled_from([1 + 1e-12, 1.001, "auto", 2, 30, 1e9])
+)
+def test_memberships_are_always_shares(path, X, k, m):
+    model = FuzzyCMeans(min(k, len(X)), m, n_init=1, max_iter=3, random_state=0).fit(path.put(X))
+    centers = path.get(model.cluster_centers_)
+    assert np.isfinite(centers).all()
+    for memberships in (path.get(model.memberships_, X.dtype), path.get(model.predict_proba(path.put(centers)))):
+        assert (memberships >= 0).all()
+        assert_allclose(memberships.sum(axis=1), 1, rtol=1e-6)
+    assert_array_equal(path.get(model.labels_), nearest(X, centers))
+    assert_array_equal(path.get(model.predict(path.put(X))), nearest(X, centers))
+
+
+@pytest.mark.parametrize("m", [1.1, 2, 100])
+def test_a_row_on_a_center_belongs_to_it_alone(path, m):
+    X = np.repeat([[0.1, 1.79e9], [0.7, 1.79e9]], 5, axis=0)
+    model = FuzzyCMeans(2, m, init=X[[0, 5]]).fit(path.put(X))
+    assert_array_equal(path.get(model.memberships_), np.repeat(np.eye(2), 5, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "dtype"), [(1e20, 0, "f4"), (1e-20, 0, "f4"), (1e-130, 0, "f8"), (1, 1.79e9, "f8")]
+)
+def test_scale_and_offset_make_no_difference(path, scale, shift, dtype):
+    X = overlapping(140)
+    plain, moved = (FuzzyCMeans(3, init=x[:3]).fit(path.put(x)) for x in (X, (X * scale + shift).astype(dtype)))
+    assert_allclose(path.get(moved.memberships_), path.get(plain.memberships_), atol=1e-5)
+
+
+def test_weights_count_as_repeated_rows_and_zero_as_absent(path):
+    X, counts = np.c_[overlapping(140), np.ones(140)], np.random.default_rng(0).integers(3, size=140)
+    repeated = FuzzyCMeans(3, init=X[:3]).fit(path.put(np.repeat(X, counts, axis=0)))
+    weighted = FuzzyCMeans(3, init=X[:3]).fit(path.put(np.where(counts[:, None], X, 1e20)), sample_weight=counts)
+    assert_allclose(path.get(weighted.cluster_centers_), path.get(repeated.cluster_centers_), atol=1e-10)
+    assert (weighted.m_, weighted.n_iter_, weighted.objective_) == pytest.approx(
+        (1.4, repeated.n_iter_, repeated.objective_)
+    )
+
+
+@unfinished_is_fine
+def test_the_objective_never_rises(path):
+    X = overlapping(140)
+    objectives = [FuzzyCMeans(4, 2, init=X[:4], max_iter=n, tol=0).fit(path.put(X)).objective_ for n in range(1, 9)]
+    assert (np.diff(objectives) < 0).all()
+
+
+def test_n_init_keeps_the_lowest_objective(host_path):
+    X = overlapping()
+    starts = [X[start : start + 6] for start in range(0, 60, 10)]
+    objectives, remaining = [FuzzyCMeans(6, 1.1, init=start).fit(X).objective_ for start in starts], iter(starts)
+    assert FuzzyCMeans(6, 1.1, init=lambda *_, **__: next(remaining), n_init=6).fit(X).objective_ == min(objectives)
+    assert max(objectives) > 1.01 * min(objectives)
+
+
+def test_digits_do_not_collapse_and_m_2_says_what_would_work(host_path):
+    X, digits = load_digits(return_X_y=True)
+    model = FuzzyCMeans(10, random_state=0).fit(X)
+    assert adjusted_rand_score(digits, model.labels_) > 0.62 and model.memberships_.max(axis=1).mean() > 0.9
+    with pytest.warns(ConvergenceWarning, match=r"m=2 is too large.*Use m=1\.033"):
+        collapsed = FuzzyCMeans(10, m=2, n_init=1, random_state=0).fit(X)
+    assert_allclose(collapsed.memberships_, 0.1, atol=0.02)
+
+
+def test_thirty_blobs(path):
+    X, groups = blobs(np.random.default_rng(1).uniform(-50, 50, (30, 20)), 60, 1.0)
+    planted = FuzzyCMeans(30, 2, init=[X[groups == group].mean(axis=0) for group in range(30)]).fit(path.put(X))
+    assert planted.objective_ == pytest.approx(34_714.8, abs=0.05)
+    assert path.get(planted.memberships_).max(axis=1).mean() == pytest.approx(0.982, abs=5e-4)
+    assert same_partition(path.get(FuzzyCMeans(30, random_state=0).fit(path.put(X)).labels_), groups)
+
+
+def test_warnings_name_the_cause():
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        FuzzyCMeans(3, max_iter=2, random_state=0).fit(overlapping())
+    with pytest.warns(ConvergenceWarning, match="Only 2 of 3 clusters"):
+        FuzzyCMeans(3).fit([[0.0], [0.0], [1.0], [1.0]])
+
+
+@pytest.mark.parametrize("m", [1, 0.5, np.inf, "fuzzy", None])
+def test_a_bad_m_is_named(m):
+    with pytest.raises(ValueError, match="m, if not 'auto'"):
+        FuzzyCMeans(1, m).fit([[0.0]])
+
+
+@unfinished_is_fine
+def test_the_same_bits_at_any_thread_count(host_path):
+    X, results = overlapping(49_000), set()
+    for n_threads in (1, 2, 7):
+        with backend.config(n_threads=n_threads):
+            results.add(FuzzyCMeans(9, n_init=1, max_iter=4, random_state=0).fit(X).memberships_.tobytes())
+    assert len(results) == 1
