@@ -6,7 +6,9 @@ UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 .PHONY: demo test lint bench gpu-check
 
 demo: $(VENV)/has-demo
-	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/photo.py
+	$(BIN)/python examples/tour.py
+	$(BIN)/python examples/few_labels.py
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4

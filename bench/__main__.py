@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import dbscan, fuzzy, gpu, kmeans, measure
+from bench import dbscan, fuzzy, gpu, kmeans, measure, workflows
 
 CPU_SUITES = {
     "lloyd": kmeans.lloyd,
@@ -15,6 +15,9 @@ CPU_SUITES = {
     "fuzzy": fuzzy.plain,
     "guided": fuzzy.guided,
     "accuracy": fuzzy.accuracy,
+    "silhouette": workflows.silhouette,
+    "choose-k": workflows.choose_k,
+    "pca": workflows.pca,
     "start-up": kmeans.start_up,
 }
 SUITES = CPU_SUITES | {"gpu": gpu.everything}

@@ -8,7 +8,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, same_partition
 from sklearn.exceptions import NotFittedError
 
-from gpuclust import DBSCAN, FuzzyCMeans, GuidedFuzzyCMeans, KMeans, kmeans_plusplus, suggest_eps
+from gpuclust import (
+    DBSCAN,
+    PCA,
+    FuzzyCMeans,
+    GuidedFuzzyCMeans,
+    KMeans,
+    choose_k,
+    kmeans_plusplus,
+    silhouette_score,
+    suggest_eps,
+)
 
 GROUPS = np.arange(300) % 3
 CLEAN = 200.0 * np.eye(3)[GROUPS] + np.random.default_rng(0).integers(0, 6, (300, 3))
@@ -63,6 +73,8 @@ def test_containers_give_what_a_clean_array_gives(host_path, kind, tmp_path):
     assert_array_equal([by_density.labels_, by_density.predict(X)], [GROUPS, GROUPS])
     for fuzzy in (FuzzyCMeans(3, n_init=1, random_state=0), GuidedFuzzyCMeans(3, n_init=1, random_state=0)):
         assert same_partition(fuzzy.fit(X).predict(X), GROUPS)
+    assert silhouette_score(X, GROUPS) == pytest.approx(0.98605, abs=5e-6)
+    assert_allclose(PCA(2).fit(X).explained_variance_, [13_418.76, 13_393.81], atol=0.005)
     is_narrow = kind.endswith(("float16", "float32"))
     assert_allclose(host_path.get(model.transform(X), "f4" if is_narrow else "f8"), clean.transform(CLEAN), rtol=1e-6)
 
@@ -71,6 +83,7 @@ def test_containers_give_what_a_clean_array_gives(host_path, kind, tmp_path):
 def test_other_dtypes_on_every_device(path, dtype):
     model = KMeans(3, random_state=0).fit(path.put((CLEAN > 100).astype(dtype)))
     assert same_partition(path.get(model.labels_), GROUPS) and model.inertia_ == 0
+    assert silhouette_score(path.put((CLEAN > 100).astype(dtype)), GROUPS) == 1
     assert_array_equal(path.get(DBSCAN(0.5).fit(path.put((CLEAN > 100).astype(dtype))).labels_), GROUPS)
 
 
@@ -98,6 +111,9 @@ def test_the_first_bad_row_is_named(path, value, word, dtype):
         lambda X: kmeans_plusplus(X, 3),
         DBSCAN().fit,
         suggest_eps,
+        PCA().fit,
+        lambda X: silhouette_score(X, GROUPS),
+        lambda X: choose_k(X, [2]),
         FuzzyCMeans().fit,
         GuidedFuzzyCMeans().fit,
     ):

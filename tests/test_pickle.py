@@ -5,10 +5,9 @@ import pickle
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from numpy.testing import assert_array_equal, assert_equal
-from pickles.write import MODELS, X
+from numpy.testing import assert_allclose, assert_equal
+from pickles.write import MODELS, X, Y
 from sklearn import clone
 
 from gpuclust import KMeans
@@ -22,16 +21,20 @@ class Laptop(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def answers(model, rows):
+    return model.predict(rows) if hasattr(model, "predict") else model.transform(rows)
+
+
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
-def test_a_model_loads_and_predicts_without_its_device(path, monkeypatch, model):
+def test_a_model_loads_and_answers_without_its_device(path, monkeypatch, model):
     on_device = {"init": path.put(X[1:3])} if "init" in model.get_params() else {}
-    model = clone(model).set_params(**on_device).fit(path.put(X))
-    saved, labels = pickle.dumps(model.set_params(device="cuda")), path.get(model.labels_)
+    model = clone(model).set_params(**on_device).fit(path.put(X), path.put(Y))
+    expected, saved = path.get(answers(model, path.put(X))), pickle.dumps(model.set_params(device="cuda"))
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
     monkeypatch.setattr(sys, "path", [])
     loaded = Laptop(io.BytesIO(saved)).load()
-    assert loaded.device == "cuda" and type(loaded.labels_) is np.ndarray
-    assert_array_equal(loaded.predict(X), labels)
+    assert loaded.device == "cuda"
+    assert_allclose(answers(loaded, X), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
@@ -39,12 +42,12 @@ def test_stored_pickles_load_whole(model):
     files = list((Path(__file__).parent / "pickles").glob(f"{type(model).__name__}-format*.pickle"))
     assert files
     for file in files:
-        loaded, fresh = pickle.loads(file.read_bytes()), clone(model).fit(X)
+        loaded, fresh = pickle.loads(file.read_bytes()), clone(model).fit(X, Y)
         assert vars(loaded).keys() == vars(fresh).keys()
         assert_equal(loaded.get_params(), fresh.get_params())
         for name in (name for name in vars(fresh) if name.endswith("_")):
             assert getattr(loaded, name) == pytest.approx(getattr(fresh, name), abs=1e-9)
-        assert_array_equal(loaded.predict(X), fresh.labels_)
+        assert_allclose(answers(loaded, X + 0.3), answers(fresh, X + 0.3), atol=1e-9)
 
 
 def test_an_unknown_format_is_refused():

@@ -8,15 +8,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import DBSCAN, FuzzyCMeans, GuidedFuzzyCMeans, KMeans
+from gpuclust import DBSCAN, PCA, ClusterLabelPropagation, FuzzyCMeans, GuidedFuzzyCMeans, KMeans
 
 
 def expected_failures(estimator):
-    if isinstance(estimator, DBSCAN):
+    if isinstance(estimator, ClusterLabelPropagation):
+        return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"}
+    if isinstance(estimator, DBSCAN | PCA):
         return {}
-    return {
-        "check_sample_weight_equivalence_on_dense_data": "seeding is random; it is tested from a given start"
-    }
+    return {"check_sample_weight_equivalence_on_dense_data": "seeding is random; it is tested from a given start"}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -24,6 +24,9 @@ def expected_failures(estimator):
     [
         KMeans(3, n_init=2),
         DBSCAN(),
+        PCA(),
+        PCA(1, whiten=True),
+        ClusterLabelPropagation(5),
         FuzzyCMeans(3),
         GuidedFuzzyCMeans(3),
         GuidedFuzzyCMeans(3, weighted=True, kernel="diffusion"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import DBSCAN, GuidedFuzzyCMeans, KMeans, kmeans_plusplus
+from gpuclust import DBSCAN, PCA, ClusterLabelPropagation, GuidedFuzzyCMeans, KMeans, choose_k, kmeans_plusplus
 
 torch = pytest.importorskip("torch")
 
@@ -49,3 +49,11 @@ def test_guided_fuzzy_on_tensors(kernel):
     assert_allclose(
         model.predict_proba(torch.asarray(rows + 0.1)).numpy(), expected.predict_proba(rows + 0.1), atol=1e-6
     )
+
+
+def test_workflows_on_tensors():
+    tensor, y = torch.asarray(X), np.where(np.arange(300) < 40, np.arange(300) % 3, -1)
+    assert_allclose(PCA(2).fit_transform(tensor).numpy(), PCA(2).fit_transform(X), atol=1e-9)
+    assert_allclose(*(choose_k(rows, [2, 3], random_state=0).silhouette for rows in (tensor, X)))
+    model = ClusterLabelPropagation(random_state=0)
+    assert_array_equal(model.fit(tensor, torch.asarray(y)).transduction_.numpy(), model.fit(X, y).transduction_)

@@ -1,10 +1,29 @@
 """Fast, exact clustering for NumPy and CuPy arrays."""
 
-from gpuclust import backend
+from gpuclust import backend, plot
 from gpuclust.dbscan import DBSCAN, suggest_eps
 from gpuclust.fuzzy import FuzzyCMeans, GuidedFuzzyCMeans
 from gpuclust.kmeans import KMeans, kmeans_plusplus
+from gpuclust.pca import PCA
+from gpuclust.propagation import ClusterLabelPropagation
+from gpuclust.selection import KChoice, choose_k
+from gpuclust.silhouette import silhouette_samples, silhouette_score
 
 __version__ = "0.1.0"
 
-__all__ = ["DBSCAN", "FuzzyCMeans", "GuidedFuzzyCMeans", "KMeans", "backend", "kmeans_plusplus", "suggest_eps"]
+__all__ = [
+    "DBSCAN",
+    "PCA",
+    "ClusterLabelPropagation",
+    "FuzzyCMeans",
+    "GuidedFuzzyCMeans",
+    "KChoice",
+    "KMeans",
+    "backend",
+    "choose_k",
+    "kmeans_plusplus",
+    "plot",
+    "silhouette_samples",
+    "silhouette_score",
+    "suggest_eps",
+]

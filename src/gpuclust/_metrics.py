@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpuclust._arrays import Array, as_float64, namespace
-from gpuclust._ops import fill_by_tiles
+from gpuclust._ops import Measure, fill_by_tiles
 
 ANGLE_ROUNDING = 1e-6  # π/2 in float32 is a little more than π/2
 
 
 @dataclass(frozen=True)
 class Metric:
+    measure: Measure
     embed: Callable[[Array], Array]
     squared_radius: Callable[[float, int], float]
     """A distance in this metric, and a feature count, to a squared distance between embedded rows."""
@@ -61,9 +62,15 @@ def _closed(chord: float, n_features: int) -> float:
 
 
 _METRICS = {
-    "euclidean": Metric(lambda X: X, lambda eps, _: eps * eps, math.sqrt),
-    "cosine": Metric(_unit_rows, lambda eps, d: _closed(math.sqrt(2 * min(eps, 2)), d), lambda squared: squared / 2),
+    "euclidean": Metric(Measure.CHORD, lambda X: X, lambda eps, _: eps * eps, math.sqrt),
+    "cosine": Metric(
+        Measure.HALF_SQUARE,
+        _unit_rows,
+        lambda eps, d: _closed(math.sqrt(2 * min(eps, 2)), d),
+        lambda squared: squared / 2,
+    ),
     "haversine": Metric(
+        Measure.ARC,
         _points_on_sphere,
         lambda eps, d: _closed(2 * math.sin(min(eps, math.pi) / 2), d),
         lambda squared: 2 * math.asin(min(math.sqrt(squared) / 2, 1)),

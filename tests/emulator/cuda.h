@@ -15,6 +15,7 @@
 
 #define __global__
 #define __device__
+#define __noinline__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 // Shared memory has a section of its own, so that it can be filled with NaN before each block.

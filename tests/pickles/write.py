@@ -9,7 +9,10 @@ import gpuclust
 from gpuclust._estimator import PICKLE_FORMAT
 
 X = np.array([[0.0, 0.0], [0.0, 2.0], [9.0, 0.0], [9.0, 4.0]])
+Y = [3, -1, 5, -1]
 MODELS = [
+    gpuclust.PCA(2, whiten=True),
+    gpuclust.ClusterLabelPropagation(2, random_state=7),
     gpuclust.KMeans(2, init=X[1:3], tol=0.5, random_state=7),
     gpuclust.DBSCAN(2.0, min_samples=2),
     gpuclust.FuzzyCMeans(2, m=1.5, random_state=7),
@@ -20,4 +23,4 @@ if __name__ == "__main__":
     for model in MODELS:
         file = Path(__file__).with_name(f"{type(model).__name__}-format{PICKLE_FORMAT}.pickle")
         if not file.exists():
-            file.write_bytes(pickle.dumps(model.fit(X), protocol=4))
+            file.write_bytes(pickle.dumps(model.fit(X, Y), protocol=4))

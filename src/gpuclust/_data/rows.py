@@ -60,6 +60,13 @@ class Rows:
     def take(self, indices: HostArray) -> Array:
         return self.xp.take(self.X, self.here(np.asarray(indices, np.int64)), axis=0)
 
+    def sample(self, size: int | None, rng: np.random.Generator, among: Array = None) -> Array:
+        """Up to `size` different row numbers, in order."""
+        among = row_numbers(self.X) if among is None else among
+        if size is None or size >= among.shape[0]:
+            return among
+        return self.xp.take(among, self.here(np.sort(rng.choice(among.shape[0], size, replace=False))))
+
     def present(self, values: Array) -> Array:
         """The values that belong to rows of positive weight."""
         return values if self.weights is None or self.n_present == self.n_rows else values[self.weights > 0]

@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, as_float64, contiguous, is_foreign, namespace, placed_like
+from gpuclust._arrays import Array, HostArray, as_float64, contiguous, is_foreign, namespace, placed_like
 from gpuclust._ops.memory import tile_rows
 from gpuclust._ops.threads import spans
 
@@ -102,9 +102,13 @@ def _host_numbers(x: Any, name: str) -> Array:
         return x.astype(x.dtype.newbyteorder("="), copy=False)
     if x.dtype.kind != "O":
         raise ValueError(f"{advice} Its dtype is {x.dtype}.")
-    if pandas := sys.modules.get("pandas"):
-        x = np.where(pandas.isna(x), np.nan, x)
-    return x.astype(np.float64)
+    return with_nan_for_missing(x).astype(np.float64)
+
+
+def with_nan_for_missing(objects: HostArray) -> HostArray:
+    """pandas has missing values of its own, which neither convert to a float nor compare."""
+    pandas = sys.modules.get("pandas")
+    return np.where(pandas.isna(objects), np.nan, objects) if pandas else objects
 
 
 def _first_bad_cell(X: Array) -> tuple[int, int]:

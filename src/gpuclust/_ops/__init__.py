@@ -11,27 +11,39 @@ from typing import Protocol
 
 from gpuclust._arrays import Array, HostArray
 from gpuclust._ops.fuzzy_sums import FuzzySums
+from gpuclust._ops.measure import Measure
 from gpuclust._ops.moments import Moments
 from gpuclust._ops.neighbors import RadiusIndex, k_nearest, least_label_within
 from gpuclust._ops.paths import path_for, path_name
 from gpuclust._ops.portable import draw_rows, largest_values, least_by_label
 from gpuclust._ops.portable.distance import Targets
 from gpuclust._ops.portable.fuzzy import membership_sums
-from gpuclust._ops.portable.statistics import column_products, eigenvectors, mean_and_variance
+from gpuclust._ops.portable.statistics import (
+    column_moments,
+    column_products,
+    eigenvectors,
+    mean_and_variance,
+    product,
+    singular_vectors,
+)
 from gpuclust._ops.portable.tiles import fill_by_tiles, fold_tiles
 from gpuclust._ops.rounding import median_row, sample_of
 
 __all__ = [
     "CenterSearch",
+    "DistanceSums",
     "FuzzySums",
     "FuzzySweep",
     "LabelSums",
+    "Measure",
     "Moments",
     "RadiusIndex",
     "SeedingMass",
     "Targets",
     "center_search",
+    "column_moments",
     "column_products",
+    "distance_sums",
     "distances",
     "draw_rows",
     "eigenvectors",
@@ -49,8 +61,10 @@ __all__ = [
     "membership_sums",
     "nearest_center",
     "path_name",
+    "product",
     "sample_of",
     "seeding_mass",
+    "singular_vectors",
     "squared_distance_to_own",
 ]
 
@@ -92,6 +106,16 @@ class FuzzySweep(Protocol):
 
         Features are multiplied by `scales` first. A row that lies on centres is shared among those alone.
         """
+
+
+class DistanceSums(Protocol):
+    def from_rows(self, positions: Array) -> Array:
+        """For these rows of X, the float64 sum of their distances to the rows of each cell."""
+
+
+def distance_sums(X: Array, cells: Array, n_cells: int, measure: Measure) -> DistanceSums:
+    """`cells` is int32, and rises from 0 with no gaps."""
+    return path_for(X, X.shape[0] // 16).DistanceSums(X, cells, n_cells, measure)
 
 
 def fuzzy_sweep(X: Array, weights: Array | None, n_centers: int, origin: Array) -> FuzzySweep:

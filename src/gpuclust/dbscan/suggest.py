@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuclust import _ops
 from gpuclust._arrays import Array, HostArray, to_host
-from gpuclust._data import check_count, open_rows, random_generator
-from gpuclust._metrics import metric_named
+from gpuclust._data import Rows, check_count, open_rows, random_generator
+from gpuclust._metrics import Metric, metric_named
 from gpuclust._progress import progress
 from gpuclust.dbscan.algorithm import dbscan
 
@@ -52,16 +52,28 @@ def suggest_eps(
     >>> int(DBSCAN(suggest_eps(X, 5), min_samples=5).fit(X).labels_.max()) + 1
     2
     """
-    min_samples, measure = check_count(min_samples, "min_samples"), metric_named(metric)
-    rng = random_generator(random_state)
+    k, measure, rng = (
+        max(check_count(min_samples, "min_samples"), 2),
+        metric_named(metric),
+        random_generator(random_state),
+    )
     with open_rows(X, device=device, fitting=True) as rows:
-        if rows.n_rows < (k := max(min_samples, 2)):
-            raise ValueError(f"min_samples={min_samples} needs at least {k} rows to suggest an eps, got {rows.n_rows}.")
-        points = sample = measure.embed(rows.X)
-        if rows.n_rows > SAMPLE_ROWS:
-            picks = np.sort(rng.choice(rows.n_rows, SAMPLE_ROWS, replace=False))
-            sample = rows.xp.take(points, rows.here(picks), axis=0)
-        return measure.distance(_choose_radius(points, sample, k) ** 2)
+        return measure.distance(_choose_radius(*_points_and_sample(rows, measure, k, rng), k) ** 2)
+
+
+def k_distance_curve(X: Any, min_samples: int, metric: str) -> HostArray:
+    """For up to 5,000 rows, the least eps that makes each one core, in rising order."""
+    k, measure = check_count(min_samples, "min_samples"), metric_named(metric)
+    with open_rows(X, device=None, fitting=False) as rows:
+        squared = _ops.k_nearest(*_points_and_sample(rows, measure, k, np.random.default_rng(0)), k)[0][:, k - 1]
+        return np.sort([measure.distance(value) for value in to_host(squared).tolist()])
+
+
+def _points_and_sample(rows: Rows, metric: Metric, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    if rows.n_rows < k:
+        raise ValueError(f"min_samples={k} needs at least {k} rows, got {rows.n_rows}.")
+    points = metric.embed(rows.X)
+    return points, points if rows.n_rows <= SAMPLE_ROWS else rows.xp.take(points, rows.sample(SAMPLE_ROWS, rng), axis=0)
 
 
 def _choose_radius(points: Array, sample: Array, k: int) -> float:

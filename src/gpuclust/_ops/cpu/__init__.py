@@ -2,6 +2,7 @@
 
 from gpuclust._ops.cpu.components import link_components
 from gpuclust._ops.cpu.distance import distances, squared_distance_to_own
+from gpuclust._ops.cpu.distance_sums import DistanceSums
 from gpuclust._ops.cpu.fuzzy import FuzzySweep
 from gpuclust._ops.cpu.k_nearest import find_nearest
 from gpuclust._ops.cpu.magnitude import largest_magnitude
@@ -13,6 +14,7 @@ from gpuclust._ops.cpu.tree import build_tree
 
 __all__ = [
     "CenterSearch",
+    "DistanceSums",
     "FuzzySweep",
     "LabelSums",
     "SeedingMass",

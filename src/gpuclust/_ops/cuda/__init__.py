@@ -1,5 +1,6 @@
 """CUDA kernels for CuPy arrays. Launchers use the array API and `runtime.launch`, and nothing else."""
 
+from gpuclust._ops.cuda.distance_sums import DistanceSums
 from gpuclust._ops.cuda.nearest import CenterSearch, squared_distance_to_own
 from gpuclust._ops.cuda.neighbors import build_tree, find_nearest, least_labels, link_components, weigh_neighbors
 from gpuclust._ops.cuda.sums import LabelSums
@@ -7,6 +8,7 @@ from gpuclust._ops.portable import FuzzySweep, SeedingMass, distances, largest_m
 
 __all__ = [
     "CenterSearch",
+    "DistanceSums",
     "FuzzySweep",
     "LabelSums",
     "SeedingMass",

@@ -2,6 +2,7 @@
 
 from gpuclust._ops.portable.components import link_components
 from gpuclust._ops.portable.distance import distances, squared_distance_to_own
+from gpuclust._ops.portable.distance_sums import DistanceSums
 from gpuclust._ops.portable.fuzzy import FuzzySweep
 from gpuclust._ops.portable.nearest import CenterSearch
 from gpuclust._ops.portable.neighbors import find_nearest, least_labels, weigh_neighbors
@@ -11,6 +12,7 @@ from gpuclust._ops.portable.tree import build_tree
 
 __all__ = [
     "CenterSearch",
+    "DistanceSums",
     "FuzzySweep",
     "LabelSums",
     "SeedingMass",

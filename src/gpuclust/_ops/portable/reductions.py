@@ -39,7 +39,13 @@ class LabelSums:
 
     def moments(self, labels: Array) -> Moments:
         bytes_per_row = 17 * self.label_numbers.shape[0] + 24 * self.X.shape[1]
-        return fold_tiles(lambda rows: self._tile_moments(rows, labels[rows]), add, self.X, bytes_per_row)
+        return fold_tiles(
+            lambda rows: self._tile_moments(rows, labels[rows]),
+            add,
+            self.X,
+            bytes_per_row,
+            min(self.label_numbers.shape[0], self.X.shape[1]),
+        )
 
     def _tile_moments(self, rows: slice, labels: Array) -> Moments:
         xp, tile = self.xp, as_float64(self.X[rows, :])

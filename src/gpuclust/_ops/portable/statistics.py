@@ -1,12 +1,15 @@
 """Float64 statistics of columns, and small dense algebra."""
 
+from functools import partial
 from operator import add
 
 import numpy as np
 
 from gpuclust._arrays import Array, HostArray, as_float64, namespace
-from gpuclust._ops.portable.tiles import fold_tiles
+from gpuclust._ops.portable.tiles import fill_by_tiles, fold_tiles
 from gpuclust._ops.threads import run_all_with_blas
+
+IN_CACHE = 64  # bytes to budget for each value, so that a float64 tile is still in cache for its product
 
 
 def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -36,7 +39,29 @@ def column_products(X: Array, weights: Array | None, origin: Array = 0.0) -> Arr
             tile *= xp.sqrt(weights[rows])[:, None]
         return tile.T @ tile
 
-    return fold_tiles(tile_products, add, X, 16 * X.shape[1])
+    return fold_tiles(tile_products, add, X, 16 * X.shape[1], X.shape[1])
+
+
+def column_moments(X: Array, origin: Array) -> tuple[Array, Array]:
+    """The columns' sums and AᵀA, for A = X - origin."""
+    xp = namespace(X)
+
+    def tile_moments(rows: slice) -> tuple[Array, Array]:
+        tile = X[rows, :] - origin
+        return xp.ones_like(tile[:, 0]) @ tile, tile.T @ tile
+
+    return fold_tiles(tile_moments, lambda a, b: (a[0] + b[0], a[1] + b[1]), X, IN_CACHE * X.shape[1], X.shape[1])
+
+
+def product(A: Array, B: Array) -> Array:
+    """A @ B, with the same bits at any thread count."""
+    return fill_by_tiles(lambda rows: A[rows, :] @ B, A, 16 * (A.shape[1] + B.shape[1]), A.dtype, B.shape[1:])
+
+
+def singular_vectors(matrix: HostArray) -> tuple[HostArray, HostArray]:
+    """Singular values, largest first, and the right vectors as rows."""
+    ((_, values, vectors),) = run_all_with_blas(partial(np.linalg.svd, full_matrices=False), [matrix])
+    return values, vectors
 
 
 def eigenvectors(symmetric: HostArray) -> tuple[HostArray, HostArray]:

@@ -13,7 +13,7 @@ from gpuclust._ops.threads import run_all, run_all_with_blas, spans
 
 Result = TypeVar("Result")
 
-TILES_PER_FOLD = 32  # more keeps more threads busy; fewer holds fewer partial results
+TILES_PER_FOLD, HELD_BYTES = 64, 1 << 28  # more keeps more threads busy; fewer holds fewer partial results
 
 
 def map_tiles(work: Callable[[slice], Result], X: Array, bytes_per_row: int) -> list[Result]:
@@ -22,13 +22,17 @@ def map_tiles(work: Callable[[slice], Result], X: Array, bytes_per_row: int) -> 
 
 
 def fold_tiles(
-    work: Callable[[slice], Result], combine: Callable[[Result, Result], Result], X: Array, bytes_per_row: int
+    work: Callable[[slice], Result],
+    combine: Callable[[Result, Result], Result],
+    X: Array,
+    bytes_per_row: int,
+    result_rows: int = 0,
 ) -> Result:
-    """Combine the tiles' results in row order."""
-    tiles = spans(X.shape[0], tile_rows(X, bytes_per_row))
-    tile_bytes = bytes_per_row * tiles[0].stop
+    """Combine the tiles' results in row order. A tile is never shorter than its result, which counts in rows of X."""
+    tiles = spans(X.shape[0], max(tile_rows(X, bytes_per_row), result_rows))
+    tile_bytes, held_bytes = bytes_per_row * tiles[0].stop, bytes_per_row * result_rows
     results: list[Result] = []
-    for wave in spans(len(tiles), tiles_at_once(tile_bytes) or TILES_PER_FOLD):
+    for wave in spans(len(tiles), tiles_at_once(tile_bytes) or min(TILES_PER_FOLD, 2 + HELD_BYTES // (1 + held_bytes))):
         results = [reduce(combine, results + run_tiles(work, X, tiles[wave], tile_bytes))]
     return results[0]
 

@@ -1,0 +1,52 @@
+"""Choose k, find clusters of any shape, and look at them."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits, make_blobs, make_moons
+from sklearn.metrics import adjusted_rand_score
+
+import gpuclust
+from gpuclust import plot
+
+
+def main(output):
+    figure = Figure(figsize=(16, 8), layout="constrained")
+    panels = iter(figure.subplots(2, 4).flat)
+
+    blobs, _ = make_blobs(3000, centers=[[0, 0], [7, 1], [1, 7], [9, 8], [15, 3]], cluster_std=1.1, random_state=0)
+    choice = gpuclust.choose_k(blobs, range(2, 11), random_state=0)
+    print(f"\nchoose_k on five blobs\n{choice}")
+    plot.elbow(choice, ax=next(panels))
+    plot.silhouette(choice, ax=next(panels))
+    plot.voronoi(choice.best_model, blobs, ax=next(panels))
+    plot.silhouette(blobs, choice.best_model.labels_, ax=next(panels))
+
+    moons, moon = make_moons(2000, noise=0.07, random_state=0)
+    noisy = np.r_[moons, np.random.default_rng(0).uniform([-1.5, -1], [2.5, 1.5], (150, 2))]
+    eps = gpuclust.suggest_eps(noisy, min_samples=10)
+    labels = gpuclust.DBSCAN(eps, min_samples=10).fit_predict(noisy)
+    print(f"\nDBSCAN on noisy moons, eps={eps:.3f}: {labels.max() + 1} clusters, {np.mean(labels < 0):.0%} noise")
+    plot.k_distance(noisy, 10, eps=eps, ax=next(panels))
+    ax = next(panels)
+    ax.scatter(*noisy.T, c=np.where(labels < 0, "#999999", np.where(labels % 2, "#E69F00", "#0072B2")), s=5)
+    ax.set_title("DBSCAN (grey: noise)")
+
+    guided = gpuclust.GuidedFuzzyCMeans(2, kernel="diffusion", random_state=0).fit(moons)
+    print(f"GF-FCM with the diffusion kernel on moons: ARI {adjusted_rand_score(moon, guided.labels_):.2f}")
+    plot.memberships(guided, moons, ax=next(panels))
+
+    images, digits = load_digits(return_X_y=True)
+    guided = gpuclust.GuidedFuzzyCMeans(10, passes="auto", random_state=0).fit(images)
+    print(f"GF-FCM on digits: ARI {adjusted_rand_score(digits, guided.labels_):.2f}")
+    plot.memberships(guided, images, ax=next(panels))
+
+    output.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(output, dpi=100)
+    print(f"Pictures: {output}\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/tour.png"))

@@ -1,0 +1,52 @@
+"""Labels as people hold them: integers or strings, on any device."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from gpuclust._arrays import Array, HostArray, is_foreign, namespace, to_host
+from gpuclust._data.rows import Rows
+from gpuclust._data.validation import with_nan_for_missing
+
+
+def encode_labels(labels: Any, rows: Rows, name: str, *, none_is_unlabelled: bool = False) -> tuple[HostArray, Array]:
+    """The classes in order, and each row's int32 place among them on the rows' device. A label of -1 stays -1."""
+    if not is_foreign(labels):
+        labels = _host_labels(labels, name, none_is_unlabelled)
+    if tuple(labels.shape) != (rows.n_rows,):
+        raise ValueError(f"{name} must have shape ({rows.n_rows},), one label for each row, got {tuple(labels.shape)}.")
+    xp = namespace(labels)
+    values, places = xp.unique_inverse(labels) if is_foreign(labels) else np.unique(labels, return_inverse=True)
+    values = to_host(values)
+    if values.dtype.kind == "f" and not (is_whole := np.isfinite(values) & (values == np.floor(values))).all():
+        row = int(np.argmin(is_whole[to_host(places)]))
+        raise ValueError(
+            f"Unknown label type: {name} must hold integers or strings, not continuous values, NaN or infinity, but "
+            f"row {row} is {float(labels[row])}. Use -1 for a row with no label."
+        )
+    is_class = values.astype(str) != "-1" if values.dtype.kind in "OSU" else values != -1
+    numbers = np.where(is_class, np.cumsum(is_class) - 1, -1).astype(np.int32)
+    return values[is_class], rows.xp.take(rows.here(numbers), rows.here(places))
+
+
+def _host_labels(labels: Any, name: str, none_is_unlabelled: bool) -> HostArray:
+    if labels is None:
+        raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
+    if np.ma.is_masked(labels):
+        labels = np.where(labels.mask, None, labels.data)
+    array = np.asarray(labels)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = column_or_1d(array, warn=True)
+    if array.dtype.kind != "O":
+        # NumPy would turn a NaN in a list of strings into "nan".
+        if not (isinstance(labels, list | tuple) and array.dtype.kind == "U"):
+            return array
+        array = np.array(labels, object).reshape(array.shape)
+    array = with_nan_for_missing(array)
+    missing = (array != array) | np.equal(array, None)  # type: ignore[call-overload]
+    if missing.any() and not none_is_unlabelled:
+        raise ValueError(f"{name} has a missing value at row {np.argmax(missing)}. Use -1 for a row with no label.")
+    values = np.where(missing, -1, array).tolist()
+    return np.array(values) if all(isinstance(value, Real) for value in values) else np.array(values, str)

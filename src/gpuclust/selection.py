@@ -1,0 +1,243 @@
+"""Choosing the number of clusters."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from html import escape
+from operator import add
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from gpuclust import _ops
+from gpuclust._arrays import Array, HostArray, to_host
+from gpuclust._data import Rows, check_count, encode_labels, open_rows, random_generator
+from gpuclust._metrics import metric_named
+from gpuclust._progress import progress
+from gpuclust.kmeans import KMeans
+from gpuclust.pca import PCA
+from gpuclust.silhouette import silhouette_score, silhouettes
+
+MOST_PAIRS, LEAST_SAMPLE = 2 * 10**9, 2000  # "auto" scores as many rows as make this many distances
+BASELINE_ROWS = 2000
+LEAST_MARGIN = 0.05  # over the baseline; k-means on noise varies by about this much
+ELBOW_REACH = math.log(1.3)  # wider is steadier against one unlucky fit; narrower finds a sharper bend
+N_RUNNERS_UP = 3
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class KChoice:
+    """What `choose_k` found. The curves are NumPy arrays, in the order of `ks`.
+
+    Attributes
+    ----------
+    ks, inertia, silhouette : arrays
+        The silhouette is NaN where there was only one cluster.
+    standard_error : array
+        Of each silhouette, from sampling; 0 if all rows were scored.
+    n_scored : int
+    elbow_k : int or None
+        Where the inertia bends most, on logarithmic axes. None for fewer than three ks.
+    best_k : int
+        The highest silhouette.
+    best_model
+        The estimator, fitted at `best_k`.
+    baseline : float
+        The silhouette at `best_k` of uniform noise with the data's principal variances.
+    """
+
+    __module__ = "gpuclust"
+
+    ks: HostArray
+    inertia: HostArray
+    silhouette: HostArray
+    standard_error: HostArray
+    n_scored: int
+    elbow_k: int | None
+    best_k: int
+    best_model: Any
+    baseline: float
+
+    @property
+    def runners_up(self) -> list[int]:
+        """The next best ks by silhouette."""
+        ranked = np.argsort(-self.silhouette, kind="stable")[1 : 1 + N_RUNNERS_UP]
+        return [int(self.ks[at]) for at in ranked if not np.isnan(self.silhouette[at])]
+
+    @property
+    def stands_out(self) -> bool:
+        """Whether the best silhouette is clearly above `baseline`."""
+        at = np.nanargmax(self.silhouette)
+        return bool(self.silhouette[at] - 2 * self.standard_error[at] > self.baseline + LEAST_MARGIN)
+
+    def __repr__(self) -> str:
+        table = [
+            f"{k:>6}  {silhouette:>16}  {inertia:>12}  {note}".rstrip()
+            for k, silhouette, inertia, note in self._table()
+        ]
+        return "\n".join([self._verdict(), *table])
+
+    def _repr_html_(self) -> str:
+        header, *rows = (list(map(escape, row)) for row in self._table())
+        cells = [
+            f"<tr><th>{'</th><th>'.join(header)}</th></tr>",
+            *(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows),
+        ]
+        return f"<p>{escape(self._verdict())}</p><table>{''.join(cells)}</table>"
+
+    def _verdict(self) -> str:
+        best = f"k={self.best_k}, with a silhouette of {np.nanmax(self.silhouette):.3f}"
+        if self.stands_out:
+            verdict = f"Best for {type(self.best_model).__name__}: {best}."
+        else:
+            verdict = f"No k stands out. The best is {best}, and data with no clusters scores {self.baseline:.3f}."
+        if self.runners_up:
+            verdict += f" Runners-up: {', '.join(map(str, self.runners_up))}."
+        return verdict + (f" Scored on a sample of {self.n_scored:,} rows." if self.standard_error.any() else "")
+
+    def _table(self) -> list[tuple[str, ...]]:
+        table: list[tuple[str, ...]] = [("k", "silhouette", "inertia", "")]
+        for k, silhouette, error, inertia in zip(
+            self.ks, self.silhouette, self.standard_error, self.inertia, strict=True
+        ):
+            notes = {"best": k == self.best_k, "runner-up": k in self.runners_up, "elbow": k == self.elbow_k}
+            score = f"{silhouette:.4f}" + (f" ± {error:.4f}" if error else "")
+            table.append((str(k), score, f"{inertia:.6g}", ", ".join(note for note, holds in notes.items() if holds)))
+        return table
+
+
+def choose_k(
+    X: Any,
+    ks: Iterable[int],
+    estimator: Any = None,
+    *,
+    sample_size: int | str | None = "auto",
+    random_state: Any = None,
+    device: str | None = None,
+) -> KChoice:
+    """Fit each number of clusters, and compare them by inertia and by silhouette.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    ks : iterable of int
+        At least one must be 2 or more.
+    estimator : estimator, optional
+        Anything with `n_clusters` and `fit_predict`, or a pipeline that ends in one. It is cloned for each
+        k, and scored on X as passed, in Euclidean distance. By default, `KMeans`.
+    sample_size : int, "auto" or None, default="auto"
+        How many rows to score, each against all rows. "auto" scores all of up to 44,000 rows, and a sample
+        beyond. None scores all. The fits always use every row.
+    random_state : int, Generator or RandomState, optional
+        For the sample and the default estimator.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to score, and to fit the default estimator. By default, where X lies.
+
+    Returns
+    -------
+    KChoice
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import choose_k
+    >>> X, _ = make_blobs(300, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> choose_k(X, range(2, 7), random_state=0).best_k
+    3
+    """
+    counts, rng = _check_ks(ks), random_generator(random_state)
+    if estimator is None:
+        estimator = KMeans(n_init=3, random_state=int(rng.integers(2**31)), device=device)
+    parameter = _cluster_count_parameter(estimator)
+    with open_rows(X, device=device, fitting=True) as rows:
+        if counts[-1] > rows.n_rows:
+            raise ValueError(f"ks goes up to {counts[-1]}, which is more than the number of rows, {rows.n_rows}.")
+        queries = rows.sample(_sample_size(sample_size, rows.n_rows), rng)
+        models, inertias = {}, []
+        labelings: dict[int, Array] = {}
+        with progress("choose_k", len(counts)) as advance:
+            for k in counts:
+                models[k] = clone(estimator).set_params(**{parameter: k})
+                classes, labels = encode_labels(models[k].fit_predict(X), rows, "labels")
+                inertias.append(_inertia(rows, labels, len(classes)))
+                labelings |= {k: labels} if len(classes) > 1 else {}
+                advance()
+        if not labelings:
+            raise ValueError("No k gave more than one cluster, so there is no silhouette to choose by.")
+        scores = silhouettes(rows.X, metric_named("euclidean"), list(labelings.values()), queries)
+        summaries = {k: _mean_and_error(found, rows) for k, found in zip(labelings, scores, strict=True)}
+        means, errors = np.array([summaries.get(k, (math.nan, 0.0)) for k in counts]).T
+        best_k = counts[np.nanargmax(means)]
+        return KChoice(
+            ks=np.array(counts),
+            inertia=np.array(inertias),
+            silhouette=means,
+            standard_error=errors,
+            n_scored=queries.shape[0],
+            elbow_k=_elbow(counts, np.array(inertias)),
+            best_k=best_k,
+            best_model=models[best_k],
+            baseline=_baseline(rows, best_k, rng),
+        )
+
+
+def _inertia(rows: Rows, labels: Array, k: int) -> float:
+    """From the labels, so that it means the same for any estimator. Noise is left out."""
+    by_block = (
+        _ops.label_sums(block.X, None, k + 1).moments(labels[block.start : block.start + block.n_rows] + 1)
+        for block in rows.blocks
+    )
+    return float(rows.xp.sum(reduce(add, by_block).scatter()[1:]))
+
+
+def _mean_and_error(scores: Array, rows: Rows) -> tuple[float, float]:
+    xp, unsampled = rows.xp, 1 - scores.shape[0] / rows.n_rows
+    scores = scores[~xp.isnan(scores)]
+    if scores.shape[0] < 2:
+        return math.nan, 0.0
+    return float(xp.mean(scores)), math.sqrt(float(xp.var(scores, correction=1)) * unsampled / scores.shape[0])
+
+
+def _elbow(ks: list[int], inertia: HostArray) -> int | None:
+    """The sharpest bend on logarithmic axes, where data with no clusters is straight. It looks only nearby, so
+    the answer doesn't move with the range of ks.
+    """
+    if len(ks) < 3:
+        return None
+    x, y = np.log(ks), np.log(np.maximum(inertia, 1e-12 * inertia.max() or 1))
+    before, after = np.maximum(x[1:-1] - ELBOW_REACH, x[0]), np.minimum(x[1:-1] + ELBOW_REACH, x[-1])
+    slope_before, slope_after = ((np.interp(side, x, y) - y[1:-1]) / (side - x[1:-1]) for side in (before, after))
+    return ks[1 + int(np.argmax(slope_after - slope_before))]
+
+
+def _baseline(rows: Rows, k: int, rng: np.random.Generator) -> float:
+    some = rows.xp.take(rows.X, rows.sample(BASELINE_ROWS, rng), axis=0)
+    spreads = np.sqrt(PCA(device="cpu").fit(to_host(some)).explained_variance_ratio_)
+    noise = rng.random((max(some.shape[0], 2 * k), len(spreads))) * (spreads if spreads.any() else 1)
+    return silhouette_score(noise, KMeans(k, random_state=rng, device="cpu").fit_predict(noise), device="cpu")
+
+
+def _check_ks(ks: Any) -> list[int]:
+    counts = sorted({check_count(k, "each of ks") for k in ks}) if isinstance(ks, Iterable) else []
+    if not counts or counts[-1] < 2:
+        raise ValueError(
+            f"ks must list numbers of clusters, at least one of them 2 or more, as range(2, 11) does; got {ks!r}."
+        )
+    return counts
+
+
+def _sample_size(size: Any, n_rows: int) -> int | None:
+    if size == "auto":
+        return max(LEAST_SAMPLE, MOST_PAIRS // n_rows)
+    return None if size is None else check_count(size, "sample_size, if not 'auto',", least=2)
+
+
+def _cluster_count_parameter(estimator: Any) -> str:
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_cluster_count_parameter(last)}"
+    if not hasattr(estimator, "n_clusters"):
+        raise ValueError(f"estimator must have an n_clusters parameter, and {type(estimator).__name__} has none.")
+    return "n_clusters"

@@ -1,0 +1,96 @@
+"""choose_k against the loop that it replaces."""
+
+import pickle
+
+import numpy as np
+import pytest
+import sklearn.cluster
+import sklearn.metrics
+from numpy.testing import assert_allclose
+from reference import blobs, same_partition
+from sklearn.pipeline import make_pipeline
+
+from gpuclust import DBSCAN, PCA, FuzzyCMeans, KMeans, choose_k
+
+X, GROUPS = blobs([[0, 0], [8, 0], [0, 9], [9, 10], [40, 0], [48, 3], [20, 40], [28, 43]], 150, 0.7)
+
+
+def test_the_curves_are_those_of_a_loop(path):
+    rows, estimator = X[:300], KMeans(random_state=0)
+    choice = choose_k(path.put(rows), [5, 1, 3, 2, 5], estimator)
+    models = [KMeans(k, random_state=0).fit(rows) for k in (1, 2, 3, 5)]
+    assert choice.ks.tolist() == [1, 2, 3, 5] and not choice.standard_error.any()
+    assert_allclose(choice.inertia, [model.inertia_ for model in models], rtol=1e-6)
+    assert_allclose(
+        choice.silhouette, [np.nan, *(sklearn.metrics.silhouette_score(rows, m.labels_) for m in models[1:])]
+    )
+    assert path.get(choice.best_model.cluster_centers_).shape == (choice.best_k, 2)
+    assert not hasattr(estimator, "labels_")
+
+
+@pytest.mark.parametrize("most", [10, 15, 30, 60])
+def test_nested_blobs_show_the_runner_up_and_a_steady_elbow(most):
+    choice = choose_k(X, range(2, most + 1), random_state=0)
+    assert choice.silhouette[choice.ks == 8] == pytest.approx(0.8512, abs=5e-5)
+    assert (choice.best_k, choice.runners_up[0], choice.elbow_k) == (8, 3, 8) and choice.stands_out
+    for view in (repr(choice), choice._repr_html_()):
+        assert "Runners-up: 3" in view and "0.8512" in view and "No k" not in view
+
+
+@pytest.mark.parametrize("most", [10, 60])
+@pytest.mark.parametrize(("kind", "d"), [("standard_normal", 2), ("standard_normal", 20), ("random", 1), ("random", 2)])
+def test_no_k_stands_out_in_featureless_data(most, kind, d):
+    choice = choose_k(
+        getattr(np.random.default_rng(3), kind)((1200, d)), range(2, most + 1, most // 10), random_state=0
+    )
+    assert not choice.stands_out
+    assert "No k stands out" in repr(choice) and "No k stands out" in choice._repr_html_()
+
+
+def test_the_standard_error_is_that_of_the_sample():
+    estimator, rows = KMeans(random_state=0), X[:400]
+    exact = choose_k(rows, [8], estimator).silhouette[0]
+    samples = [choose_k(rows, [8], estimator, sample_size=100, random_state=seed) for seed in range(40)]
+    misses = np.array([(choice.silhouette[0] - exact) / choice.standard_error[0] for choice in samples])
+    assert abs(misses.mean()) < 0.5 and 0.7 < misses.std() < 1.4
+    assert "sample of 100 rows" in repr(samples[0]) and samples[0].elbow_k is None
+
+
+def test_large_data_is_sampled():
+    choice = choose_k(blobs(10 * np.eye(3), 40_000, 1.0)[0].astype(np.float32), [2, 3], random_state=0)
+    assert choice.best_k == 3 and choice.n_scored == 16_666 and choice.standard_error.all()
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        FuzzyCMeans(random_state=0),
+        sklearn.cluster.AgglomerativeClustering(),
+        make_pipeline(PCA(), KMeans(random_state=0)),
+    ],
+)
+def test_other_estimators(estimator):
+    rows, groups = blobs(10 * np.eye(3), 50, 1.0)
+    choice = pickle.loads(pickle.dumps(choose_k(rows, range(2, 5), estimator)))
+    assert choice.best_k == 3 and same_partition(choice.best_model.fit_predict(rows), groups)
+
+
+def test_an_estimators_name_stays_text_in_a_notebook():
+    estimator = type("<b>", (KMeans,), {})(random_state=0)
+    assert "&lt;b&gt;" in choose_k(X, [3], estimator)._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ks": 5}, "ks must list"),
+        ({"ks": [1]}, "2 or more"),
+        ({"ks": [2, 0]}, "each of ks"),
+        ({"ks": [2, 5000]}, "more than the number of rows"),
+        ({"ks": [2], "estimator": DBSCAN()}, "n_clusters parameter"),
+        ({"ks": [2], "sample_size": "all"}, "sample_size"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        choose_k(X, **arguments)

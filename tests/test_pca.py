@@ -1,0 +1,89 @@
+"""PCA against scikit-learn's full SVD in float64."""
+
+import numpy as np
+import pytest
+import sklearn.decomposition
+from numpy.testing import assert_allclose
+from reference import peak_bytes
+
+from gpuclust import PCA, backend
+
+
+def correlated(n, d):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((n, d)) @ (rng.standard_normal((d, d)) * 0.8 ** np.arange(d)[:, None]) + 3
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("wanted", [1, 5, 0.5, 0.99])
+@pytest.mark.parametrize("shape", [(900, 12), (12, 12), (11, 300)])
+def test_the_result_is_scikit_learns(path, shape, wanted, whiten):
+    X = correlated(*shape)
+    peer = sklearn.decomposition.PCA(wanted, whiten=whiten, svd_solver="full").fit(X)
+    with backend.config(memory_limit="200kB"):
+        model = PCA(wanted, whiten=whiten).fit(path.put(X))
+    for name in ("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "mean_"):
+        assert_allclose(path.get(getattr(model, name), np.float64), getattr(peer, name), atol=1e-9)
+    assert (model.n_components_, model.noise_variance_) == pytest.approx((peer.n_components_, peer.noise_variance_))
+    coordinates = peer.transform(X)
+    assert_allclose(path.get(model.transform(path.put(X)), np.float64), coordinates, atol=1e-8)
+    assert_allclose(path.get(model.transform(path.put(X.astype("f4"))), np.float32), coordinates, atol=1e-4)
+    assert_allclose(
+        path.get(model.inverse_transform(path.put(coordinates))), peer.inverse_transform(coordinates), atol=1e-8
+    )
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(0, "f4"), (1e3, "f4"), (1e4, "f4"), (1.79e9, "f8")])
+def test_large_offsets(path, offset, dtype):
+    X = (np.random.default_rng(0).standard_normal((20_000, 4)) * [3, 2, 1, 0.5] + offset).astype(dtype)
+    model = PCA(whiten=True).fit(path.put(X))
+    assert_allclose(path.get(model.explained_variance_), [9.0782, 3.9745, 0.9970, 0.2495], atol=6e-5)
+    assert_allclose(np.cov(path.get(model.transform(path.put(X))).T), np.eye(4), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_redundant_column_whitens_to_zero(path, dtype):
+    A = np.random.default_rng(0).standard_normal((2000, 3)) * [1, 2, 3] + 10
+    X = np.c_[A, A.sum(axis=1)].astype(dtype)
+    model = PCA(whiten=True).fit(path.put(X))
+    assert_allclose(path.get(model.explained_variance_), [21.2056, 5.1231, 1.2868, 0], atol=5e-5)
+    whitened = model.transform(path.put(X))
+    assert not path.get(whitened)[:, 3].any()
+    assert_allclose(path.get(model.inverse_transform(whitened)), X, rtol=1e-5)
+
+
+def test_a_column_of_timestamps_does_not_drown_the_others(path):
+    small = correlated(3000, 3)
+    X = np.c_[small[:, :2], 1.79e12 + 1e10 * np.random.default_rng(1).random(3000), small[:, 2], np.full(3000, 0.1)]
+    expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
+    whitened = PCA(whiten=True).fit(path.put(X))
+    assert_allclose(path.get(whitened.singular_values_), [*expected[:4], 0], rtol=1e-4)
+    assert_allclose(np.cov(path.get(whitened.transform(path.put(X))).T), np.diag([1, 1, 1, 1, 0]), atol=1e-4)
+
+
+@pytest.mark.parametrize("offset", [0, 1.79e9])
+def test_wide_data_gets_orthonormal_components_and_no_square_of_features(path, offset):
+    X = np.random.default_rng(0).standard_normal((6, 30_000)) + offset
+    model, there = PCA(whiten=True), path.put(X)
+    assert peak_bytes(lambda: model.fit(there)) < 10 * X.nbytes
+    components, whitened = path.get(model.components_), model.transform(there)
+    assert_allclose(components @ components.T, np.eye(6), atol=1e-12)
+    assert not path.get(whitened)[:, 5].any()
+    assert_allclose(path.get(model.inverse_transform(whitened)), X, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(5, 2), (2, 5)])
+def test_identical_rows(path, shape):
+    model = PCA(0.9, whiten=True).fit(X := path.put(np.full(shape, 0.1)))
+    assert not path.get(model.explained_variance_ratio_).any() and not path.get(model.transform(X)).any()
+
+
+@pytest.mark.parametrize("wanted", [0, 4, 1.0, -0.5, "mle", True])
+def test_a_bad_component_count_is_named(wanted):
+    with pytest.raises(ValueError, match="n_components must be"):
+        PCA(wanted).fit(np.eye(3))
+
+
+def test_inverse_transform_checks_its_columns():
+    with pytest.raises(ValueError, match="3 columns, but this PCA has 2"):
+        PCA(2).fit(np.eye(3)).inverse_transform(np.eye(3))

@@ -1,0 +1,128 @@
+"""The silhouette against its definition and scikit-learn."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.metrics
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import awkward_matrices, blobs, peak_bytes, squared_distances
+
+from gpuclust import backend, silhouette, silhouette_samples, silhouette_score
+from gpuclust._metrics import metric_named
+
+
+def by_definition(X, labels):
+    distances, scores = np.sqrt(squared_distances(X, X)), np.full(len(X), np.nan)
+    for row in np.flatnonzero(labels != -1):
+        own = labels == labels[row]
+        a = distances[row, own].sum() / max(own.sum() - 1, 1)
+        b = min(distances[row, labels == other].mean() for other in set(labels) - {-1, labels[row]})
+        scores[row] = (b - a) / max(a, b) if own.sum() > 1 and max(a, b) > 0 else 0
+    return scores
+
+
+@given(X=awkward_matrices(most_rows=150), k=st.sampled_from([2, 5, 60]))
+def test_the_definition(path, X, k):
+    X = np.r_[X, X[:1], X[:1]]
+    labels = np.r_[np.random.default_rng(k).integers(-1, k, len(X) - 2) * 7, 14, -21]
+    labels[labels == -7] = -1
+    found = path.get(silhouette_samples(path.put(X), path.put(labels)), X.dtype)
+    assert_allclose(found, by_definition(X, labels), atol=1e-5 if X.dtype == np.float32 else 1e-9)
+
+
+@pytest.mark.parametrize(("metric", "d"), [("euclidean", 3), ("euclidean", 130), ("cosine", 9), ("haversine", 2)])
+def test_scores_are_scikit_learns(path, metric, d):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1.5, 1.5, (1103, d)) * np.r_[1, np.full(d - 1, 2)]
+    labels = (X[:, 0] > 0) + 2 * (X[:, 1] > 1) - 1
+    found = silhouette_samples(path.put(X), labels, metric=metric, noise="cluster")
+    assert_allclose(path.get(found), sklearn.metrics.silhouette_samples(X, labels, metric=metric), atol=1e-9)
+
+
+@pytest.mark.parametrize("most_cells", [1000, 12, 3])
+def test_labelings_that_share_a_pass_score_as_they_do_alone(path, monkeypatch, most_cells):
+    monkeypatch.setattr(silhouette, "MOST_CELLS", most_cells)
+    rng = np.random.default_rng(0)
+    X, queries = rng.random((160, 2)), np.arange(0, 160, 3)
+    labelings = [rng.integers(low, k, 160, dtype=np.int32) for low, k in ((0, 2), (-1, 3), (0, 5), (-1, 9))]
+    with backend.config(memory_limit="60kB"):
+        found = silhouette.silhouettes(
+            path.put(X), metric_named("euclidean"), list(map(path.put, labelings)), path.put(queries)
+        )
+    for labels, scores in zip(labelings, found, strict=True):
+        assert_allclose(path.get(scores), by_definition(X, labels)[queries], atol=1e-9)
+
+
+@pytest.mark.parametrize(("noise", "expected"), [("exclude", 0.9139), ("zero", 0.7478), ("cluster", 0.6507)])
+def test_noise(path, noise, expected):
+    X, groups = blobs([[0, 0], [10, 0], [0, 10]], 150, 0.5)
+    X, labels = path.put(np.r_[X, np.random.default_rng(1).uniform(-10, 20, (100, 2))]), np.r_[groups, np.full(100, -1)]
+    assert silhouette_score(X, labels, noise=noise) == pytest.approx(expected, abs=5e-5)
+    scores = path.get(silhouette_samples(X, labels, noise=noise))
+    assert np.nanmean(scores) == pytest.approx(expected, abs=5e-5)
+    assert_array_equal(np.isnan(scores), (labels == -1) & (noise == "exclude"))
+
+
+def test_a_sample_never_loses_a_small_cluster(host_path):
+    X, groups = blobs([[0, 0], [20, 0]], [19_990, 10], 1.0)
+    assert silhouette_score(X, groups) == pytest.approx(0.91156, abs=5e-6)
+    assert silhouette_score(X, groups, sample_size=1000, random_state=0) == pytest.approx(0.91156, abs=0.003)
+
+
+def test_sampled_rows_are_scored_against_all_rows(path):
+    X, groups = blobs([[0, 0], [3, 0]], 30, 1.0)
+    exact = by_definition(X, groups)
+    for seed in range(5):
+        assert np.isclose(
+            exact, silhouette_score(path.put(X), groups, sample_size=1, random_state=seed), atol=1e-9
+        ).any()
+
+
+NAMES = np.array(["b", "a", "-1", "b", "a", "a"])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        NAMES,
+        list(NAMES),
+        pd.Series(NAMES),
+        pd.Categorical(NAMES),
+        ["b", "a", -1, "b", "a", "a"],
+        [2**62, 0, -1, 2**62, 0, 0],
+        [1.0, 0, -1, 1, 0, 0],
+    ],
+)
+def test_kinds_of_labels(labels):
+    X = np.random.default_rng(0).random((6, 2))
+    assert_allclose(silhouette_samples(X, labels), by_definition(X, np.array([1, 0, -1, 1, 0, 0])))
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        ([0, 0, 0], {}, "at least 2 clusters"),
+        ([0, 0, -1], {}, "besides noise"),
+        ([0, 1], {}, r"shape \(3,\)"),
+        ([0, np.nan, 1], {}, "row 1 is nan"),
+        (["a", "b", None], {}, "missing value at row 2"),
+        (["a", np.nan, "b"], {}, "missing value at row 1"),
+        ([0, 1, 1], {"noise": "drop"}, "noise"),
+        ([0, 1, 1], {"metric": "manhattan"}, "metric"),
+        ([0, 1, 1], {"sample_size": 0}, "sample_size"),
+    ],
+)
+def test_bad_input_is_named(labels, options, message):
+    with pytest.raises(ValueError, match=message):
+        silhouette_score(np.eye(3), labels, **options)
+
+
+def test_little_memory_and_the_same_bits_with_a_cluster_for_every_other_row(host_path):
+    X, labels, results = np.random.default_rng(0).random((5000, 4), dtype=np.float32), np.arange(5000) // 2, set()
+    silhouette_samples(X[:9], labels[:9])  # compile first
+    for n_threads in (1, 3):
+        with backend.config(n_threads=n_threads):
+            assert peak_bytes(lambda: results.add(silhouette_samples(X, labels).tobytes())) < 40e6
+    assert len(results) == 1
