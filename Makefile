@@ -1,16 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CUDA_VERSION ?= 13.0.2
+IMAGE ?= gpuclust:cuda$(CUDA_VERSION)
+KERNEL_TESTS := tests/test_cuda.py tests/test_primitives.py tests/test_neighbors.py tests/test_silhouette.py
 UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench sanitize gpu-check docker docker-test
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/photo.py
 	$(BIN)/python examples/tour.py
 	$(BIN)/python examples/few_labels.py
 
-test: $(VENV)/has-test
+test: $(VENV)/has-test $(VENV)/has-nvrtc
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 lint: $(VENV)/has-lint
@@ -22,12 +25,27 @@ lint: $(VENV)/has-lint
 bench: $(VENV)/has-bench
 	$(UNPINNED_BLAS) $(BIN)/python -m bench $(SUITES)
 
+# The CUDA kernels in the emulator, under AddressSanitizer and UndefinedBehaviorSanitizer.
+sanitize: $(VENV)/has-test
+	EMULATOR_SANITIZE=1 ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	$(BIN)/pytest -q -s -n auto --maxprocesses 4 -k emulator $(KERNEL_TESTS)
+
 # Installs nothing: it uses $(PYTHON) as it is.
 gpu-check: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check:
 	$(PYTHON) -m gpuclust --require-gpu
-	$(PYTHON) -m pytest -q -m gpu -n 4
+	$(PYTHON) -m pytest -q -m gpu -n 8
+	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest -q -m "gpu and not large" \
+	        tests/test_cuda.py -k "stage or every_kernel or widest" || exit; done; fi
 	$(UNPINNED_BLAS) $(PYTHON) -m bench gpu
+
+docker:
+	docker build --file docker/Dockerfile --build-arg CUDA_VERSION=$(CUDA_VERSION) --tag $(IMAGE) .
+
+docker-test: docker
+	docker run --rm --gpus all $(IMAGE)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

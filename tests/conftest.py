@@ -20,6 +20,8 @@ settings.load_profile("seeded")
 HAS_GPU = len(backend.available_devices()) > 1
 GPU_PATHS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy-portable", "cupy-tuned")] if HAS_GPU else []
 PATHS = ["numpy-portable", "numpy-tuned", "strict-portable", "emulator-tuned", *GPU_PATHS]
+# "plain" is a card without tensor cores.
+PLAIN_PATHS = ["emulator-plain", *[pytest.param("cupy-plain", marks=pytest.mark.gpu)] * HAS_GPU]
 
 
 @dataclass
@@ -64,7 +66,10 @@ def _use_path(name, monkeypatch):
         path = Path(name, array_api_strict, emulator.DEVICE)
         monkeypatch.setattr(_ops.paths, "has_cuda_kernels", emulator.holds)
         monkeypatch.setattr(runtime, "load_kernel", emulator.load_kernel)
-    with backend.config(kernels=kernels):
+        monkeypatch.setattr(runtime, "compute_capability", lambda _: 75 if kernels == "plain" else 90)
+    if name == "cupy-plain":
+        monkeypatch.setattr(runtime, "compute_capability", lambda _: 75)
+    with backend.config(kernels="portable" if kernels == "portable" else "tuned"):
         expected = "portable" if kernels == "portable" else "cpu" if library == "numpy" else "cuda"
         assert _ops.path_name(path.put([[0.0]]), 1) == expected
         yield path
@@ -72,6 +77,17 @@ def _use_path(name, monkeypatch):
 
 @pytest.fixture(params=PATHS)
 def path(request, monkeypatch):
+    yield from _use_path(request.param, monkeypatch)
+
+
+@pytest.fixture(params=PATHS + PLAIN_PATHS)
+def kernel_path(request, monkeypatch):
+    """For primitives that use tensor cores where there are any."""
+    yield from _use_path(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["emulator-tuned", *GPU_PATHS[1:]])
+def cuda_path(request, monkeypatch):
     yield from _use_path(request.param, monkeypatch)
 
 

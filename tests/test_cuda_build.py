@@ -23,6 +23,8 @@ KERNEL_FILES = sorted(
 def test_kernels_compile_without_spills(file, element, architecture):
     from cuda.bindings import nvrtc
 
+    if "halves" in file and architecture < 80:
+        pytest.skip("tensor-core kernels need sm_80")
     code = runtime.source(file, element)
     # CuPy adds the second and third of these itself.
     flags = f"--std=c++17 -ftz=true --device-as-default-execution-space -arch=sm_{architecture} --ptxas-options=-v"

@@ -11,6 +11,11 @@ from scipy.sparse.csgraph import connected_components
 from gpuclust import _ops, backend
 
 
+@pytest.fixture
+def path(kernel_path):
+    return kernel_path
+
+
 def check_radius_index(path, X, quantile):
     """The radius is a distance that occurs, so some pair lies exactly on the edge of the ball."""
     rng, squared = np.random.default_rng(len(X)), squared_distances(X, X)

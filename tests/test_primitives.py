@@ -14,6 +14,11 @@ from gpuclust import _ops, backend
 DTYPES = [np.float32, np.float64]
 
 
+@pytest.fixture
+def path(kernel_path):
+    return kernel_path
+
+
 def some_centers(X, k, rng):
     """Rows, repeated rows and midpoints: the centres that make ties."""
     first, second = X[rng.integers(len(X), size=(2, k))].astype(float)
@@ -143,15 +148,15 @@ def test_seeding_mass(path, kind, dtype, d, trials, weighted):
     closest = squared_distances(X, X[:1])
     for _ in range(4):
         running = np.cumsum(weights * closest[:, 0])
-        assert_allclose(mass.total, running[-1], rtol=1e-5)
+        assert_allclose(float(mass.total), running[-1], rtol=1e-5)
         targets = rng.random(trials) * running[-1]
-        drawn = mass.draw(targets)
+        drawn = path.get(mass.draw(path.put(targets)))
         assert (weights[drawn] * closest[drawn, 0] > 0).all()
         assert (running[drawn] >= targets * (1 - 1e-5)).all()
         assert (np.r_[0, running][drawn] <= targets * (1 + 1e-5)).all()
         after = np.minimum(closest, squared_distances(X, X[drawn]))
-        assert_allclose(mass.totals_with(path.put(X[drawn])), weights @ after, rtol=1e-5)
-        mass.accept(trials - 1)
+        assert_allclose(path.get(mass.totals_with(path.put(X[drawn]))), weights @ after, rtol=1e-5)
+        mass.accept(path.put([trials - 1]))
         closest = after[:, -1:]
 
 

@@ -1,6 +1,7 @@
 """A stand-in for CuPy's kernels. array-api-strict arrays on `DEVICE` play the part of GPU memory."""
 
 import ctypes
+import os
 import re
 import subprocess
 import tempfile
@@ -14,6 +15,13 @@ import numpy as np
 DEVICE = array_api_strict.Device("device2")
 HEADER = Path(__file__).with_name("cuda.h")
 FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-ffp-contract=off", "-fcf-protection=none", "-fno-gnu-unique"]
+SANITIZERS = [
+    "-g",
+    "-O1",
+    "-fsanitize=address,undefined",
+    "-fsanitize-sections=emulated_shared",
+    "-fno-sanitize-recover=all",
+]
 
 _one_launch_at_a_time = threading.Lock()
 
@@ -31,8 +39,19 @@ def build(code):
     exports = "".join(f"\nEXPORT_KERNEL({name})" for name in kernel_names(code))
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
-        command = ["g++", *FLAGS, "-include", HEADER, "-x", "c++", "-", "-o", library]
-        subprocess.run(command, input=(code + exports).encode(), check=True)
+        command = [
+            "g++",
+            *FLAGS,
+            *SANITIZERS * ("EMULATOR_SANITIZE" in os.environ),
+            "-include",
+            HEADER,
+            "-x",
+            "c++",
+            "-",
+            "-o",
+            library,
+        ]
+        subprocess.run(command, input=(code + exports).encode(), check=True, env=os.environ | {"LD_PRELOAD": ""})
         return ctypes.CDLL(str(library))
 
 

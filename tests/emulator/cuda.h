@@ -1,6 +1,6 @@
 // Runs unchanged CUDA kernels on one CPU thread: a fiber for each CUDA thread, one block at a time.
 // It sees wrong indices, missing barriers and wrong argument types. It can't see speed, races between
-// blocks, memory ordering or flushed subnormals.
+// blocks, memory ordering, flushed subnormals, a card's own rounding, or mistakes in ptx.cuh.
 #pragma once
 #define EMULATED
 #include <math.h>
@@ -12,6 +12,10 @@
 #include <functional>
 #include <string>
 #include <utility>
+#include <vector>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
 
 #define __global__
 #define __device__
@@ -27,31 +31,55 @@ using std::max;
 using std::min;
 
 namespace emulator {
-constexpr int MOST_THREADS = 1024, WARP = 32, STACK_BYTES = 64 << 10;
+constexpr int MOST_THREADS = 1024, WARP = 32, STACK_BYTES = 256 << 10;
 
 struct Barrier { int arrived; unsigned round; };
 struct Fiber {
   void* resume[5];
+  ucontext_t context;
+  const void* stack;
+  size_t stack_bytes;
+  std::vector<std::pair<unsigned*, const unsigned*>> open_copies, closed_copies;
   bool exists, done;
   const Barrier* waits_at;
   unsigned round;
 };
-struct Warp { Barrier barrier; char posted[2][WARP][8]; };
+struct Warp { Barrier barrier; char posted[2][WARP][24]; };
 
 static Fiber fibers[MOST_THREADS], scheduler;
 static Warp warps[MOST_THREADS / WARP];
 static Barrier block_barrier;
+static unsigned last_vote[2];  // the round, plus 1, in which a thread last voted yes
 static std::function<void()> kernel;
 static std::string error;
 
-// swapcontext makes a system call, so ucontext only creates a fiber, and jumps do the switching.
-__attribute__((noipa)) static void jump_to(Fiber& to) { __builtin_longjmp(to.resume, 1); }
-__attribute__((noipa)) static void switch_to(Fiber& to, Fiber& from) {
-  if (!__builtin_setjmp(from.resume)) jump_to(to);
+#ifdef __SANITIZE_ADDRESS__  // ASan must be told of each change of stack
+static void arrive(Fiber& here, void* saved) {
+  const bool is_scheduler = &here == &scheduler;
+  __sanitizer_finish_switch_fiber(saved, is_scheduler ? nullptr : &scheduler.stack, is_scheduler ? nullptr : &scheduler.stack_bytes);
 }
+static void switch_to(Fiber& to, Fiber& from, bool = false) {
+  void* saved;
+  volatile bool is_back = false;
+  __sanitizer_start_switch_fiber(&saved, to.stack, to.stack_bytes);
+  getcontext(&from.context);
+  if (!is_back) is_back = true, setcontext(&to.context);
+  arrive(from, saved);
+}
+#else  // swapcontext makes a system call, so ucontext only starts a fiber, and jumps do the switching
+static void arrive(Fiber&, void*) {}
+__attribute__((noipa)) static void jump_to(Fiber& to, bool is_new) {
+  if (is_new) setcontext(&to.context);
+  __builtin_longjmp(to.resume, 1);
+}
+__attribute__((noipa)) static void switch_to(Fiber& to, Fiber& from, bool is_new = false) {
+  if (!__builtin_setjmp(from.resume)) jump_to(to, is_new);
+}
+#endif
 static void yield() { switch_to(scheduler, fibers[threadIdx.x]); }
 
 static void serve() {
+  arrive(fibers[threadIdx.x], nullptr);
   for (;;) {
     yield();
     kernel();
@@ -59,14 +87,17 @@ static void serve() {
   }
 }
 
-__attribute__((noipa)) static void create_fiber() {
-  static ucontext_t context;
-  getcontext(&context);
-  context.uc_stack = {new char[STACK_BYTES], 0, STACK_BYTES};
-  makecontext(&context, serve, 0);
-  if (__builtin_setjmp(scheduler.resume)) return;
-  setcontext(&context);
-  abort();  // never reached; it stops a tail call, which would give up this frame
+static void create(Fiber& fiber) {
+  char* stack = new char[STACK_BYTES];
+  fiber.stack = stack, fiber.stack_bytes = STACK_BYTES;
+  getcontext(&fiber.context);
+  fiber.context.uc_stack = {stack, 0, STACK_BYTES};
+  makecontext(&fiber.context, serve, 0);
+  switch_to(fiber, scheduler, true);
+}
+
+__attribute__((no_sanitize("address"))) static void fill_shared_with_nan() {
+  for (volatile char* byte = __start_emulated_shared; byte < __stop_emulated_shared; byte++) *byte = -1;
 }
 
 static void wait(Barrier& barrier, int threads) {
@@ -78,7 +109,7 @@ static void wait(Barrier& barrier, int threads) {
 
 // Each lane posts a value, and gets a function that reads any lane's.
 template <class T> static auto exchange(unsigned mask, T value) {
-  static_assert(sizeof(T) <= 8);
+  static_assert(sizeof(T) <= 24);
   if (mask != ~0u) error = "only whole-warp masks are emulated";
   Warp& warp = warps[threadIdx.x / WARP];
   auto posted = warp.posted[warp.barrier.round % 2];
@@ -105,13 +136,14 @@ static bool run_warp(int first, bool backwards, int& unfinished) {
 }
 
 static void run_block(bool backwards) {
-  std::fill(__start_emulated_shared, __stop_emulated_shared, -1);
+  fill_shared_with_nan();
+  last_vote[0] = last_vote[1] = 0;
   block_barrier = {};
   for (Warp& warp : warps) warp.barrier = {};
   const int threads = blockDim.x;
   for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
     Fiber& fiber = fibers[threadIdx.x];
-    if (!fiber.exists) create_fiber();
+    if (!fiber.exists) create(fiber);
     fiber.exists = true, fiber.done = false, fiber.waits_at = nullptr;
   }
   for (int unfinished = threads; unfinished;) {
@@ -165,6 +197,20 @@ template <class T> static T __shfl_xor_sync(unsigned mask, T value, int lanes) {
   return emulator::exchange(mask, value)(threadIdx.x ^ lanes);
 }
 
+template <class T> static T __shfl_sync(unsigned mask, T value, int lane) { return emulator::exchange(mask, value)(lane); }
+static void __syncwarp() { emulator::exchange(~0u, 0); }
+static bool __syncthreads_or(bool vote) {
+  const unsigned round = emulator::block_barrier.round;
+  if (vote) emulator::last_vote[round % 2] = round + 1;
+  __syncthreads();
+  return emulator::last_vote[round % 2] == round + 1;
+}
+static unsigned __match_any_sync(unsigned mask, int value) {
+  const auto value_of = emulator::exchange(mask, value);
+  unsigned same = 0;
+  for (int lane = 0; lane < emulator::WARP; lane++) same |= unsigned(value_of(lane) == value) << lane;
+  return same;
+}
 static bool __any_sync(unsigned mask, bool vote) {
   const auto vote_of = emulator::exchange(mask, vote);
   for (int lane = 0; lane < emulator::WARP; lane++) vote |= vote_of(lane);
@@ -176,16 +222,20 @@ static int atomicAdd(int* address, int value) {
   emulator::yield();
   return std::exchange(*address, *address + value);
 }
+static int atomicMin(int* address, int value) {
+  emulator::yield();
+  return std::exchange(*address, min(*address, value));
+}
 static int atomicCAS(int* address, int expected, int value) {
   emulator::yield();
   return std::exchange(*address, *address == expected ? value : *address);
 }
 
+static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static int __ffs(int bits) { return __builtin_ffs(bits); }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static double __dadd_rn(double a, double b) { return a + b; }
 static double __dsub_rn(double a, double b) { return a - b; }
 static double __dmul_rn(double a, double b) { return a * b; }
 
-// Twins of ptx.cuh.
-static double widen(float value) { return value; }
+#include "ptx.h"

@@ -9,7 +9,7 @@ The *reference* distance adds float64 squared differences in feature order, with
 
 from typing import Protocol
 
-from gpuclust._arrays import Array, HostArray
+from gpuclust._arrays import Array
 from gpuclust._ops.fuzzy_sums import FuzzySums
 from gpuclust._ops.measure import Measure
 from gpuclust._ops.moments import Moments
@@ -85,16 +85,16 @@ class LabelSums(Protocol):
 class SeedingMass(Protocol):
     """Each row's weight times its squared distance to the nearest seed so far."""
 
-    total: float
+    total: Array
 
-    def draw(self, targets: HostArray) -> HostArray:
-        """The rows at which the running total of the mass passes each target."""
+    def draw(self, targets: Array) -> Array:
+        """The rows at which the running total of the mass passes each target. Any rows, if there is no mass."""
 
-    def totals_with(self, candidates: Array) -> HostArray:
+    def totals_with(self, candidates: Array) -> Array:
         """What `total` would be if each of these rows of the data became a seed."""
 
-    def accept(self, choice: int) -> None:
-        """Make a seed of one of the last candidates."""
+    def accept(self, choice: Array) -> None:
+        """Make a seed of one of the last candidates. `choice` has shape (1,), so the host need not read it."""
 
 
 class FuzzySweep(Protocol):

@@ -3,6 +3,8 @@
 Under a `memory_limit`, per-row state and results may take half, caches a quarter, and tiles a quarter.
 """
 
+from collections.abc import Callable
+
 import array_api_compat as compat
 
 from gpuclust._arrays import Array
@@ -42,3 +44,17 @@ def require_memory(n_bytes: int, purpose: str) -> None:
             f"{purpose} needs a memory_limit of at least {2 * n_bytes:,} bytes, and it is {limit:,}. "
             "Raise the limit, or pass fewer rows."
         )
+
+
+def halving_on_failure(work: Callable[[slice], None], rows: slice, bytes_per_row: int) -> None:
+    """Do the work, in smaller tiles if memory runs out. Only for work whose result doesn't depend on its tiles."""
+    try:
+        return work(rows)
+    except MemoryError as error:
+        if rows.stop - rows.start == 1:
+            raise MemoryError(
+                f"Out of memory even one row at a time, which needs {bytes_per_row:,} bytes. {error}"
+            ) from error
+    middle = (rows.start + rows.stop) // 2
+    halving_on_failure(work, slice(rows.start, middle), bytes_per_row)
+    halving_on_failure(work, slice(middle, rows.stop), bytes_per_row)

@@ -8,9 +8,10 @@ from gpuclust._ops.memory import require_memory
 from gpuclust._ops.paths import path_for
 from gpuclust._ops.portable.tiles import fill_by_tiles, take
 from gpuclust._ops.portable.tree import locate
-from gpuclust._ops.tree import BLOCK_ROWS, EVERYWHERE, NONE, Tree
+from gpuclust._ops.tree import EVERYWHERE, NONE, PADDED_ROWS, Tree
 
 INDEX_BYTES_PER_ROW = 64  # besides a copy of the rows
+FEW_QUERIES = 64
 TYPICAL_COMPARISONS = 64  # for each row; sets the size from which tuned kernels are used
 
 
@@ -94,13 +95,13 @@ def _trees(X: Array, queries: Array) -> tuple[ModuleType, Tree, Tree]:
     if queries.dtype != X.dtype:
         X, queries = as_float64(X), as_float64(queries)
     # For a few queries, reading every row once is quicker than sorting them.
-    return path, _build_tree(path, X, sort=queries.shape[0] > BLOCK_ROWS // 2), _build_tree(path, queries)
+    return path, _build_tree(path, X, sort=queries.shape[0] > FEW_QUERIES), _build_tree(path, queries)
 
 
 def _build_tree(path: ModuleType, X: Array, sort: bool = True) -> Tree:
     n, d = X.shape
-    if n > NONE - BLOCK_ROWS:
-        raise ValueError(f"A neighbour search takes at most {NONE - BLOCK_ROWS:,} rows, got {n:,}.")
+    if n > NONE - PADDED_ROWS:
+        raise ValueError(f"A neighbour search takes at most {NONE - PADDED_ROWS:,} rows, got {n:,}.")
     require_memory(n * (d * item_size(X) + INDEX_BYTES_PER_ROW), f"An index of {n:,} rows")
     return path.build_tree(X, sort)
 

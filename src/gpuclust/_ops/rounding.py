@@ -19,6 +19,8 @@ FAR_CENTER = 2.0**98  # (2⁵⁰ - 2⁴⁵)² is more than this
 FLOAT32_FLOOR = 2.0**-100  # covers underflow, flushed subnormals included
 FLOAT64_FLOOR = 2.0**-1000
 
+LARGEST_HALF_QUERY, LARGEST_HALF_NORM, FAR_HALF = 2.0**26, 2.0**30, 2.0**29  # the first three again, for f16
+
 LEAST_RATIO = 2.0**-1000  # a ratio of squared distances below this counts as 0
 
 FRAME_SAMPLE = 63  # rows that set the frame; a poor frame costs time, never accuracy
@@ -29,6 +31,13 @@ def float32_tolerance(n_features: int) -> float:
     # 4 for the rounded inputs, and the rest for the last additions, the reference's own error, and
     # any order of summation under 8 features.
     return math.expm1((1.125 * n_features + 32) * 2.0**-24)
+
+
+def half_error(n_features: int) -> tuple[float, float]:
+    """The tolerance and each row's floor for f16 products on tensor cores."""
+    # Rounding both rows to 11 bits moves 2 x·c by 2⁻¹⁰ N, and subnormals by 2⁻¹⁶ N and the floor. Tensor cores
+    # truncate as they add, by under 2⁻²² of the terms' sizes for each feature; each card is checked for that.
+    return 2.0**-10 * (1 + 2.0**-5) + n_features * 2.0**-21 + float32_tolerance(n_features), n_features * 2.0**-32
 
 
 def float64_tolerance(n_features: int) -> float:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuclust._arrays import Array, device_of, namespace
 
 PANEL_ROWS = 16  # rows that kernels compare at once
-BLOCK_ROWS = 128  # positions are padded to a multiple of this, with copies of the last row
+PADDED_ROWS = 256  # positions are padded to a multiple of this, a CUDA block, with copies of the last row
 WIDE_FEATURES = 16  # from here on boxes prune less, so leaves are larger and fewer are tested
 
 NONE = 2**31 - 1  # in place of a row or a label; greater than any real one
@@ -49,7 +49,7 @@ class Tree(NamedTuple):
 
 def tree_shape(X: Array) -> tuple[int, int, int]:
     """The number of positions, the rows in a leaf, and the depth."""
-    n_positions = -(-X.shape[0] // BLOCK_ROWS) * BLOCK_ROWS
+    n_positions = -(-X.shape[0] // PADDED_ROWS) * PADDED_ROWS
     leaf_rows = PANEL_ROWS if X.shape[1] < WIDE_FEATURES else 4 * PANEL_ROWS
     return n_positions, leaf_rows, (n_positions // leaf_rows - 1).bit_length()
 

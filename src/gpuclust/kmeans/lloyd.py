@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, HostArray, item_size, to_host
+from gpuclust._arrays import Array, HostArray, as_float64, item_size, to_host
 from gpuclust._data import Block, Rows
 from gpuclust._ops.memory import cache_bytes_per_row
 from gpuclust._progress import progress
@@ -36,13 +36,13 @@ def lloyd(rows: Rows, centers: Array, max_iter: int, tol: float) -> Clustering:
             previous, centers = centers, moments.means(where_empty=centers)
             variance = xp.sum(moments.scatter()) / (rows.total_weight * rows.n_features)
             movement = xp.reshape(centers - previous, (-1,))
-            is_settled = xp.sum(movement * movement) <= tol * variance
             moments = partition.assign(centers)
-            n_filled = int(xp.count_nonzero(moments.weights))
-            if is_settled and (n_filled == k or not xp.any(movement)):
+            facts = xp.sum(movement * movement), variance, xp.sum(as_float64(moments.weights > 0))
+            moved, variance, n_filled = to_host(xp.stack(facts)).tolist()  # the iteration's one wait for the device
+            if moved == 0 or (moved <= tol * variance and n_filled == k):
                 break
             advance()
-    return Clustering(centers, partition.labels, inertia(rows, centers, partition.labels), n_iter, n_filled)
+    return Clustering(centers, partition.labels, inertia(rows, centers, partition.labels), n_iter, int(n_filled))
 
 
 def nearest_labels(rows: Rows, centers: Array) -> list[Array]:

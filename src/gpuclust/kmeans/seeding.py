@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, HostArray, device_of, row_numbers
+from gpuclust._arrays import Array, HostArray, device_of, row_numbers, to_host
 from gpuclust._data import Block, Rows, check_count, open_rows, random_generator
 from gpuclust._ops.memory import require_memory
 from gpuclust._progress import progress
@@ -81,19 +81,21 @@ def warn_of_few_distinct_rows(n_distinct: int, k: int) -> None:
 
 def spread_rows(rows: Rows, k: int, rng: np.random.Generator, n_trials: int | None = None) -> list[int]:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007). Fewer than k rows if no more are distinct."""
-    n_trials = n_trials or 2 + int(math.log(k))
-    chosen = random_rows(rows, 1, rng).tolist()
-    masses = [_ops.seeding_mass(block.X, block.weights, rows.take(chosen), k) for block in rows.blocks]
+    xp, first = rows.xp, random_rows(rows, 1, rng)
+    fractions = rows.here(rng.random((k - 1, n_trials or 2 + int(math.log(k)))))
+    masses = [_ops.seeding_mass(block.X, block.weights, rows.take(first), k) for block in rows.blocks]
+    chosen = [rows.here(first)]
     with progress("k-means++", k - 1) as advance:
-        while len(chosen) < k and any(totals := [mass.total for mass in masses]):
-            candidates = _draw(rows, totals, [mass.draw for mass in masses], rng.random(n_trials))
-            points = rows.take(candidates)
-            best = int(np.argmin(sum(mass.totals_with(points) for mass in masses)))
+        for step in range(k - 1):
+            totals = xp.stack([mass.total for mass in masses])
+            candidates = _draw(rows, totals, [mass.draw for mass in masses], fractions[step, :])
+            points = xp.take(rows.X, candidates, axis=0)
+            best = xp.argmin(sum(mass.totals_with(points) for mass in masses), axis=0, keepdims=True)
             for mass in masses:
                 mass.accept(best)
-            chosen.append(int(candidates[best]))
+            chosen.append(xp.where(xp.any(totals > 0), xp.take(candidates, best), -1))
             advance()
-    return chosen
+    return [row for row in to_host(xp.concat(chosen)).tolist() if row >= 0]
 
 
 def random_rows(rows: Rows, k: int, rng: np.random.Generator, given: Sequence[int] = ()) -> HostArray:
@@ -101,9 +103,12 @@ def random_rows(rows: Rows, k: int, rng: np.random.Generator, given: Sequence[in
     chosen = list(given)
     while len(chosen) < k:
         masses = [_weights_without(chosen, block, rows) for block in rows.blocks]
-        totals = [float(rows.xp.sum(mass)) for mass in masses]
-        drawn = _draw(rows, totals, [partial(_ops.draw_rows, mass) for mass in masses], rng.random(k - len(chosen)))
-        chosen += dict.fromkeys(drawn.tolist())
+        totals, fractions = (
+            rows.xp.stack([rows.xp.sum(mass) for mass in masses]),
+            rows.here(rng.random(k - len(chosen))),
+        )
+        drawn = _draw(rows, totals, [partial(_ops.draw_rows, mass) for mass in masses], fractions)
+        chosen += dict.fromkeys(to_host(drawn).tolist())
     return np.array(chosen, np.int64)
 
 
@@ -117,15 +122,11 @@ def _weights_without(taken: list[int], block: Block, rows: Rows) -> Array:
     return xp.where(xp.take(stops, xp.searchsorted(stops, numbers)) == numbers, 0.0, weights)
 
 
-def _draw(
-    rows: Rows, totals: list[float], draw_from: Sequence[Callable[[HostArray], HostArray]], fractions: HostArray
-) -> HostArray:
-    """The row at each fraction of the whole mass: first its block, then its place in that block."""
-    starts = np.cumsum([0.0, *totals])
-    targets = fractions * starts[-1]
-    owners = _ops.draw_rows(np.array(totals), targets)
-    drawn = np.empty(len(fractions), np.int64)
-    for owner in set(owners.tolist()):
-        mine = owners == owner
-        drawn[mine] = rows.blocks[owner].start + draw_from[owner](targets[mine] - starts[owner])
+def _draw(rows: Rows, totals: Array, draws: Sequence[Callable[[Array], Array]], fractions: Array) -> Array:
+    """The row at each fraction of the whole mass. Every block answers, and the one that holds that place counts."""
+    xp, drawn, targets = rows.xp, 0, fractions * rows.xp.sum(totals)
+    for number, (block, draw) in enumerate(zip(rows.blocks, draws, strict=True)):
+        is_here = (targets >= 0) & (totals[number] > 0)
+        drawn = xp.where(is_here, block.start + draw(xp.where(is_here, targets, 0.0)), drawn)
+        targets = targets - totals[number]
     return drawn

@@ -37,7 +37,7 @@ class SeedingMass:
         self.closest = squared_distance_to_own(X, first_seed.astype(np.float64), np.zeros(len(X), np.int32))
         self.farthest = self.closest.max()
         self.cell_mass = np.add.reduceat(self._mass(slice(None)), np.arange(0, len(X), CELL))
-        self.total = float(self.cell_mass.sum())
+        self.total = self.cell_mass.sum()
         self.tasks = task_spans(len(self.cell_mass), CELL * 2 * LANES * (X.shape[1] + 8))
         # Each row's bit j says that candidate j is nearer than its seed.
         self.improved: list[HostArray] = []
@@ -60,7 +60,8 @@ class SeedingMass:
         ]
         return np.concatenate(totals)[: len(candidates)]
 
-    def accept(self, choice: int) -> None:
+    def accept(self, choices: HostArray) -> None:
+        choice = int(choices[0])
         seed = np.zeros(self.X.shape[1] + LANES)
         seed[: self.X.shape[1]] = self.candidates[choice]
         arguments = self.X, self.weights, self.closest, self.improved[choice // LANES], 1 << choice % LANES
@@ -69,7 +70,7 @@ class SeedingMass:
             _accept(*arguments, seed, cells.start, cells.stop, self.cell_mass, np.empty(CELL + 2 * LANES, np.int32))
 
         run_all(update, self.tasks)
-        self.total = float(self.cell_mass.sum())
+        self.total = self.cell_mass.sum()
 
     def _panel_totals(self, panel: HostArray, improved: HostArray) -> HostArray:
         totals = np.empty((len(self.cell_mass), LANES))

@@ -6,7 +6,7 @@ from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, kernel, read_only
 from gpuclust._ops.cpu.simd import LANES, least, load, splat_like
 from gpuclust._ops.threads import run_all, spans
-from gpuclust._ops.tree import BLOCK_ROWS, WIDE_FEATURES, Tree, fold_up, tree_shape
+from gpuclust._ops.tree import PADDED_ROWS, WIDE_FEATURES, Tree, fold_up, tree_shape
 
 SUBTREE_BYTES = 1 << 20  # one task finishes a subtree this small, on a copy that stays in cache
 LEVELS_PER_KEY = 3  # above those, new keys are read from all over memory, so one feature serves several splits
@@ -19,7 +19,7 @@ def build_tree(X: HostArray, sort: bool) -> Tree:
     n_positions, leaf_rows, depth = tree_shape(X)
     keys = np.arange(n)  # a sort key in the high half, and a row in the low half
     sizes = [leaf_rows << height for height in range(depth if sort else 0, 0, -1)]
-    subtree_rows = 1 << (max(SUBTREE_BYTES // (d * X.itemsize + 8), BLOCK_ROWS).bit_length() - 1)
+    subtree_rows = 1 << (max(SUBTREE_BYTES // (d * X.itemsize + 8), PADDED_ROWS).bit_length() - 1)
     large = [size for size in sizes if size > subtree_rows]
     for level, size in enumerate(large):
         new_keys = level % (LEVELS_PER_KEY if d < WIDE_FEATURES else 1) == 0
@@ -91,7 +91,7 @@ def _fill_leaves(
     (n, d), leaf_rows = rows.shape, len(order) // len(lows)
     for index in range(n):
         position_of[numbers[keys[index] & ROW_BITS]] = start + index
-    for leaf in range(start // leaf_rows, (start + -(-n // BLOCK_ROWS) * BLOCK_ROWS) // leaf_rows):
+    for leaf in range(start // leaf_rows, (start + -(-n // PADDED_ROWS) * PADDED_ROWS) // leaf_rows):
         for position in range(leaf * leaf_rows, (leaf + 1) * leaf_rows):
             row = keys[min(position - start, n - 1)] & ROW_BITS
             order[position] = numbers[row]

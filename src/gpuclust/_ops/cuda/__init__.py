@@ -3,8 +3,9 @@
 from gpuclust._ops.cuda.distance_sums import DistanceSums
 from gpuclust._ops.cuda.nearest import CenterSearch, squared_distance_to_own
 from gpuclust._ops.cuda.neighbors import build_tree, find_nearest, least_labels, link_components, weigh_neighbors
+from gpuclust._ops.cuda.seeding import SeedingMass
 from gpuclust._ops.cuda.sums import LabelSums
-from gpuclust._ops.portable import FuzzySweep, SeedingMass, distances, largest_magnitude
+from gpuclust._ops.portable import FuzzySweep, distances, largest_magnitude
 
 __all__ = [
     "CenterSearch",

@@ -1,34 +1,89 @@
-"""Launchers for kernels/nearest.cu. None of them waits for the device."""
+"""The nearest centre, in stages: bounds, f16, float32, the reference. The host waits for none of them.
+
+Each stage is launched for all rows, and its blocks leave at once where the list on the device has ended.
+"""
+
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from gpuclust._arrays import Array, device_of, namespace, placed_like
-from gpuclust._ops.cuda.runtime import THREADS, blocks_for, launch
+from gpuclust._ops.cuda.halves import Packer, uses_tensor_cores, words_per_row
+from gpuclust._ops.cuda.runtime import THREADS, WARP, blocks_for, launch, whole_list
+from gpuclust._ops.memory import halving_on_failure, tile_rows
 from gpuclust._ops.rounding import float32_tolerance, frame_of
+from gpuclust._ops.threads import spans
 
-TILE_ROWS = 128  # as in the kernel
-WARP = 32
+TILE_ROWS, NARROW_FEATURES = 128, 8  # as in the kernels
+
+RowList = tuple[Array, Array]  # row numbers, and how many
 
 
 class CenterSearch:
     def __init__(self, X: Array, cache_bytes_per_row: int) -> None:
-        frame = frame_of(X)
-        self.X, self.origin, self.scale = X, placed_like(frame.origin, X), frame.scale
+        self.X, self.xp, frame = X, namespace(X), frame_of(X)
+        self.origin, self.scale = placed_like(frame.origin, X), frame.scale
+        self.packer = Packer(frame, X) if uses_tensor_cores(X) else None
+        self.labels = self._empty(X.shape[0], self.xp.int32)
+        self.bounds: tuple[Array, Array] = (None, None)
+        self.last_centers = None
+        if cache_bytes_per_row > 0:
+            with suppress(MemoryError):
+                self.bounds = self._empty(X.shape[0], self.xp.float32), self._empty(X.shape[0], self.xp.float32)
 
     def nearest(self, centers: Array) -> Array:
-        X, xp, device = self.X, namespace(self.X), device_of(self.X)
-        n, d, k = X.shape[0], np.int32(X.shape[1]), np.int32(centers.shape[0])
-        frame = self.scale, float32_tolerance(X.shape[1])
-        scaled = [xp.empty(shape, dtype=xp.float32, device=device) for shape in (centers.shape, int(k), int(k))]
-        labels, unsure = (xp.empty(n, dtype=xp.int32, device=device) for _ in range(2))
-        n_unsure = xp.zeros(1, dtype=xp.int32, device=device)
-        tiles = blocks_for(n, TILE_ROWS)
+        (n, d), k = self.X.shape, np.int32(centers.shape[0])
+        rows = whole_list(self.X) if self.last_centers is None else self._unsettled_by_bounds(centers)
+        if self.packer is not None:
+            rows = self._filter_halves(self.packer, centers, rows)
+        stage, _ = self._stage(self._filter_floats(centers, rows), has_next=False)
+        launch("nearest.settle_nearest", blocks_for(n, TILE_ROWS), self.X, np.int32(d), centers, self.scale, k, *stage)
+        if self.bounds[0] is not None:
+            self.last_centers = self.xp.asarray(centers, copy=True)
+        return self.labels
+
+    def _unsettled_by_bounds(self, centers: Array) -> RowList:
+        xp, n, steps = self.xp, self.X.shape[0], centers - self.last_centers
+        drifts = xp.sqrt(xp.sum(steps * steps, axis=1)) * self.scale
+        stage, unsure = self._stage((None, None))
+        launch("nearest.loosen_bounds", blocks_for(n), self.X, n, drifts, xp.max(drifts, keepdims=True), *stage[2:])
+        return unsure
+
+    def _filter_halves(self, packer: Packer, centers: Array, rows: RowList) -> RowList:
+        (n, d), targets, (stage, unsure) = self.X.shape, packer.pack_all(centers), self._stage(rows)
+        words, k = words_per_row(d), np.int32(centers.shape[0])
+
+        def filter_part(part: slice) -> None:
+            halves = packer.pack(self.X, *rows, part)
+            place = part.start, part.stop, np.int32(words)
+            arguments = self.X, np.int32(d), centers, self.scale, *place, *halves, *targets, k, *stage
+            launch("nearest_halves.filter_halves", blocks_for(part.stop - part.start), *arguments)
+
+        for part in spans(n, tile_rows(self.X, 4 * words + 8)):
+            halving_on_failure(filter_part, part, 4 * words + 8)
+        return unsure
+
+    def _filter_floats(self, centers: Array, rows: RowList) -> RowList:
+        (n, d), k, (stage, unsure) = self.X.shape, centers.shape[0], self._stage(rows)
+        frame = self.origin, self.scale, float32_tolerance(d)
+        scaled = [self._empty(shape, self.xp.float32) for shape in (centers.shape, k, k)]
         launch(
-            "nearest.scale_centers", blocks_for(int(k), THREADS // WARP), self.origin, *frame, centers, k, d, *scaled
+            "nearest.scale_centers", blocks_for(k, THREADS // WARP), *frame, centers, np.int32(k), np.int32(d), *scaled
         )
-        launch("nearest.filter_nearest", tiles, X, n, d, self.origin, *frame, *scaled, k, labels, unsure, n_unsure)
-        launch("nearest.settle_nearest", tiles, X, d, centers, k, unsure, n_unsure, labels)
-        return labels
+        kernel, size = ("filter_narrow", THREADS) if d < NARROW_FEATURES else ("filter_nearest", TILE_ROWS)
+        launch(f"nearest.{kernel}", blocks_for(n, size), self.X, np.int32(d), *frame, *scaled, np.int32(k), *stage)
+        return unsure
+
+    def _stage(self, rows: RowList, has_next: bool = True) -> tuple[tuple[Any, ...], RowList]:
+        """A kernel's STAGE_PARAMETERS, and the list that it will fill."""
+        xp, unsure = self.xp, (None, None)
+        if has_next:
+            unsure = self._empty(self.X.shape[0], xp.int32), xp.zeros(1, dtype=xp.int32, device=device_of(self.X))
+        return (*rows, self.labels, *self.bounds, *unsure), unsure
+
+    def _empty(self, shape: Any, dtype: Any) -> Array:
+        return self.xp.empty(shape, dtype=dtype, device=device_of(self.X))
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:

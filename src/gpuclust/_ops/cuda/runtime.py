@@ -1,5 +1,6 @@
-"""The seam between the launchers and CuPy. Tests put an emulator in place of `load_kernel`."""
+"""The seam between the launchers and CuPy. Tests put an emulator in place of `load_kernel` and `compute_capability`."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
@@ -7,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import Array, contiguous, item_size
+from gpuclust._arrays import Array, contiguous, device_of, item_size, namespace
 from gpuclust._ops import rounding
 
 THREADS = 256  # in every block
+WARP = 32
 
-_SHARED_CONSTANTS = ("LARGEST_ROW_NORM", "LARGEST_CENTER_NORM", "FAR_CENTER", "FLOAT32_FLOOR")
+_SHARED_CONSTANTS: tuple[str, ...] = ("LARGEST_ROW_NORM", "LARGEST_CENTER_NORM", "FAR_CENTER", "FLOAT32_FLOOR")
+_SHARED_CONSTANTS += ("LARGEST_HALF_QUERY", "LARGEST_HALF_NORM", "FAR_HALF")
 
 
 def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
@@ -36,10 +39,25 @@ def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
 
 @cache
 def source(file: str, element: str) -> str:
-    folder = files(__package__) / "kernels"
     constants = "".join(f"constexpr float {name} = {getattr(rounding, name).hex()};\n" for name in _SHARED_CONSTANTS)
-    parts = ((folder / name).read_text(encoding="utf-8") for name in ("ptx.cuh", "common.cuh", f"{file}.cu"))
-    return f"using Element = {element};\nconstexpr int THREADS = {THREADS};\n{constants}{''.join(parts)}"
+    kernels = _text("common.cuh") + _text(f"{file}.cu")
+    return f"using Element = {element};\nconstexpr int THREADS = {THREADS};\n{constants}{kernels}"
+
+
+def _text(name: str) -> str:
+    """With its includes written out, because CuPy's cache would miss an edit to a header."""
+    text = (files(__package__) / "kernels" / name).read_text(encoding="utf-8")
+    return re.sub(r'#include "(.+)"', lambda match: _text(match[1]), text)
+
+
+def compute_capability(X: Array) -> int:
+    return int(X.device.compute_capability)
+
+
+def whole_list(X: Array) -> tuple[Array, Array]:
+    """Every row number of X, and how many there are."""
+    xp, device = namespace(X), device_of(X)
+    return xp.arange(X.shape[0], dtype=xp.int32, device=device), xp.full(1, X.shape[0], dtype=xp.int32, device=device)
 
 
 @cache

@@ -1,11 +1,13 @@
-"""Launchers for kernels/sums.cu. Rows are sorted by label and added in a fixed order, with no atomics."""
+"""Launchers for kernels/sums.cu. Rows are added in a fixed order, with no float atomics."""
 
 import numpy as np
 
 from gpuclust._arrays import Array, as_float64, device_of, namespace
-from gpuclust._ops.cuda.runtime import launch
+from gpuclust._ops.cuda.runtime import blocks_for, launch
 from gpuclust._ops.moments import Moments
 
+TABLE_VALUES, TABLE_ROWS = 704, 16384  # as in the kernels
+TABLE_FEATURES = 8  # with more, a thread for each row would read memory badly
 PIECE_ROWS = 1024  # rows of one label that one block adds; fewer spreads a large cluster over more blocks
 
 
@@ -16,6 +18,21 @@ class LabelSums:
         self.heaviest_first = None if weights is None else xp.argsort(-weights, stable=True)
 
     def moments(self, labels: Array) -> Moments:
+        d = self.X.shape[1]
+        fits_table = self.weights is None and d < TABLE_FEATURES and self.n_labels * (d + 2) <= TABLE_VALUES
+        anchors, sums = self._in_tables(labels) if fits_table else self._by_sorting(labels)
+        return Moments(anchors, weights=sums[:, d], sums=sums[:, :d], squares=sums[:, d + 1])
+
+    def _in_tables(self, labels: Array) -> tuple[Array, Array]:
+        X, xp, device, k, (n, d) = self.X, self.xp, device_of(self.X), self.n_labels, self.X.shape
+        firsts = xp.full(k, n - 1, dtype=xp.int32, device=device)
+        launch("sums.first_members", blocks_for(n), X, labels, n, firsts)
+        anchors = as_float64(xp.take(X, firsts, axis=0))
+        partial = xp.empty((blocks_for(n, TABLE_ROWS), k, d + 2), dtype=xp.float64, device=device)
+        launch("sums.sum_tables", partial.shape[0], X, n, np.int32(d), labels, anchors, np.int32(k), partial)
+        return anchors, xp.sum(partial, axis=0)
+
+    def _by_sorting(self, labels: Array) -> tuple[Array, Array]:
         X, xp, device, k = self.X, self.xp, device_of(self.X), self.n_labels
         n, d = X.shape
         if self.heaviest_first is None:
@@ -32,4 +49,4 @@ class LabelSums:
         layout = order, starts, first_pieces, np.int32(k), np.int32(PIECE_ROWS)
         launch("sums.sum_pieces", most_pieces, X, np.int32(d), self.weights, anchors, *layout, partial)
         launch("sums.add_pieces", k, partial, np.int32(d + 2), first_pieces, sums)
-        return Moments(anchors, weights=sums[:, d], sums=sums[:, :d], squares=sums[:, d + 1])
+        return anchors, sums

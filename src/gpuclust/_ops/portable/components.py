@@ -1,9 +1,9 @@
 """Connected components with no scatter: edges are sorted to hook roots, and pointers jump."""
 
 from gpuclust._arrays import Array, device_of, joined, namespace
-from gpuclust._ops.portable.neighbors import Block, positions_in
+from gpuclust._ops.portable.neighbors import BLOCK_ROWS, Block, positions_in
 from gpuclust._ops.threads import spans
-from gpuclust._ops.tree import BLOCK_ROWS, NO_MEMBERS, Tree
+from gpuclust._ops.tree import NO_MEMBERS, Tree
 from gpuclust._progress import progress
 
 

@@ -9,9 +9,11 @@ from gpuclust._ops.portable.distance import Targets
 from gpuclust._ops.portable.tiles import run_tiles
 from gpuclust._ops.portable.tree import box_distances, positions_under
 from gpuclust._ops.threads import spans
-from gpuclust._ops.tree import BLOCK_ROWS, NONE, Tree
+from gpuclust._ops.tree import NONE, Tree
 
 Result = TypeVar("Result")
+
+BLOCK_ROWS = 128  # larger blocks need fewer calls, but meet more rows that are out of reach
 
 
 class Block(Targets):

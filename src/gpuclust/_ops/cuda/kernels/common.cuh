@@ -1,4 +1,5 @@
 // runtime.py puts Element (the type of the rows), THREADS and the limits of rounding.py before this text.
+#include "ptx.cuh"
 using Index = long long;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 
@@ -14,5 +15,22 @@ __device__ __forceinline__ double add_squared_difference(double sum, double a, d
 // The sum over each aligned group of `width` lanes, in all of them.
 template <class T> __device__ __forceinline__ T sum_across(T value, int width) {
   for (int step = 1; step < width; step *= 2) value += __shfl_xor_sync(WHOLE_WARP, value, step);
+  return value;
+}
+
+__device__ __forceinline__ double reference_distance(const Element* row, const double* center, int d) {
+  double sum = 0;
+  for (int feature = 0; feature < d; feature++) sum = add_squared_difference(sum, widen(row[feature]), center[feature]);
+  return sum;
+}
+
+// With the block's threads in lines of `width`: the sum down each column, in the threads of the first line.
+__device__ __forceinline__ double sum_lines(double value, int width, double* shared) {
+  for (int half = THREADS / 2; half >= width; half /= 2) {
+    shared[threadIdx.x] = value;
+    __syncthreads();
+    if (threadIdx.x < half) value += shared[threadIdx.x + half];
+    __syncthreads();
+  }
   return value;
 }

@@ -1,5 +1,7 @@
-// The nearest centre. A float32 filter labels every row and lists the close calls; the reference settles those.
-// Both run the same tile: a block holds 128 rows while centres stream past, 64 at a time.
+// The nearest centre: bounds, the float32 filter, and the reference for its close calls.
+// The last two run the same tile: a block holds 128 rows while centres stream past, 64 at a time.
+#include "results.cuh"
+
 constexpr int SIDE = 16, OWN_ROWS = 8, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
 constexpr int TILE_ROWS = SIDE * OWN_ROWS, TILE_CENTERS = SIDE * OWN_CENTERS;
 static_assert(SIDE * SIDE == THREADS);
@@ -27,11 +29,12 @@ struct Filter {
   const Element *X, *origin;
   const float *minus_twice, *norms;
   Element scale;
-  Index first, n;
+  Stage stage;
+  Index first;
   int d;
 
   __device__ float row(int slot, int feature) const {
-    return float((X[min(first + slot, n - 1) * d + feature] - origin[feature]) * scale);
+    return float((X[stage.row(first + slot) * d + feature] - origin[feature]) * scale);
   }
   __device__ float center(int label, int feature) const { return minus_twice[Index(label) * d + feature]; }
   __device__ float add(float sum, float x, float c) const { return fmaf(x, c, sum); }
@@ -42,12 +45,11 @@ struct Reference {
   using Value = double;
   const Element* X;
   const double* centers;
-  const int* listed;
-  int count, d;
+  Stage stage;
+  Index first;
+  int d;
 
-  __device__ double row(int slot, int feature) const {
-    return widen(X[Index(listed[min(slot, count - 1)]) * d + feature]);
-  }
+  __device__ double row(int slot, int feature) const { return widen(X[stage.row(first + slot) * d + feature]); }
   __device__ double center(int label, int feature) const { return centers[Index(label) * d + feature]; }
   __device__ double add(double sum, double x, double c) const { return add_squared_difference(sum, x, c); }
   __device__ double score(double sum, int) const { return sum; }
@@ -116,11 +118,34 @@ extern "C" __global__ void scale_centers(const Element* origin, double scale, do
   slack[label] = is_far ? infinity() : float(2 * (tolerance * norm + FLOAT32_FLOOR));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) filter_nearest(
-    const Element* X, Index n, int d, const Element* origin, double scale, double tolerance, const float* minus_twice,
-    const float* norms, const float* slack, int k, int* labels, int* unsure, int* n_unsure) {
+// Hamerly's test, after the centres have moved. The first parameter only picks the build that the stages use.
+extern "C" __global__ void loosen_bounds(const Element*, Index n, const double* drifts, const double* largest_drift,
+                                         int* labels, float* uppers, float* lowers, int* unsure, int* n_unsure) {
+  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (row >= n) return;
+  const float upper = uppers[row] = (uppers[row] + float(drifts[labels[row]]) + FLOAT32_FLOOR) * UP;
+  const float lower = lowers[row] = (lowers[row] - float(*largest_drift) * UP - FLOAT32_FLOOR) * DOWN;
+  if (!(lower > upper)) unsure[atomicAdd(n_unsure, 1)] = int(row);
+}
+
+#define FILTER_PARAMETERS                                                                                       \
+  const Element *X, int d, const Element *origin, double scale, double tolerance, const float *minus_twice,     \
+      const float *norms, const float *slack, int k, STAGE_PARAMETERS
+#define FILTER(rows_per_block) \
+  Filter{X, origin, minus_twice, norms, Element(scale), STAGE, Index(blockIdx.x) * rows_per_block, d}
+
+__device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeast<float> least, float norm,
+                                         double tolerance, const float* slack) {
+  if (filter.first + slot >= filter.stage.count) return;
+  const float reach = fmaf(float(1 + tolerance), norm, least.best) + slack[least.label];
+  filter.stage.settle_if_clear(filter.stage.row(filter.first + slot), least.label, norm < LARGEST_ROW_NORM ? reach : infinity(),
+                               fmaf(float(1 - tolerance), norm, least.second));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS) {
   __shared__ Slab<float> slab;
-  const Filter filter{X, origin, minus_twice, norms, Element(scale), Index(blockIdx.x) * TILE_ROWS, n, d};
+  const Filter filter = FILTER(TILE_ROWS);
+  if (filter.first >= filter.stage.count) return;
   TwoLeast<float> least[OWN_ROWS];
   search(filter, k, slab, least);
 #pragma unroll
@@ -130,35 +155,50 @@ extern "C" __global__ void __launch_bounds__(THREADS) filter_nearest(
     for (int feature = threadIdx.x % SIDE; feature < d; feature += SIDE)
       norm = fmaf(filter.row(slot, feature), filter.row(slot, feature), norm);
     norm = sum_across(norm, SIDE);
-    if (threadIdx.x % SIDE != r || filter.first + slot >= n) continue;
-    labels[filter.first + slot] = least[r].label;
-    const float reach = least[r].best + fmaf(float(2 * tolerance), norm, slack[least[r].label]);
-    if (!(norm < LARGEST_ROW_NORM && least[r].second > reach)) unsure[atomicAdd(n_unsure, 1)] = int(filter.first + slot);
+    if (threadIdx.x % SIDE == r) conclude(filter, slot, least[r], norm, tolerance, slack);
   }
 }
 
-// Launched with enough blocks for every row, so that the host need not wait for the count.
-extern "C" __global__ void __launch_bounds__(THREADS) settle_nearest(
-    const Element* X, int d, const double* centers, int k, const int* unsure, const int* n_unsure, int* labels) {
+// With under 8 features a thread keeps its row in registers, and the whole warp reads each centre together.
+template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter& filter, int k, double tolerance, const float* slack) {
+  if constexpr (FEATURES > 1)
+    if (filter.d < FEATURES) return filter_few<FEATURES - 1>(filter, k, tolerance, slack);
+  float row[FEATURES], norm = 0;
+#pragma unroll
+  for (int f = 0; f < FEATURES; f++) row[f] = filter.row(threadIdx.x, f), norm = fmaf(row[f], row[f], norm);
+  TwoLeast<float> least{infinity(), infinity(), 0};
+  for (int label = 0; label < k; label++) {
+    float score = filter.norms[label];
+#pragma unroll
+    for (int f = 0; f < FEATURES; f++) score = fmaf(row[f], filter.minus_twice[label * FEATURES + f], score);
+    least = {min(score, least.best), min(least.second, max(score, least.best)), score < least.best ? label : least.label};
+  }
+  conclude(filter, threadIdx.x, least, norm, tolerance, slack);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_narrow(FILTER_PARAMETERS) {
+  const Filter filter = FILTER(THREADS);
+  if (filter.first + threadIdx.x < filter.stage.count) filter_few<7>(filter, k, tolerance, slack);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) settle_nearest(const Element* X, int d, const double* centers,
+                                                                        double scale, int k, STAGE_PARAMETERS) {
   __shared__ Slab<double> slab;
-  const int first = blockIdx.x * TILE_ROWS;
-  if (first >= *n_unsure) return;
-  const Reference reference{X, centers, unsure + first, *n_unsure - first, d};
+  const Reference reference{X, centers, STAGE, Index(blockIdx.x) * TILE_ROWS, d};
+  if (reference.first >= reference.stage.count) return;
   TwoLeast<double> least[OWN_ROWS];
   search(reference, k, slab, least);
 #pragma unroll
   for (int r = 0; r < OWN_ROWS; r++) {
-    const int slot = threadIdx.x / SIDE * OWN_ROWS + r;
-    if (threadIdx.x % SIDE == r && slot < reference.count) labels[reference.listed[slot]] = least[r].label;
+    const Index place = reference.first + threadIdx.x / SIDE * OWN_ROWS + r;
+    if (threadIdx.x % SIDE == r && place < reference.stage.count)
+      reference.stage.settle(reference.stage.row(place), least[r].label, float(least[r].best * scale * scale),
+                             float(least[r].second * scale * scale));
   }
 }
 
 extern "C" __global__ void own_distances(const Element* X, Index n, int d, const double* centers, const int* labels,
                                          double* result) {
   const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
-  if (row >= n) return;
-  const double* center = centers + Index(labels[row]) * d;
-  double sum = 0;
-  for (int feature = 0; feature < d; feature++) sum = add_squared_difference(sum, widen(X[row * d + feature]), center[feature]);
-  result[row] = sum;
+  if (row < n) result[row] = reference_distance(X + row * d, centers + Index(labels[row]) * d, d);
 }

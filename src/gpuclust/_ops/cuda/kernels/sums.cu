@@ -7,17 +7,6 @@ __device__ int width_for(int columns) {
   return width;
 }
 
-// The sum down each column, in the threads of the first line.
-__device__ double sum_lines(double value, int width, double* shared) {
-  for (int half = THREADS / 2; half >= width; half /= 2) {
-    shared[threadIdx.x] = value;
-    __syncthreads();
-    if (threadIdx.x < half) value += shared[threadIdx.x + half];
-    __syncthreads();
-  }
-  return value;
-}
-
 // A row of `partial` is d sums of w (x - anchor), the sum of w, and the sum of w |x - anchor|^2.
 extern "C" __global__ void __launch_bounds__(THREADS) sum_pieces(
     const Element* X, int d, const double* weights, const double* anchors, const Index* order, const Index* starts,
@@ -70,5 +59,46 @@ extern "C" __global__ void __launch_bounds__(THREADS) add_pieces(const Element* 
         sum += partial[piece * columns + column];
     sum = sum_lines(sum, width, shared);
     if (line == 0 && column < columns) sums[label * columns + column] = sum;
+  }
+}
+
+// With few labels and features, no sort is needed: each warp adds its rows into a table of its own.
+constexpr int WARPS = THREADS / 32, TABLE_VALUES = 704, TABLE_ROWS = 16384;  // as in sums.py
+
+// The first parameter only picks the build that the sums use.
+extern "C" __global__ void first_members(const Element*, const int* labels, Index n, int* firsts) {
+  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (row < n && row < firsts[labels[row]]) atomicMin(firsts + labels[row], int(row));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) sum_tables(const Element* X, Index n, int d, const int* labels,
+                                                                 const double* anchors, int k, double* partial) {
+  __shared__ double tables[WARPS][TABLE_VALUES];
+  const int lane = threadIdx.x % 32, size = k * (d + 2);
+  double* table = tables[threadIdx.x / 32];
+  for (int at = lane; at < size; at += 32) table[at] = 0;
+  __syncwarp();
+  const Index start = Index(blockIdx.x) * TABLE_ROWS;
+  for (Index row = start + threadIdx.x; row - lane < min(start + TABLE_ROWS, n); row += THREADS) {
+    const int label = row < n ? labels[row] : -1;
+    // Lanes with the same label take turns, in row order.
+    const int my_turn = __popc(__match_any_sync(WHOLE_WARP, label) & ((1u << lane) - 1));
+    for (int turn = 0; __any_sync(WHOLE_WARP, turn <= my_turn); turn++) {
+      if (turn == my_turn && label >= 0) {
+        double *sums = table + label * (d + 2), squares = 0;
+        for (int feature = 0; feature < d; feature++) {
+          const double offset = widen(X[row * d + feature]) - anchors[label * d + feature];
+          sums[feature] += offset, squares += offset * offset;
+        }
+        sums[d] += 1, sums[d + 1] += squares;
+      }
+      __syncwarp();
+    }
+  }
+  __syncthreads();
+  for (int at = threadIdx.x; at < size; at += THREADS) {
+    double sum = 0;
+    for (int warp = 0; warp < WARPS; warp++) sum += tables[warp][at];
+    partial[Index(blockIdx.x) * size + at] = sum;
   }
 }

@@ -1,0 +1,172 @@
+"""What is particular to the CUDA path: its stages, its waits, its check of a new card, and running out of memory."""
+
+import array_api_strict
+import emulator
+import numpy as np
+import pytest
+from conftest import HAS_GPU
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import blobs, nearest, squared_distances
+
+from gpuclust import DBSCAN, KMeans, _ops, kmeans_plusplus, silhouette_samples
+from gpuclust._ops.cuda import halves, runtime
+from gpuclust._ops.cuda import nearest as search_module
+
+X = blobs(np.random.default_rng(0).normal(0, 3, (6, 40)), 100, 1.0)[0].astype(np.float32)
+
+
+def test_each_stage_passes_on_only_what_it_cannot_settle(cuda_path, monkeypatch):
+    counts, stage = [], search_module.CenterSearch._stage
+
+    def counting(self, rows, has_next=True):
+        counts.extend([] if rows[1] is None else cuda_path.get(rows[1]).tolist())
+        return stage(self, rows, has_next)
+
+    monkeypatch.setattr(search_module.CenterSearch, "_stage", counting)
+    centers = KMeans(6, random_state=0, device="cpu").fit(X).cluster_centers_
+    search = _ops.center_search(cuda_path.put(X), 6, cache_bytes_per_row=99)
+    for moved in (centers, centers + 0.01):
+        assert_array_equal(cuda_path.get(search.nearest(cuda_path.put(moved))), nearest(X, moved))
+    assert counts == [600, 0, 0, 0, 0, 0]  # f16 settles all, and then the bounds do
+
+    for gap, expected in ((3e-3, [1, 1, 0]), (0.0, [1, 1, 1])):
+        counts.clear()
+        three = np.c_[np.eye(3) * (1 + gap * np.array([0.2, 0, 0.1])), np.zeros((3, 37))]
+        labels = _ops.nearest_center(cuda_path.put(np.zeros((1, 40))), cuda_path.put(three))
+        assert counts == expected and cuda_path.get(labels).tolist() == [1 if gap else 0]
+
+
+@pytest.mark.parametrize("d", [16, 33, 1000])
+def test_the_f16_bounds_hold_where_every_rounding_goes_the_same_way(cuda_path, d):
+    just_under, just_over = 1 + 2.0**-11 * 0.999, 1 + 2.0**-11 * 1.001
+    rows = np.array([just_under, just_over, -just_under, 2.0**-25 * 0.99, 0, 200, 1e9])[:, None] * np.ones(d)
+    packer = halves.Packer(halves.Frame(np.zeros(d), 1.0), cuda_path.put(rows))
+    words, lows, slacks = packer.pack_all(cuda_path.put(rows))
+    products = cuda_path.xp.asarray(cuda_path.put(np.zeros((256, 64), np.float32)), copy=True)
+    runtime.launch("halves.plain_products", 1, products, words, words, np.int32(words.shape[1]), np.int32(64))
+    lows, slacks = cuda_path.get(lows)[:7].astype(float), cuda_path.get(slacks)[:7].astype(float)
+    lower, exact = (lows[:, None] + lows - 2 * cuda_path.get(products)[:7, :7])[:6], squared_distances(rows[:6], rows)
+    assert (lower <= exact).all() and (exact <= lower + slacks[:6, None] + slacks).all()
+
+
+@pytest.mark.parametrize("fault", ["sums[r / 2][column / 2][r % 2 * 2 + 1 - column % 2]", "does not compile"])
+def test_a_card_that_fails_the_check_warns_once_and_uses_the_plain_kernels(cuda_path, monkeypatch, fault):
+    source, right = runtime.source, "sums[r / 2][column / 2][r % 2 * 2 + column % 2]"
+    assert right in source("halves", "float")
+    monkeypatch.setattr(runtime, "source", lambda *which: source(*which).replace(right, fault))
+    monkeypatch.setattr(halves, "_is_trusted", {})
+    with pytest.warns(RuntimeWarning, match="failed their check.*plain kernels") as caught:
+        results = [cuda_path.get(model.fit_predict(cuda_path.put(X))) for model in (KMeans(6, init=X[:6]), DBSCAN(8.0))]
+    assert len(caught) == 1
+    assert_array_equal(results, [KMeans(6, init=X[:6]).fit_predict(X), DBSCAN(8.0).fit_predict(X)])
+
+
+@pytest.fixture
+def count_waits(monkeypatch, cuda_path):
+    """Counts every read of device memory by the host, and every result whose size the host must learn."""
+    if cuda_path.xp is not array_api_strict:
+        pytest.skip("CuPy's arrays can't be patched")
+    waits, array_type = [], type(cuda_path.put([0]))
+
+    def watch(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: (waits.append(name), original(*a, **k))[1])
+
+    for name in ("__bool__", "__int__", "__float__", "__index__", "__dlpack__"):
+        watch(array_type, name)
+    for name in ("nonzero", "unique_values", "unique_inverse", "repeat"):
+        watch(array_api_strict, name)
+
+    def count(work):
+        work()
+        waits.clear()
+        work()
+        return len(waits)
+
+    return count
+
+
+@pytest.mark.parametrize("d", [3, 40])
+def test_lloyd_waits_once_an_iteration(cuda_path, count_waits, d):
+    rows = np.random.default_rng(0).random((500, d))
+    short, long = (KMeans(5, init=rows[:5], max_iter=n, tol=0) for n in (2, 6))
+    assert count_waits(lambda: long.fit(cuda_path.put(rows))) - count_waits(lambda: short.fit(cuda_path.put(rows))) == 4
+    assert long.n_iter_ == 6
+
+
+def test_seeding_does_not_wait_for_each_center(cuda_path, count_waits):
+    few, many = (count_waits(lambda k=k: kmeans_plusplus(cuda_path.put(X), k, random_state=0)) for k in (3, 20))
+    assert few == many
+
+
+def limit_allocations(monkeypatch, path, most_bytes):
+    """Only the f16 rows are of this dtype, and they are a tile or a cache."""
+    xp = _ops.portable.tiles.namespace(path.put([0]))
+    empty = xp.empty
+
+    def scarce(shape, *, dtype=None, device=None):
+        if dtype == xp.uint32 and 4 * np.prod(shape) > most_bytes:
+            raise MemoryError(f"Out of memory allocating {4 * np.prod(shape):,} bytes.")
+        return empty(shape, dtype=dtype, device=device)
+
+    monkeypatch.setattr(xp, "empty", scarce)
+
+
+def test_out_of_memory_retries_with_smaller_tiles(cuda_path, monkeypatch):
+    assert halves.uses_tensor_cores(cuda_path.put(X))
+    limit_allocations(monkeypatch, cuda_path, 256 * 128)
+    for model in (KMeans(6, init=X[:6]), DBSCAN(8.0)):
+        assert_array_equal(cuda_path.get(model.fit_predict(cuda_path.put(X))), model.fit_predict(X))
+
+
+def test_out_of_memory_at_last_names_the_size(path):
+    def impossible(rows):
+        raise MemoryError
+
+    with pytest.raises(MemoryError, match="even one row at a time, which needs 12,345 bytes"):
+        _ops.fill_by_tiles(impossible, path.put(X), 12_345, path.xp.float32)
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(40, 4096, 3), (30, 1, 100_000), (20, 16, 20_000)])
+def test_the_widest_rows_and_the_most_centers(cuda_path, n, d, k):
+    rows, centers = np.random.default_rng(0).random((n, d), dtype=np.float32), np.random.default_rng(1).random((k, d))
+    assert_array_equal(
+        cuda_path.get(_ops.nearest_center(cuda_path.put(rows), cuda_path.put(centers))), nearest(rows, centers)
+    )
+
+
+def test_every_kernel_runs(cuda_path, monkeypatch):
+    launched, load_kernel = set(), runtime.load_kernel
+    monkeypatch.setattr(runtime, "load_kernel", lambda code, name: (launched.add(name), load_kernel(code, name))[1])
+    monkeypatch.setattr(halves, "_is_trusted", {})
+    for rows in (X[:300], X[:300, :2]):
+        there = cuda_path.put(rows)
+        model = KMeans(4, random_state=0).fit(there)
+        DBSCAN(8.0).fit(there).predict(there, n_neighbors=2)
+        assert_allclose(
+            cuda_path.get(silhouette_samples(there, model.labels_)),
+            silhouette_samples(rows, cuda_path.get(model.labels_)),
+            atol=1e-5,
+        )
+    files = [
+        file.name[:-3]
+        for file in (runtime.files(runtime.__package__) / "kernels").iterdir()
+        if file.name.endswith(".cu")
+    ]
+    assert launched == {name for file in files for name in emulator.kernel_names(runtime.source(file, "float"))}
+
+
+if HAS_GPU:
+
+    @pytest.mark.gpu
+    @pytest.mark.large
+    def test_more_than_two_to_the_31_elements():
+        import cupy
+
+        if cupy.cuda.Device().mem_info[0] < 16e9:
+            pytest.skip("needs 16 GB on the card")
+        rows = cupy.zeros((4_200_000, 512), cupy.float32)
+        rows[-5:] = 3
+        model = KMeans(2, init=np.repeat([[0.5], [2.0]], 512, axis=1)).fit(rows)
+        assert_array_equal(model.cluster_centers_.get()[:, -1], [0, 3])
+        assert int(model.labels_.sum()) == 5 and model.inertia_ == 0
