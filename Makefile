@@ -35,7 +35,7 @@ sanitize: $(VENV)/has-test
 gpu-check: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check:
 	$(PYTHON) -m gpuclust --require-gpu
-	$(PYTHON) -m pytest -q -m gpu -n 8
+	$(PYTHON) -m pytest -q -m gpu -n 8 tests
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
 	    compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest -q -m "gpu and not large" \
 	        tests/test_cuda.py -k "stage or every_kernel or widest" || exit; done; fi

@@ -2,13 +2,17 @@
 
 import sys
 
-from bench import dbscan, fuzzy, gpu, kmeans, measure, workflows
+from bench import dbscan, fuzzy, gpu, kmeans, large, measure, optimum, workflows
 
 CPU_SUITES = {
     "lloyd": kmeans.lloyd,
     "spoiled": kmeans.spoiled_inputs,
     "scaling": kmeans.scaling,
     "seeding": kmeans.seeding,
+    "optimum": optimum.default_fits,
+    "mini-batch": optimum.mini_batch,
+    "memmap": large.memmap,
+    "dask": large.on_dask,
     "dbscan": dbscan.fits,
     "dbscan-extremes": dbscan.extremes,
     "neighbors": dbscan.neighbors,
@@ -22,13 +26,24 @@ CPU_SUITES = {
 }
 SUITES = CPU_SUITES | {"gpu": gpu.everything}
 
-names = sys.argv[1:] or list(CPU_SUITES)
-if unknown := set(names) - set(SUITES):
-    sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
-measure.print_machine(
-    ["numpy", "numba", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "superkmeans", "dbscan", "scikit-fuzzy"]
-)
-for name in names:
-    SUITES[name]()
-if measure.disagreements:
-    sys.exit("\n".join(["Answers disagree:", *measure.disagreements]))
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(CPU_SUITES)
+    if unknown := set(names) - set(SUITES):
+        sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
+    measure.print_machine(
+        [
+            "numpy",
+            "numba",
+            "scikit-learn",
+            "scikit-learn-intelex",
+            "faiss-cpu",
+            "superkmeans",
+            "dbscan",
+            "scikit-fuzzy",
+            "dask",
+        ]
+    )
+    for name in names:
+        SUITES[name]()
+    if measure.disagreements:
+        sys.exit("\n".join(["Answers disagree:", *measure.disagreements]))

@@ -130,7 +130,9 @@ def scaling():
     target("memory over the input's size", large.megabytes * 1e6 / inputs["10M rows"].nbytes, at_most=0.5)
     X = inputs["10M rows"]
     seeded = race(
-        "the same from k-means++", {"10M rows": lambda: gpuclust.KMeans(100, max_iter=20).fit(X)}, lambda *_: (True, "")
+        "the same from k-means++",
+        {"10M rows": lambda: gpuclust.KMeans(100, max_iter=20, refine=False).fit(X)},
+        lambda *_: (True, ""),
     )
     target("memory over the input's size", seeded["10M rows"].megabytes * 1e6 / X.nbytes, at_most=0.5)
 

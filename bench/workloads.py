@@ -1,4 +1,4 @@
-"""The benchmark's inputs, all float32."""
+"""The benchmark's inputs."""
 
 import numpy as np
 
@@ -36,3 +36,10 @@ def spoiled(X):
 
 def random_start(X, k):
     return X[np.random.default_rng(0).choice(len(X), k, replace=False)]
+
+
+def blobs(centers, sizes, shuffle=True):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(centers)), sizes)
+    if shuffle:
+        rng.shuffle(groups)
+    return np.asarray(centers, float)[groups] + rng.standard_normal((len(groups), len(centers[0]))), groups

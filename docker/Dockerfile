@@ -15,4 +15,4 @@ RUN sh docker/install.sh /opt/venv "${CUDA_VERSION}" && chown -R tester .
 
 USER 10001
 ENV PATH=/opt/venv/bin:${PATH}
-CMD ["sh", "-c", "python -m gpuclust --require-gpu && python -m pytest -q -m gpu -n 4"]
+CMD ["sh", "-c", "python -m gpuclust --require-gpu && python -m pytest -q -m gpu -n 4 tests"]

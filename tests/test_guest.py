@@ -155,11 +155,13 @@ def test_a_fit_stays_under_the_memory_limit(host_path, init):
 def test_work_that_cannot_fit_is_refused_with_its_size(path):
     X = path.put(np.random.default_rng(0).random((1000, 2)))
     model = KMeans(100, init="random", n_init=1, max_iter=1, random_state=0).fit(X)
-    with backend.config(memory_limit=10_000):
-        with pytest.raises(MemoryError, match="k-means needs a memory_limit of at least"):
-            model.fit(X)
-        with pytest.raises(MemoryError, match=r"1,000 rows by 100 centres.*1,600,000 bytes"):
-            model.transform(X)
+    with (
+        backend.config(memory_limit=5000),
+        pytest.raises(MemoryError, match="1,000 rows needs a memory_limit of at least"),
+    ):
+        model.fit(X)
+    with backend.config(memory_limit=10**5), pytest.raises(MemoryError, match=r"by 100 columns.*1,600,000 bytes"):
+        model.transform(X)
 
 
 class Terminal(io.StringIO):

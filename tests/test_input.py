@@ -216,6 +216,8 @@ def test_bad_weights(path, weights, message):
         *(("tol", value) for value in (-1, np.nan, "small")),
         *(("random_state", value) for value in (-1, "seed")),
         ("max_iter", 0),
+        ("refine", "yes"),
+        ("metric", "haversine"),
         ("device", "gpu"),
     ],
 )

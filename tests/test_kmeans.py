@@ -155,13 +155,6 @@ def test_n_init_keeps_the_lowest_inertia(path):
     assert_array_equal(path.get(model.labels_), path.get(best.labels_))
 
 
-def test_restarts_find_every_separated_blob(host_path):
-    X, groups = blobs([(10 * i, 10 * j) for i in range(10) for j in range(10)], 100, 1.0)
-    model = KMeans(100, n_init=30, random_state=0).fit(X)
-    assert same_partition(model.labels_, groups)
-    assert model.inertia_ == pytest.approx(19_605.3, abs=0.05)
-
-
 @pytest.mark.parametrize("init", ["k-means++", "random", np.zeros((9, 5))])
 def test_many_blocks_give_what_one_does(path, monkeypatch, init):
     X, weights = path.put(overlapping(n=350)), np.r_[np.zeros(110), np.random.default_rng(0).random(240)]

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import DBSCAN, PCA, ClusterLabelPropagation, FuzzyCMeans, GuidedFuzzyCMeans, KMeans
+from gpuclust import DBSCAN, PCA, ClusterLabelPropagation, FuzzyCMeans, GuidedFuzzyCMeans, KMeans, MiniBatchKMeans
 
 
 def expected_failures(estimator):
@@ -24,6 +24,7 @@ def expected_failures(estimator):
     [
         KMeans(3, n_init=2),
         DBSCAN(),
+        MiniBatchKMeans(3),
         PCA(),
         PCA(1, whiten=True),
         ClusterLabelPropagation(5),

@@ -3,7 +3,7 @@
 from gpuclust import backend, plot
 from gpuclust.dbscan import DBSCAN, suggest_eps
 from gpuclust.fuzzy import FuzzyCMeans, GuidedFuzzyCMeans
-from gpuclust.kmeans import KMeans, kmeans_plusplus
+from gpuclust.kmeans import KMeans, MiniBatchKMeans, kmeans_plusplus
 from gpuclust.pca import PCA
 from gpuclust.propagation import ClusterLabelPropagation
 from gpuclust.selection import KChoice, choose_k
@@ -19,6 +19,7 @@ __all__ = [
     "GuidedFuzzyCMeans",
     "KChoice",
     "KMeans",
+    "MiniBatchKMeans",
     "backend",
     "choose_k",
     "kmeans_plusplus",

@@ -1,5 +1,6 @@
 """What the array API leaves to each library: finding the namespace and crossing between libraries."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -28,6 +29,8 @@ def is_foreign(x: object) -> bool:
 def to_host(x: Array) -> HostArray:
     if compat.is_cupy_array(x):
         return x.get()
+    if compat.is_dask_array(x):
+        return to_host(x.compute())
     if compat.is_torch_array(x):
         return x.numpy(force=True)
     return np.from_dlpack(x, device="cpu") if is_foreign(x) else np.asarray(x)
@@ -75,3 +78,12 @@ def row_numbers(x: Array) -> Array:
 
 def joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts)
+
+
+def map_arrays(change: Callable[[Array], Array], value: Any) -> Any:
+    """`value`, with each array in it changed, through dictionaries and tuples."""
+    if isinstance(value, dict):
+        return {key: map_arrays(change, item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map_arrays(change, item) for item in value)
+    return change(value) if is_foreign(value) or isinstance(value, np.ndarray) else value

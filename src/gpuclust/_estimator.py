@@ -1,38 +1,44 @@
 """What all estimators share: feature names, an all-or-nothing fit, and the pickle format."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust._arrays import is_foreign, to_host
-from gpuclust._data import Rows, open_rows
+from gpuclust._arrays import map_arrays, to_host
+from gpuclust._data import Dataset, Rows, open_rows
 
 PICKLE_FORMAT = 1
+
+Data = TypeVar("Data", bound=Dataset)
 
 
 class Estimator(BaseEstimator):
     device: str | None
 
-    def _store_fit(self, rows: Rows, **fitted: Any) -> None:
+    def _store_fit(self, rows: Dataset, **fitted: Any) -> None:
         """Replace the fitted state in one step, so that an error or Ctrl-C leaves the earlier one whole."""
         features = BaseEstimator()
         validate_data(features, _named_columns(rows), skip_check_array=True)
         unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = unfitted | vars(features) | fitted
 
-    @contextmanager
-    def _new_rows(self, X: Any, sample_weight: Any = None) -> Iterator[Rows]:
-        """Input for a fitted model, checked against the features that it was fitted on."""
+    def _new_rows(self, X: Any, sample_weight: Any = None) -> AbstractContextManager[Rows]:
         check_is_fitted(self)
-        with open_rows(X, sample_weight, device=self.device, fitting=False) as rows:
+        return self._checked(open_rows(X, sample_weight, device=self.device, fitting=False))
+
+    @contextmanager
+    def _checked(self, opened: AbstractContextManager[Data]) -> Iterator[Data]:
+        """Input for a fitted model, checked against the features that it was fitted on."""
+        with opened as rows:
             validate_data(self, _named_columns(rows), reset=False, skip_check_array=True)
             yield rows
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": PICKLE_FORMAT, "state": _on_host(vars(self))}
+        return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, vars(self))}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved.get("format") != PICKLE_FORMAT:
@@ -43,11 +49,5 @@ class Estimator(BaseEstimator):
         self.__dict__ = dict(saved["state"])
 
 
-def _named_columns(rows: Rows) -> Any:
-    return rows.source if hasattr(rows.source, "columns") else rows.X
-
-
-def _on_host(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _on_host(item) for name, item in value.items()}
-    return to_host(value) if is_foreign(value) else value
+def _named_columns(rows: Dataset) -> Any:
+    return rows.source if hasattr(rows.source, "columns") else np.empty((1, rows.n_features))

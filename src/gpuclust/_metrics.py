@@ -20,11 +20,11 @@ class Metric:
     """The reverse."""
 
 
-def _unit_rows(X: Array) -> Array:
+def unit_rows(X: Array, first_row: int = 0) -> Array:
     xp = namespace(X)
     largest = xp.maximum(xp.max(X, axis=1), -xp.min(X, axis=1))
     if not xp.all(largest > 0):
-        row = int(xp.nonzero(largest == 0)[0][0])
+        row = first_row + int(xp.nonzero(largest == 0)[0][0])
         raise ValueError(
             f"Row {row} of X is a zero vector, which has no direction for metric='cosine'. Drop such rows."
         )
@@ -65,7 +65,7 @@ _METRICS = {
     "euclidean": Metric(Measure.CHORD, lambda X: X, lambda eps, _: eps * eps, math.sqrt),
     "cosine": Metric(
         Measure.HALF_SQUARE,
-        _unit_rows,
+        unit_rows,
         lambda eps, d: _closed(math.sqrt(2 * min(eps, 2)), d),
         lambda squared: squared / 2,
     ),

@@ -10,8 +10,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, HostArray, as_float64, item_size, to_host
-from gpuclust._data import Rows, open_rows
+from gpuclust._arrays import Array, HostArray, as_float64, to_host
+from gpuclust._data import Block, Dataset, Rows, open_dataset
 from gpuclust._estimator import Estimator
 from gpuclust._ops.memory import require_memory
 
@@ -21,7 +21,8 @@ ROUNDING = np.finfo(np.float64).eps
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Exact principal components, with float64 sums.
 
-    The work is on a square matrix as large as the smaller side of X.
+    The work is on a square matrix as large as the smaller side of X. X may also be a
+    memory-mapped array of any size, or a Dask array.
 
     Parameters
     ----------
@@ -70,7 +71,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Find the components of X, of shape (n_samples, n_features)."""
         if self.whiten not in (True, False):
             raise ValueError(f"whiten must be True or False, got {self.whiten!r}.")
-        with open_rows(X, device=self.device, fitting=True) as rows:
+        with open_dataset(X, device=self.device, fitting=True) as rows:
             n, most = rows.n_rows, min(rows.n_rows, rows.n_features)
             wanted = _check_component_count(self.n_components, rows)
             require_memory(
@@ -80,7 +81,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             count, total = len(sizes), scatters.sum()
             largest = components[np.arange(count), np.abs(components).argmax(axis=1)]
             variances = sizes**2 / (n - 1)
-            rounding = components**2 @ ((mean**2 + scatters / n) * (rows.xp.finfo(rows.X.dtype).eps / 2) ** 2)
+            rounding = components**2 @ ((mean**2 + scatters / n) * (float(np.finfo(rows.float_dtype).eps) / 2) ** 2)
             self._store_fit(
                 rows,
                 components_=rows.result(components * np.sign(largest)[:, None]),
@@ -99,20 +100,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> Array:
         """The rows' coordinates, of shape (n_samples, n_components_)."""
-        with self._new_rows(X) as rows:
+        check_is_fitted(self)
+        with self._checked(open_dataset(X, device=self.device, fitting=False)) as rows:
             basis, spreads = rows.here(self.components_).T, rows.here(self._spreads)
             if self.whiten:
                 basis = basis / rows.xp.where(spreads > 0, spreads, rows.xp.inf)
-            return rows.result(_mapped(rows, rows.here(self.mean_), basis, 0.0))
+            return _mapped(rows, rows.here(self.mean_), basis, 0.0)
 
     def inverse_transform(self, X: Any) -> Array:
         """The points that these coordinates stand for, of shape (n_samples, n_features)."""
         check_is_fitted(self)
-        with open_rows(X, device=self.device, fitting=False) as rows:
+        with open_dataset(X, device=self.device, fitting=False) as rows:
             if rows.n_features != self.n_components_:
                 raise ValueError(f"X has {rows.n_features} columns, but this PCA has {self.n_components_} components.")
             basis = rows.here(self.components_) * (rows.here(self._spreads)[:, None] if self.whiten else 1.0)
-            return rows.result(_mapped(rows, 0.0, basis, rows.here(self.mean_)))
+            return _mapped(rows, 0.0, basis, rows.here(self.mean_))
 
     @property
     def _n_features_out(self) -> int:
@@ -131,9 +133,8 @@ class _Decomposition(NamedTuple):
     components: HostArray
 
 
-def _from_covariance(rows: Rows, wanted: float) -> _Decomposition:
-    by_block = (_ops.column_moments(block.X, rows.origin) for block in rows.blocks)
-    sums, products = (to_host(sum(parts)) for parts in zip(*by_block, strict=True))
+def _from_covariance(rows: Dataset, wanted: float) -> _Decomposition:
+    sums, products = map(to_host, rows.fold(_column_moments, lambda a, b: (a[0] + b[0], a[1] + b[1]), rows.origin))
     scatter = products - np.outer(sums, sums / rows.n_rows)
     # Factor the correlations, so that a feature on a huge scale can't drown the others' digits.
     norms = np.sqrt(np.diag(scatter))
@@ -146,10 +147,19 @@ def _from_covariance(rows: Rows, wanted: float) -> _Decomposition:
     return _Decomposition(to_host(rows.origin) + sums / rows.n_rows, norms**2, sizes[:count], components[:count])
 
 
-def _from_gram(rows: Rows, wanted: float) -> _Decomposition:
+def _column_moments(block: Block, origin: Array) -> tuple[Array, Array]:
+    return _ops.column_moments(block.X, origin)
+
+
+def _whole(block: Block) -> tuple[Array]:
+    return (block.X,)
+
+
+def _from_gram(rows: Dataset, wanted: float) -> _Decomposition:
     """For wide data: the leading combinations of rows span the components."""
-    mean, variances = _ops.mean_and_variance(rows.X, None)
-    columns, bytes_per_column = rows.X.T, 24 * rows.n_rows
+    X = rows.X if isinstance(rows, Rows) else rows.xp.concat(rows.fold(_whole, add))  # the size of all components
+    mean, variances = _ops.mean_and_variance(X, None)
+    columns, bytes_per_column = X.T, 24 * rows.n_rows
 
     def centred(features: slice) -> Array:
         tile = as_float64(columns[features, :]) - mean[features][:, None]
@@ -177,17 +187,18 @@ def _count(wanted: float, variances: HostArray) -> int:
     return min(1 + int(np.count_nonzero(np.cumsum(variances) <= wanted * variances.sum())), len(variances))
 
 
-def _mapped(rows: Rows, origin: Array, basis: Array, offset: Array) -> Array:
-    width = basis.shape[1]
-    require_memory(rows.n_rows * width * item_size(rows.X), f"A result of {rows.n_rows:,} rows by {width:,} columns")
+def _mapped(rows: Dataset, origin: Array, basis: Array, offset: Array) -> Array:
+    return rows.per_row(_affine, origin, basis, offset, dtype=rows.float_dtype, columns=basis.shape[1:])
 
+
+def _affine(block: Block, origin: Array, basis: Array, offset: Array) -> Array:
     def tile(part: slice) -> Array:
-        return (as_float64(rows.X[part, :]) - origin) @ basis + offset
+        return (as_float64(block.X[part, :]) - origin) @ basis + offset
 
-    return _ops.fill_by_tiles(tile, rows.X, 24 * (rows.n_features + width), rows.X.dtype, (width,))
+    return _ops.fill_by_tiles(tile, block.X, 24 * sum(basis.shape), block.X.dtype, basis.shape[1:])
 
 
-def _check_component_count(wanted: Any, rows: Rows) -> float:
+def _check_component_count(wanted: Any, rows: Dataset) -> float:
     most = min(rows.n_rows, rows.n_features)
     if rows.n_rows < 2:
         raise ValueError("PCA needs at least 2 rows, got n_samples=1.")

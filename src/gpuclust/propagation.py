@@ -7,12 +7,12 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, HostArray, as_float64, joined, row_numbers, to_host
+from gpuclust._arrays import Array, HostArray, as_float64, row_numbers, to_host
 from gpuclust._data import Rows, check_real, encode_labels, open_rows
 from gpuclust._estimator import Estimator
+from gpuclust._metrics import metric_named
 from gpuclust._ops.memory import require_memory
 from gpuclust.kmeans import KMeans
-from gpuclust.kmeans.lloyd import nearest_labels
 from gpuclust.kmeans.model import CenterModel
 
 
@@ -60,6 +60,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
     classes_: HostArray
     cluster_centers_: Array
     _cluster_codes: Array
+    _metric: str
 
     def __init__(
         self, n_clusters: Any = 8, keep: float = 0.8, *, random_state: Any = None, device: str | None = None
@@ -80,7 +81,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
                 raise ValueError("y has no labelled row. Label a few, such as a KMeans model's representatives.")
             model = self._clustering(X)
             centers, clusters = rows.here(model.cluster_centers_), rows.here(model.predict(X))
-            distances = _ops.squared_distance_to_own(rows.X, centers, clusters)
+            distances = _ops.squared_distance_to_own(metric_named(model.metric_).embed(rows.X), centers, clusters)
             least, leaders = _ops.least_by_label(xp.where(given < 0, xp.inf, distances), clusters, centers.shape[0])
             cluster_codes = xp.where(least < xp.inf, xp.take(given, leaders), -1)
             is_passed = (given < 0) & _is_inner(rows, distances, clusters, keep)
@@ -90,6 +91,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
                 cluster_labels_=_decoded(cluster_codes, classes, rows),
                 cluster_centers_=rows.result(xp.asarray(centers, copy=True)),
                 classes_=classes,
+                _metric=model.metric_,
                 _cluster_codes=rows.result(cluster_codes),
             )
         return self
@@ -112,9 +114,8 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
 
     def _codes(self, rows: Rows) -> Array:
         codes = rows.here(self._cluster_codes)
-        return rows.xp.take(
-            codes[codes >= 0], joined(nearest_labels(rows, rows.here(self.cluster_centers_)[codes >= 0]))
-        )
+        points, centers = metric_named(self._metric).embed(rows.X), rows.here(self.cluster_centers_)[codes >= 0]
+        return rows.xp.take(codes[codes >= 0], _ops.nearest_center(points, centers))
 
     def _clustering(self, X: Any) -> Any:
         model = self.n_clusters.estimator if isinstance(self.n_clusters, FrozenEstimator) else self.n_clusters

@@ -149,7 +149,7 @@ def choose_k(
     """
     counts, rng = _check_ks(ks), random_generator(random_state)
     if estimator is None:
-        estimator = KMeans(n_init=3, random_state=int(rng.integers(2**31)), device=device)
+        estimator = KMeans(random_state=int(rng.integers(2**31)), device=device)
     parameter = _cluster_count_parameter(estimator)
     with open_rows(X, device=device, fitting=True) as rows:
         if counts[-1] > rows.n_rows:
@@ -216,7 +216,9 @@ def _baseline(rows: Rows, k: int, rng: np.random.Generator) -> float:
     some = rows.xp.take(rows.X, rows.sample(BASELINE_ROWS, rng), axis=0)
     spreads = np.sqrt(PCA(device="cpu").fit(to_host(some)).explained_variance_ratio_)
     noise = rng.random((max(some.shape[0], 2 * k), len(spreads))) * (spreads if spreads.any() else 1)
-    return silhouette_score(noise, KMeans(k, random_state=rng, device="cpu").fit_predict(noise), device="cpu")
+    return silhouette_score(
+        noise, KMeans(k, refine=False, random_state=rng, device="cpu").fit_predict(noise), device="cpu"
+    )
 
 
 def _check_ks(ks: Any) -> list[int]:

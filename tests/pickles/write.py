@@ -11,6 +11,7 @@ from gpuclust._estimator import PICKLE_FORMAT
 X = np.array([[0.0, 0.0], [0.0, 2.0], [9.0, 0.0], [9.0, 4.0]])
 Y = [3, -1, 5, -1]
 MODELS = [
+    gpuclust.MiniBatchKMeans(2, metric="euclidean", random_state=7),
     gpuclust.PCA(2, whiten=True),
     gpuclust.ClusterLabelPropagation(2, random_state=7),
     gpuclust.KMeans(2, init=X[1:3], tol=0.5, random_state=7),

@@ -1,61 +1,74 @@
-"""The data as algorithms see it: blocks of rows, each of which returns a small summary."""
+"""Rows in memory."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from gpuclust import _ops, backend
-from gpuclust._arrays import Array, HostArray, as_float64, current_device, joined, namespace, placed_like, row_numbers
-from gpuclust._data.validation import as_matrix, as_weights, check_values
+from gpuclust._arrays import (
+    Array,
+    HostArray,
+    as_float64,
+    current_device,
+    item_size,
+    joined,
+    namespace,
+    placed_like,
+    row_numbers,
+)
+from gpuclust._data.blocks import Block, Dataset, Summary, power_of_two_below
+from gpuclust._data.validation import as_matrix, as_weights, check_present, check_values
+from gpuclust._ops.memory import require_result
 from gpuclust._ops.threads import spans
 from gpuclust._settings import chosen_device
 
 BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its row numbers in 32 bits
 
 
-@dataclass(frozen=True)
-class Block:
-    X: Array
-    weights: Array | None
-    start: int
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.X.shape[0])
-
-    def weighted_sum(self, values: Array) -> float:
-        return float(namespace(values).sum(values if self.weights is None else values * self.weights))
-
-    def where_present(self, values: Array, otherwise: float) -> Array:
-        """A row of weight 0 is absent."""
-        return values if self.weights is None else namespace(values).where(self.weights > 0, values, otherwise)
-
-
-class Rows:
-    """Checked rows on the device that computes.
-
-    Weights are held divided by `weight_unit`, a power of two, so that no sum over them leaves float64's range.
-    """
+class Rows(Dataset):
+    is_resident = True
 
     def __init__(self, X: Array, weights: Array | None, source: object) -> None:
         self.X, self.source = X, source
         self.xp = xp = namespace(X)
         self.n_rows, self.n_features = map(int, X.shape)
+        self.float_dtype = np.dtype(f"f{item_size(X)}")
         self.weight_unit, self.n_present, self.total_weight = 1.0, self.n_rows, float(self.n_rows)
         if weights is not None:
-            self.weight_unit = math.ldexp(0.5, math.frexp(float(xp.max(weights)))[1])
+            self.weight_unit = power_of_two_below(float(xp.max(weights)))
             weights = weights / self.weight_unit
             self.n_present, self.total_weight = int(xp.count_nonzero(weights)), float(xp.sum(weights))
         self.weights = weights
-        self.blocks = [
-            Block(X[rows, :], None if weights is None else weights[rows], rows.start)
-            for rows in spans(self.n_rows, BLOCK_ROWS)
+
+    @property
+    def blocks(self) -> list[Block]:
+        parts = spans(self.n_rows, BLOCK_ROWS)
+        return [
+            Block(self.X[part, :], None if self.weights is None else self.weights[part], part.start) for part in parts
         ]
+
+    def fold(
+        self, work: Callable[..., Summary], combine: Callable[[Summary, Summary], Summary], *shared: Any
+    ) -> Summary:
+        return reduce(combine, (work(block, *shared) for block in self.blocks))
+
+    def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
+        require_result(self.n_rows, columns, dtype)
+        wanted = getattr(self.xp, np.dtype(dtype).name)
+        return self.result(joined([self.xp.astype(work(block, *shared), wanted, copy=False) for block in self.blocks]))
+
+    def here(self, x: Array) -> Array:
+        return placed_like(x, self.X)
+
+    def result(self, x: Array) -> Array:
+        return placed_like(x, self.source)
+
+    @cached_property
+    def origin(self) -> Array:
+        return Block(self.X, self.weights, 0).origin()
 
     def take(self, indices: HostArray) -> Array:
         return self.xp.take(self.X, self.here(np.asarray(indices, np.int64)), axis=0)
@@ -71,12 +84,6 @@ class Rows:
         """The values that belong to rows of positive weight."""
         return values if self.weights is None or self.n_present == self.n_rows else values[self.weights > 0]
 
-    @cached_property
-    def origin(self) -> Array:
-        """A float64 point among the present rows, made of their own values, from which sums lose no accuracy."""
-        indices = row_numbers(self.X) if self.weights is None else self.xp.nonzero(self.weights)[0]
-        return as_float64(_ops.median_row(self.xp.take(self.X, _ops.sample_of(indices), axis=0)))
-
     def varying_features(self) -> Array:
         """For each feature, whether it has more than one value among the present rows."""
         xp, usual = self.xp, self.xp.astype(self.origin, self.X.dtype)
@@ -87,38 +94,34 @@ class Rows:
 
         return _ops.fold_tiles(varies, xp.logical_or, self.X, 8 * self.n_features)
 
-    def here(self, x: Array) -> Array:
-        """x on the device that computes."""
-        return placed_like(x, self.X)
-
-    def result(self, *parts: Array) -> Array:
-        """The parts, joined, in the kind of array that the user passed."""
-        return placed_like(joined(list(parts)), self.source)
-
 
 @contextmanager
 def open_rows(X: Any, sample_weight: Any = None, *, device: str | None, fitting: bool) -> Iterator[Rows]:
-    """Check the input, put it on the device that computes, and make that device the current one.
-
-    `device` binds a fit. Other work goes there only if it exists, so that a model runs on any machine.
-    """
-    name = chosen_device(device)
+    """Check the input, put it on the device that computes, and make that device the current one."""
+    name = usable_device(device, fitting)
     with current_device(X):
         matrix = as_matrix(X)
-        try:
-            matrix = matrix if name is None else as_matrix(backend.to_device(matrix, name))
-        except backend.DeviceUnavailableError:
-            if fitting:
-                raise
+        matrix = matrix if name is None else as_matrix(backend.to_device(matrix, name))
     with current_device(matrix):
         check_values(matrix, fitting=fitting)
         rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
-        if fitting and rows.n_present == 0:
-            raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
+        check_present(rows.n_present, fitting)
         yield rows
 
 
-def as_centers(init: Any, k: int, rows: Rows) -> Array:
+def usable_device(device: str | None, fitting: bool) -> str | None:
+    """`device` binds a fit. Other work goes there only if it exists, so that a model runs on any machine."""
+    name = chosen_device(device)
+    if name is None or fitting:
+        return name
+    try:
+        backend.to_device(np.empty(0), name)
+    except backend.DeviceUnavailableError:
+        return None
+    return name
+
+
+def as_centers(init: Any, k: int, rows: Dataset) -> Array:
     """A user's starting centres, in float64 on the device that computes."""
     with current_device(init):
         centers = as_float64(as_matrix(init, "init"))

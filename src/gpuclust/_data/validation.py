@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, HostArray, as_float64, contiguous, is_foreign, namespace, placed_like
+from gpuclust._arrays import Array, HostArray, as_float64, contiguous, is_foreign, namespace, placed_like, to_host
 from gpuclust._ops.memory import tile_rows
 from gpuclust._ops.threads import spans
 
@@ -21,50 +21,80 @@ LARGEST_VALUE, SMALLEST_SCALE = 1e140, 1e-140
 def as_matrix(X: Any, name: str = "X") -> Array:
     """A non-empty, C-contiguous matrix in its own library: float32 for 16 and 32-bit floats, else float64."""
     X = _as_floats(X, name)
-    if X.ndim != 2:
-        raise ValueError(
-            f"{name} must be a 2D array of rows by features, got a {X.ndim}D array of shape {tuple(X.shape)}. "
-            f"Reshape your data: {name}.reshape(-1, 1) for one feature, or {name}.reshape(1, -1) for one row."
-        )
-    for size, unit in zip(X.shape, ("sample", "feature"), strict=True):
-        if size == 0:
-            raise ValueError(
-                f"{name} is empty: it has 0 {unit}(s) (shape={tuple(X.shape)}) while a minimum of 1 is required."
-            )
+    check_shape(tuple(X.shape), name)
     return X
 
 
-def check_values(X: Array, name: str = "X", *, fitting: bool = False) -> None:
+def check_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"{name} must be a 2D array of rows by features, got a {len(shape)}D array of shape {shape}. "
+            f"Reshape your data: {name}.reshape(-1, 1) for one feature, or {name}.reshape(1, -1) for one row."
+        )
+    for size, unit in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(f"{name} is empty: it has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def check_values(X: Array, name: str = "X", *, fitting: bool = False, first_row: int = 0) -> float:
+    """Returns the largest magnitude."""
     largest = _ops.largest_magnitude(X)
     if not largest <= LARGEST_VALUE:
         row, column = _first_bad_cell(X)
         value = float(X[row, column])
-        place = f"at row {row}" + (f", column {column}" if X.shape[1] > 1 else "")
+        place = f"at row {first_row + row}" + (f", column {column}" if X.shape[1] > 1 else "")
         if np.isfinite(value):
             raise ValueError(
                 f"{name} holds {value:g} {place}: beyond ±{LARGEST_VALUE:g}, squares overflow. Rescale it."
             )
         problem = "NaN or a missing or masked value" if np.isnan(value) else "infinity"
         raise ValueError(f"{name} holds {problem} {place}. Drop such rows, or fill the values in.")
+    check_scale(largest, name, fitting)
+    return largest
+
+
+def check_present(n_present: int, fitting: bool) -> None:
+    if fitting and n_present == 0:
+        raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
+
+
+def check_scale(largest: float, name: str, fitting: bool) -> None:
     if fitting and 0 < largest < SMALLEST_SCALE:
         raise ValueError(f"{name} has no value beyond ±{SMALLEST_SCALE:g}, so its squares vanish. Rescale it.")
 
 
-def as_weights(sample_weight: Any, X: Array) -> Array:
+def as_weights(sample_weight: Any, X: Array, first_row: int = 0) -> Array:
     """One non-negative float64 weight for each row of X, on its device. A scalar stands for all rows."""
     weights = as_float64(placed_like(_as_floats(sample_weight, "sample_weight"), X))
     xp = namespace(X)
     if weights.ndim == 0:
         weights = contiguous(xp.broadcast_to(weights, (X.shape[0],)))
-    if tuple(weights.shape) != (X.shape[0],):
-        raise ValueError(
-            f"sample_weight must have shape ({X.shape[0]},), one for each row, got {tuple(weights.shape)}."
-        )
-    check_values(weights[:, None], "sample_weight")
+    _check_weights_shape(weights, X.shape[0])
+    check_values(weights[:, None], "sample_weight", first_row=first_row)
     if float(xp.min(weights)) < 0:
         row = int(xp.nonzero(weights < 0)[0][0])
-        raise ValueError(f"sample_weight can't be negative, but row {row} has {float(weights[row]):g}.")
+        raise ValueError(f"sample_weight can't be negative, but row {first_row + row} has {float(weights[row]):g}.")
     return weights
+
+
+def weights_for_slicing(sample_weight: Any, n_rows: int) -> Array:
+    """Weights of the right shape, left as they are stored. Each slice is checked as its block is read."""
+    if sample_weight is None:
+        return None
+    is_stored = compat.is_dask_array(sample_weight) or type(sample_weight) in (np.ndarray, np.memmap)
+    weights = sample_weight if is_stored else to_host(_as_floats(sample_weight, "sample_weight"))
+    weights = np.broadcast_to(weights, n_rows) if weights.ndim == 0 else weights
+    _check_weights_shape(weights, n_rows)
+    return weights
+
+
+def _check_weights_shape(weights: Array, n_rows: int) -> None:
+    if tuple(weights.shape) != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), one for each row, got {tuple(weights.shape)}.")
+
+
+def float_dtype_for(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
 def _as_floats(x: Any, name: str) -> Array:
@@ -74,7 +104,9 @@ def _as_floats(x: Any, name: str) -> Array:
             "dense features first, for example with sklearn.decomposition.TruncatedSVD."
         )
     if compat.is_dask_array(x):
-        raise TypeError(f"{name} is a Dask array, and gpuclust needs it in memory. Pass {name}.compute().")
+        raise TypeError(
+            f"{name} is a Dask array, which only KMeans, MiniBatchKMeans and PCA take. Pass {name}.compute()."
+        )
     if not is_foreign(x):
         x = _host_numbers(x, name)
     xp = namespace(x)

@@ -18,6 +18,7 @@ from gpuclust._ops.paths import path_for, path_name
 from gpuclust._ops.portable import draw_rows, largest_values, least_by_label
 from gpuclust._ops.portable.distance import Targets
 from gpuclust._ops.portable.fuzzy import membership_sums
+from gpuclust._ops.portable.reductions import lesser_by_label
 from gpuclust._ops.portable.statistics import (
     column_moments,
     column_products,
@@ -56,6 +57,7 @@ __all__ = [
     "largest_values",
     "least_by_label",
     "least_label_within",
+    "lesser_by_label",
     "mean_and_variance",
     "median_row",
     "membership_sums",

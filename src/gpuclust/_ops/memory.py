@@ -3,9 +3,12 @@
 Under a `memory_limit`, per-row state and results may take half, caches a quarter, and tiles a quarter.
 """
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import array_api_compat as compat
+import numpy as np
 
 from gpuclust._arrays import Array
 from gpuclust._settings import settings
@@ -36,10 +39,19 @@ def cache_bytes_per_row(n_rows: int, input_bytes_per_row: int) -> int:
     return int(budget)
 
 
+def fits_memory(n_bytes: int) -> bool:
+    return 2 * n_bytes <= (settings().memory_limit or math.inf)
+
+
+def require_result(n_rows: int, columns: tuple[int, ...], dtype: Any) -> None:
+    shape = f"{n_rows:,} rows" + "".join(f" by {size:,} columns" for size in columns)
+    require_memory(n_rows * math.prod(columns) * np.dtype(dtype).itemsize, f"A result of {shape}")
+
+
 def require_memory(n_bytes: int, purpose: str) -> None:
     """Refuse, before any work is done, what can't fit `memory_limit`."""
-    limit = settings().memory_limit
-    if limit and 2 * n_bytes > limit:
+    if not fits_memory(n_bytes):
+        limit = settings().memory_limit
         raise MemoryError(
             f"{purpose} needs a memory_limit of at least {2 * n_bytes:,} bytes, and it is {limit:,}. "
             "Raise the limit, or pass fewer rows."

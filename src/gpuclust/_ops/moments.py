@@ -1,12 +1,11 @@
 """The summary that a block of labelled rows returns."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuclust._arrays import Array, namespace
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(NamedTuple):
     """Weighted float64 sums by label.
 
     Each label's rows are measured from an anchor, which is one of them. A large offset then costs no
@@ -20,7 +19,7 @@ class Moments:
 
     def means(self, where_empty: Array) -> Array:
         xp = namespace(self.sums)
-        weights = self._divisors()[:, None]
+        weights = self.divisors()[:, None]
         # One division of the whole sum: integer data then gives the same bits from any anchor.
         means = xp.where(self.sums == 0, self.anchors, (self.anchors * weights + self.sums) / weights)
         filled = self.weights > 0
@@ -29,21 +28,26 @@ class Moments:
     def scatter(self) -> Array:
         """Each label's sum of w |x - mean|²."""
         xp = namespace(self.sums)
-        scatter = self.squares - xp.vecdot(self.sums, self.sums) / self._divisors()
+        scatter = self.squares - xp.vecdot(self.sums, self.sums) / self.divisors()
         return xp.where(scatter > 0, scatter, 0.0)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def squares_about(self, centers: Array) -> Array:
+        """Each label's sum of w |x - centre|²."""
+        xp, offsets = namespace(centers), self.means(where_empty=centers) - centers
+        return self.scatter() + self.weights * xp.sum(offsets * offsets, axis=1)
+
+    def __add__(self, other: "Moments") -> "Moments":  # type: ignore[override]
         xp = namespace(self.sums)
         anchors = xp.where((self.weights >= other.weights)[:, None], self.anchors, other.anchors)
-        first, second = self._measured_from(anchors), other._measured_from(anchors)
+        first, second = self.measured_from(anchors), other.measured_from(anchors)
         return Moments(
             anchors, first.weights + second.weights, first.sums + second.sums, first.squares + second.squares
         )
 
-    def _measured_from(self, anchors: Array) -> "Moments":
+    def measured_from(self, anchors: Array) -> "Moments":
         step = self.anchors - anchors
         sums = self.sums + self.weights[:, None] * step
         return Moments(anchors, self.weights, sums, self.squares + namespace(step).vecdot(step, sums + self.sums))
 
-    def _divisors(self) -> Array:
+    def divisors(self) -> Array:
         return namespace(self.weights).where(self.weights > 0, self.weights, 1.0)

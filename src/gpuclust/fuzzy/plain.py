@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
-from gpuclust._arrays import Array, item_size, joined
+from gpuclust._arrays import Array, item_size
 from gpuclust._data import Rows, check_count, check_real, open_rows, random_generator
 from gpuclust._estimator import Estimator
 from gpuclust._ops.memory import require_memory
 from gpuclust.fuzzy import loop
-from gpuclust.kmeans.lloyd import nearest_labels
+from gpuclust.kmeans.partition import nearest_labels
 from gpuclust.kmeans.seeding import SEEDING_BYTES_PER_ROW, check_cluster_count
 from gpuclust.kmeans.starts import Starts
 
@@ -99,7 +99,10 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             safe_m = loop.safe_exponent(int(rows.xp.count_nonzero(rows.varying_features())))
             m, ones = given_m or safe_m, loop.equal_weights(rows.X, 1.0)
             best = loop.best_of_starts(rows, k, starts, ones, m, max_iter, tol)
-            sweep, labels = loop.sweep_over(rows, k), joined(nearest_labels(rows, best.centers))
+            sweep, labels = (
+                loop.sweep_over(rows, k),
+                rows.here(rows.per_row(nearest_labels, best.centers, dtype="int32")),
+            )
             objective = float(sweep.step(best.centers, m, ones).objective) * rows.weight_unit
             loop.warn_if_unfinished(best, "max_iter")
             if not loop.warn_if_collapsed(rows.present(sweep.memberships), m, safe_m):
@@ -118,7 +121,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,)."""
         with self._new_rows(X) as rows:
-            return rows.result(*nearest_labels(rows, rows.here(self.cluster_centers_)))
+            return rows.per_row(nearest_labels, rows.here(self.cluster_centers_), dtype="int32")
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's memberships, of shape (n_samples, n_clusters)."""

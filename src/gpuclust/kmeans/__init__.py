@@ -1,6 +1,7 @@
 """k-means."""
 
 from gpuclust.kmeans.estimator import KMeans
+from gpuclust.kmeans.minibatch import MiniBatchKMeans
 from gpuclust.kmeans.seeding import kmeans_plusplus
 
-__all__ = ["KMeans", "kmeans_plusplus"]
+__all__ = ["KMeans", "MiniBatchKMeans", "kmeans_plusplus"]

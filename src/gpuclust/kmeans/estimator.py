@@ -1,26 +1,20 @@
 """The KMeans estimator."""
 
-import warnings
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, Self
 
-from sklearn.exceptions import ConvergenceWarning
-
 from gpuclust._arrays import Array
-from gpuclust._data import check_count, check_real, open_rows, random_generator
-from gpuclust._ops.memory import require_memory
-from gpuclust.kmeans.lloyd import lloyd
-from gpuclust.kmeans.model import CenterModel, default_gamma
-from gpuclust.kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
+from gpuclust._data import check_count, check_real, random_generator
+from gpuclust.kmeans.fit import Plan, check_refine, warn_if_unfilled
+from gpuclust.kmeans.model import CenterModel, reported_inertia
+from gpuclust.kmeans.seeding import check_cluster_count
 from gpuclust.kmeans.starts import Starts
-
-FIT_BYTES_PER_ROW = 40
-FIT_BYTES_PER_CENTER_VALUE = 96
 
 
 class KMeans(CenterModel):
     """k-means clustering by Lloyd's algorithm, with exact labels and float64 centres.
+
+    X may also be a memory-mapped array of any size, or a Dask array.
 
     Parameters
     ----------
@@ -36,6 +30,11 @@ class KMeans(CenterModel):
     tol : float, default=1e-4
         Stop once the centres' summed squared movement is at most `tol` times the variance
         *within* clusters, per feature. At 0, stop when no label changes.
+    refine : bool or "auto", default="auto"
+        After Lloyd converges, try moving the least useful centres to the worst-served clusters, and
+        keep what lowers the inertia. "auto" does so unless you give the start. False is plain Lloyd.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: centres have length 1, and distances and the inertia are 1 - cos.
     random_state : int, Generator or RandomState, optional
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to fit. By default, where the data lies. Results come back in the input's kind.
@@ -48,6 +47,9 @@ class KMeans(CenterModel):
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
+        Of Lloyd's loop, before any refining.
+    metric_ : str
+        The metric that the fit used, which the other methods also use.
     gamma_ : float
         The default for `affinity`.
     n_features_in_ : int
@@ -75,6 +77,8 @@ class KMeans(CenterModel):
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
+        refine: bool | str = "auto",
+        metric: str = "euclidean",
         random_state: Any = None,
         device: str | None = None,
     ) -> None:
@@ -83,6 +87,8 @@ class KMeans(CenterModel):
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
+        self.refine = refine
+        self.metric = metric
         self.random_state = random_state
         self.device = device
 
@@ -90,25 +96,18 @@ class KMeans(CenterModel):
         """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
         starts = Starts(self.init, self.n_init, random_generator(self.random_state))
         max_iter, tol = check_count(self.max_iter, "max_iter"), check_real(self.tol, "tol", at_least=0)
-        with open_rows(X, sample_weight, device=self.device, fitting=True) as rows:
+        plan = Plan(starts, max_iter, tol, check_refine(self.refine, starts), on_sphere=self.metric == "cosine")
+        with self._open(X, sample_weight, self.metric, fitting=True) as rows:
             k = check_cluster_count(self.n_clusters, rows)
-            require_memory(
-                FIT_BYTES_PER_ROW * rows.n_rows + FIT_BYTES_PER_CENTER_VALUE * k * rows.n_features, "k-means"
-            )
-            best = starts.best(rows, k, lambda centers: lloyd(rows, centers, max_iter, tol), attrgetter("inertia"))
-            if best.n_filled < k and best.inertia == 0:
-                warn_of_few_distinct_rows(best.n_filled, k)
-            elif best.n_filled < k:
-                message = (
-                    f"Only {best.n_filled} of {k} clusters have rows after {best.n_iter} iterations. Raise max_iter."
-                )
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            self._store_fit(
+            best = plan.best(rows, k)
+            warn_if_unfilled(best, k)
+            self._store_centers(
                 rows,
-                cluster_centers_=rows.result(best.centers),
-                labels_=rows.result(*best.labels),
-                inertia_=best.inertia * rows.weight_unit,
+                best.centers,
+                best.inertia / rows.total_weight,
+                self.metric,
+                labels_=best.labels_of(rows),
+                inertia_=reported_inertia(best.inertia, rows, self.metric),
                 n_iter_=best.n_iter,
-                gamma_=default_gamma(rows, best.centers, best.inertia),
             )
         return self

@@ -1,41 +1,42 @@
 """What a set of fitted centres can say about new rows."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, as_float64, device_of, item_size
-from gpuclust._data import Rows, check_real
+from gpuclust._arrays import Array, as_float64, namespace
+from gpuclust._data import Block, Dataset, check_real, open_dataset
 from gpuclust._estimator import Estimator
-from gpuclust._ops.memory import require_memory, tile_rows
+from gpuclust._metrics import unit_rows
+from gpuclust._ops.memory import require_result, tile_rows
 from gpuclust._ops.threads import spans
-from gpuclust.kmeans.lloyd import inertia, nearest_labels
+from gpuclust.kmeans.partition import Partition, nearest_labels
 
 
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     cluster_centers_: Array
     gamma_: float
+    metric_: str
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,). Ties go to the lowest index."""
-        with self._new_rows(X) as rows:
-            require_memory(8 * rows.n_rows, "predict")
-            return rows.result(*nearest_labels(rows, rows.here(self.cluster_centers_)))
+        with self._new_dataset(X) as rows:
+            return rows.per_row(nearest_labels, rows.here(self.cluster_centers_), dtype=np.int32)
 
     def transform(self, X: Any) -> Array:
-        """The distance from each row to each centre, of shape (n_samples, n_clusters)."""
-        with self._new_rows(X) as rows:
-            return rows.result(self._distances(rows))
+        """The distance, in the model's metric, from each row to each centre: shape (n_samples, n_clusters)."""
+        return self._for_each_pair(X, _cosine_distances if self.metric_ == "cosine" else _distances)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X: higher is better."""
-        with self._new_rows(X, sample_weight) as rows:
-            require_memory(24 * rows.n_rows, "score")
-            centers = rows.here(self.cluster_centers_)
-            return -inertia(rows, centers, nearest_labels(rows, centers)) * rows.weight_unit
+        with self._new_dataset(X, sample_weight) as rows:
+            return -reported_inertia(Partition(rows).inertia(rows.here(self.cluster_centers_)), rows, self.metric_)
 
     def affinity(self, X: Any, gamma: float | None = None) -> Array:
         """Soft scores, exp(-gamma r²) for the distance r from each row to each centre.
@@ -44,21 +45,16 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         ----------
         X : array-like of shape (n_samples, n_features)
         gamma : float, default=`gamma_`
-            The default gives exp(-1/2) at the training rows' root-mean-square distance from their centres.
+            The default gives exp(-1/2) at the training rows' root-mean-square distance from their
+            centres. Under "cosine", r is the distance between unit vectors.
 
         Returns
         -------
         array of shape (n_samples, n_clusters), between 0 and 1
         """
-        with self._new_rows(X) as rows:
-            xp = rows.xp
-            steepness = math.sqrt(self.gamma_ if gamma is None else check_real(gamma, "gamma", above=0))
-            scores = self._distances(rows)
-            for tile in spans(rows.n_rows, tile_rows(scores, 32 * scores.shape[1])):
-                reach = as_float64(scores[tile, :]) * steepness
-                reach = xp.where(reach < 40, reach, 40.0)  # already 0 here, and the square can't overflow
-                scores[tile, :] = xp.astype(xp.exp(-reach * reach), scores.dtype)
-            return rows.result(scores)
+        check_is_fitted(self)
+        gamma = self.gamma_ if gamma is None else check_real(gamma, "gamma", above=0)
+        return self._for_each_pair(X, _affinities, math.sqrt(gamma))
 
     def representatives(self, X: Any, sample_weight: Any = None) -> Array:
         """For each cluster, the index of its member in X nearest the centre.
@@ -68,23 +64,32 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         int64 array of shape (n_clusters,)
             -1 for a cluster with no member in X. Ties go to the lowest index, and a row of weight 0 is no member.
         """
-        with self._new_rows(X, sample_weight) as rows:
-            require_memory(24 * rows.n_rows, "representatives")
-            xp, centers = rows.xp, rows.here(self.cluster_centers_)
-            k = centers.shape[0]
-            nearest = xp.full(k, xp.inf, dtype=xp.float64, device=device_of(centers))
-            indices = xp.full(k, -1, dtype=xp.int64, device=device_of(centers))
-            for block, labels in zip(rows.blocks, nearest_labels(rows, centers), strict=True):
-                distances = block.where_present(_ops.squared_distance_to_own(block.X, centers, labels), xp.inf)
-                least, first = _ops.least_by_label(distances, labels, k)
-                indices = xp.where(least < nearest, first + block.start, indices)
-                nearest = xp.minimum(least, nearest)
-            return rows.result(indices)
+        with self._new_dataset(X, sample_weight) as rows:
+            least, first = rows.fold(_nearest_members, _ops.lesser_by_label, rows.here(self.cluster_centers_))
+            return rows.result(rows.xp.where(least < math.inf, first, -1))
 
-    def _distances(self, rows: Rows) -> Array:
-        k = self.cluster_centers_.shape[0]
-        require_memory(rows.n_rows * k * item_size(rows.X), f"A result of {rows.n_rows:,} rows by {k:,} centres")
-        return _ops.distances(rows.X, rows.here(self.cluster_centers_))
+    def _for_each_pair(self, X: Any, work: Any, *shared: Any) -> Array:
+        with self._new_dataset(X) as rows:
+            centers = rows.here(self.cluster_centers_)
+            return rows.per_row(work, centers, *shared, dtype=rows.float_dtype, columns=centers.shape[:1])
+
+    def _new_dataset(self, X: Any, sample_weight: Any = None) -> AbstractContextManager[Dataset]:
+        check_is_fitted(self)
+        return self._checked(self._open(X, sample_weight, self.metric_, fitting=False))
+
+    def _open(self, X: Any, sample_weight: Any, metric: str, fitting: bool) -> AbstractContextManager[Dataset]:
+        if metric not in ("euclidean", "cosine"):
+            raise ValueError(f"metric must be 'euclidean' or 'cosine', got {metric!r}.")
+        if fitting and isinstance(X, np.ndarray) and X.ndim == 2:
+            require_result(len(X), (), np.int32)  # the labels come last, so refuse now
+        embed = unit_rows if metric == "cosine" else None
+        return open_dataset(X, sample_weight, device=self.device, fitting=fitting, embed=embed)
+
+    def _store_centers(self, rows: Dataset, centers: Array, mean_square: float, metric: str, **fitted: Any) -> None:
+        """`mean_square` is the rows' distance from their centres. If it is 0, gamma follows the centres' own spread."""
+        variance = mean_square or float(rows.xp.sum(rows.xp.var(centers - centers[0, :], axis=0))) or 1.0
+        gamma = 0.5 / max(variance, 1e-300)
+        self._store_fit(rows, cluster_centers_=rows.result(centers), gamma_=gamma, metric_=metric, **fitted)
 
     @property
     def _n_features_out(self) -> int:
@@ -96,10 +101,33 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return tags
 
 
-def default_gamma(rows: Rows, centers: Array, total_inertia: float) -> float:
-    """1 / 2σ², where σ is the rows' distance from their centres; if that is 0, the centres' own spread."""
-    xp = rows.xp
-    variance = total_inertia / rows.total_weight
-    if variance == 0:
-        variance = float(xp.sum(xp.var(centers - centers[0, :], axis=0))) or 1.0
-    return 0.5 / max(variance, 1e-300)
+def reported_inertia(squared_distances: float, rows: Dataset, metric: str) -> float:
+    """Between unit vectors, 1 - cos is half the squared distance."""
+    return squared_distances * rows.weight_unit / (2 if metric == "cosine" else 1)
+
+
+def _distances(block: Block, centers: Array) -> Array:
+    return _ops.distances(block.X, centers)
+
+
+def _cosine_distances(block: Block, centers: Array) -> Array:
+    distances = _ops.distances(block.X, centers)
+    distances **= 2
+    distances /= 2
+    return distances
+
+
+def _affinities(block: Block, centers: Array, steepness: float) -> Array:
+    xp, scores = namespace(centers), _ops.distances(block.X, centers)
+    for tile in spans(block.n_rows, tile_rows(scores, 32 * scores.shape[1])):
+        reach = as_float64(scores[tile, :]) * steepness
+        reach = xp.where(reach < 40, reach, 40.0)  # already 0 here, and the square can't overflow
+        scores[tile, :] = xp.astype(xp.exp(-reach * reach), scores.dtype)
+    return scores
+
+
+def _nearest_members(block: Block, centers: Array) -> tuple[Array, Array]:
+    labels = nearest_labels(block, centers)
+    distances = block.where_present(_ops.squared_distance_to_own(block.X, centers, labels), math.inf)
+    least, first = _ops.least_by_label(distances, labels, centers.shape[0])
+    return least, first + block.start

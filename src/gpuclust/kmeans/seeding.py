@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import _ops
 from gpuclust._arrays import Array, HostArray, device_of, row_numbers, to_host
-from gpuclust._data import Block, Rows, check_count, open_rows, random_generator
+from gpuclust._data import Block, Dataset, Rows, check_count, open_rows, random_generator
 from gpuclust._ops.memory import require_memory
 from gpuclust._progress import progress
 
@@ -66,7 +66,7 @@ def kmeans_plusplus(
         return rows.result(rows.xp.astype(rows.take(indices), rows.xp.float64)), rows.result(indices)
 
 
-def check_cluster_count(n_clusters: Any, rows: Rows) -> int:
+def check_cluster_count(n_clusters: Any, rows: Dataset) -> int:
     k = check_count(n_clusters, "n_clusters")
     if k > rows.n_present:
         which = "" if rows.n_present == rows.n_rows else " of positive weight"

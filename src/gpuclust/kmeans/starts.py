@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuclust._arrays import Array, as_float64
-from gpuclust._data import Rows, as_centers, check_count
+from gpuclust._data import Dataset, Rows, as_centers, check_count
 from gpuclust._progress import progress
 from gpuclust.kmeans.seeding import random_rows, spread_rows
+from gpuclust.kmeans.summary import oversample, summarise
 
 Result = TypeVar("Result")
 
@@ -26,7 +27,7 @@ class Starts:
         count = check_count(n_init, "n_init, if not 'auto',")
         self.count = count if self.name or callable(init) else 1
 
-    def best(self, rows: Rows, k: int, solve: Callable[[Array], Result], cost: Callable[[Result], float]) -> Result:
+    def best(self, rows: Dataset, k: int, solve: Callable[[Array], Result], cost: Callable[[Result], float]) -> Result:
         """The first result of least cost."""
         if self.count == 1:
             return solve(self.draw(rows, k))
@@ -39,11 +40,25 @@ class Starts:
                 del other
         return best
 
-    def draw(self, rows: Rows, k: int) -> Array:
-        if self.name:
-            spread = spread_rows(rows, k, self.rng) if self.name == "k-means++" else []
-            return as_float64(rows.take(random_rows(rows, k, self.rng, spread)))
+    def draw(self, rows: Dataset, k: int) -> Array:
         if callable(self.init):
-            random_state = np.random.RandomState(self.rng.bit_generator)
-            return as_centers(self.init(rows.present(rows.X), k, random_state=random_state), k, rows)
-        return as_centers(self.init, k, rows)
+            X = rows.present(rows.X) if isinstance(rows, Rows) else rows.source
+            return as_centers(self.init(X, k, random_state=np.random.RandomState(self.rng.bit_generator)), k, rows)
+        if self.name is None:
+            return as_centers(self.init, k, rows)
+        points = rows if isinstance(rows, Rows) else self._candidates(rows, k)
+        count = min(k, points.n_present)
+        spread = spread_rows(points, count, self.rng) if self.name == "k-means++" else []
+        return as_float64(points.take(np.resize(random_rows(points, count, self.rng, spread), k)))
+
+    def _candidates(self, rows: Dataset, k: int) -> Rows:
+        """A pass for each centre would be too many where blocks must be loaded."""
+        if self.name == "k-means++":
+            return summarise(rows, seeding_size(k), self.rng).as_rows()
+        points = oversample(rows, k, self.rng, by_distance=False)
+        return Rows(points, None, source=points)
+
+
+def seeding_size(k: int) -> int:
+    """Points enough for k-means++ to choose among, also where k is small."""
+    return 4 * k + 200

@@ -69,8 +69,9 @@ def least_by_label(values: Array, labels: Array, n_labels: int) -> tuple[Array, 
         first = xp.take(order, xp.where(starts < order.shape[0], starts, 0)) + rows.start
         return xp.where(xp.take(labels, first) == label_numbers, xp.take(values, first), xp.inf), first
 
-    def lesser(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
-        better = later[0] < earlier[0]
-        return xp.where(better, later[0], earlier[0]), xp.where(better, later[1], earlier[1])
+    return fold_tiles(tile_least, lesser_by_label, values, 64)
 
-    return fold_tiles(tile_least, lesser, values, 64)
+
+def lesser_by_label(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+    xp, better = namespace(later[0]), later[0] < earlier[0]
+    return xp.where(better, later[0], earlier[0]), xp.where(better, later[1], earlier[1])

@@ -1,0 +1,86 @@
+"""A Dask array. Each pass is one task for each chunk, and only summaries travel.
+
+Tasks keep no state, so any of them can run again on another worker.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import accumulate, compress, repeat
+from typing import Any, NamedTuple
+
+import dask
+import dask.array
+import numpy as np
+
+from gpuclust import backend
+from gpuclust._arrays import Array, HostArray, current_device, map_arrays, namespace, placed_like, to_host
+from gpuclust._data.blocks import Summary
+from gpuclust._data.passing import Loader, PassingRows
+from gpuclust._data.validation import check_shape, float_dtype_for, weights_for_slicing
+from gpuclust._settings import config, settings
+
+
+class _Task(NamedTuple):
+    work: Callable[..., Any]
+    loader: Loader
+    device: str | None
+    options: dict[str, Any]
+
+    def summary(self, chunk: Array, weights: Any, start: int, shared: tuple[Any, ...]) -> Any:
+        return map_arrays(to_host, self._run(chunk, weights, start, shared))
+
+    def rows(self, chunk: Array, starts: list[int], shared: tuple[Any, ...], like: HostArray, block_id: Any) -> Array:
+        """`like` has the result's dtype and columns, and no rows."""
+        found = self._run(chunk, None, starts[block_id[0]], shared) if len(chunk) else like
+        return namespace(chunk).astype(placed_like(found, chunk), like.dtype, copy=False)
+
+    def _run(self, chunk: Array, weights: Any, start: int, shared: tuple[Any, ...]) -> Any:
+        chunk = chunk if self.device is None else backend.to_device(chunk, self.device)
+        with config(**self.options), current_device(chunk):
+            block = self.loader(chunk, weights, start)
+            return self.work(block, *map_arrays(lambda x: placed_like(x, block.X), shared))
+
+
+class DaskRows(PassingRows):
+    def __init__(self, X: Any, sample_weight: Any, device: str | None) -> None:
+        check_shape(X.shape, "X")
+        self.source, self.device, self.xp = X, device, namespace(np.empty(0))
+        self.X = X = _with_known_chunks(X).rechunk({1: -1})
+        check_shape(X.shape, "X")
+        self.n_rows, self.n_features = map(int, X.shape)
+        self.float_dtype, self.starts = float_dtype_for(X.dtype), list(accumulate(X.chunks[0], initial=0))
+        is_lazy = isinstance(sample_weight, dask.array.Array)
+        weights = weights_for_slicing(_with_known_chunks(sample_weight) if is_lazy else sample_weight, self.n_rows)
+        # The cluster keeps these for as long as this object lives. Lazy results outlive it, so they start from X.
+        self.held = dask.persist(X, None if weights is None else dask.array.asarray(weights).rechunk(X.chunks[:1]))
+        chunks, by_chunk = (repeat(None) if x is None else x.to_delayed().ravel() for x in self.held)
+        self.pieces = list(compress(zip(chunks, by_chunk, self.starts, strict=False), X.chunks[0]))
+
+    def fold(
+        self, work: Callable[..., Summary], combine: Callable[[Summary, Summary], Summary], *shared: Any
+    ) -> Summary:
+        run = dask.delayed(partial(self._task(work).summary, shared=shared))
+        return reduce(combine, dask.compute(*(run(*piece) for piece in self.pieces)))
+
+    def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
+        task, starts, like = self._task(work), self.starts, np.empty((0, *columns), dtype)
+
+        def run(chunk: Array, block_id: Any = None) -> Array:
+            return task.rows(chunk, starts, shared, like, block_id)
+
+        meta = dask.array.utils.meta_from_array(self.X, ndim=like.ndim, dtype=dtype)
+        return self.X.map_blocks(run, chunks=(self.X.chunks[0], *columns), drop_axis=() if columns else 1, meta=meta)
+
+    def here(self, x: Array) -> Array:
+        return to_host(x)
+
+    def result(self, x: Array) -> Array:
+        return to_host(x)
+
+    def _task(self, work: Callable[..., Any]) -> _Task:
+        options = {name: getattr(settings(), name) for name in ("kernels", "n_threads", "memory_limit")}
+        return _Task(work, self.loader, self.device, options | {"progress": False})
+
+
+def _with_known_chunks(x: Any) -> Any:
+    return x.copy().compute_chunk_sizes() if np.isnan(x.shape).any() else x
