@@ -6,7 +6,7 @@ IMAGE ?= gpuclust:cuda$(CUDA_VERSION)
 KERNEL_TESTS := tests/test_cuda.py tests/test_primitives.py tests/test_neighbors.py tests/test_silhouette.py
 UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint bench sanitize gpu-check docker docker-test
+.PHONY: demo test lint docs stress package-check bench sanitize gpu-check docker docker-test
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/photo.py
@@ -21,6 +21,17 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-demo
+	mkdir -p build
+	$(BIN)/python docs/api.py > build/api.md
+
+# The property tests against brute force, with over 10,000 cases on each path.
+stress: $(VENV)/has-test
+	HYPOTHESIS_PROFILE=stress $(BIN)/pytest -q -n auto -m hypothesis tests
+
+package-check:
+	PYTHON=$(PYTHON) sh tests/packaging/check.sh
 
 bench: $(VENV)/has-bench
 	$(UNPINNED_BLAS) $(BIN)/python -m bench $(SUITES)

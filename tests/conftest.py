@@ -1,5 +1,6 @@
 """`path` runs a test on every array library and kernel path."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,8 @@ from gpuclust._ops.cuda import runtime
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("seeded")
+settings.register_profile("stress", settings.get_profile("seeded"), max_examples=450)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 HAS_GPU = len(backend.available_devices()) > 1
 GPU_PATHS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy-portable", "cupy-tuned")] if HAS_GPU else []

@@ -41,12 +41,13 @@ def peak_bytes(work):
 KINDS = ["plain", "grid", "duplicates", "offset", "two_far_groups", "sentinels", "huge", "tiny", "mixed_scales"]
 
 
-def awkward_rows(kind, n, d, dtype, seed=0):
+def awkward_rows(kind, n, d, dtype, seed=0, offset=0, scale=1):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, d)) + 3 * rng.standard_normal((5, d))[rng.integers(5, size=n)]
+    X = (X + offset) * scale
     is_single = dtype == np.float32
     if kind == "grid":
-        X = rng.integers(3, size=(n, d))
+        X = (rng.integers(3, size=(n, d)) + offset) * scale
     elif kind == "duplicates":
         X = X[rng.integers(min(n, 9), size=n)]
     elif kind == "offset":
@@ -72,6 +73,8 @@ def awkward_matrices(draw, most_rows=400):
         d=draw(st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33, 70])),
         dtype=draw(st.sampled_from([np.float32, np.float64])),
         seed=draw(st.integers(0, 2**32)),
+        offset=draw(st.sampled_from([0, 0, -30, 1e4])),
+        scale=draw(st.sampled_from([1, 1, 0.1, 2.0**-9, 300])),
     )
 
 

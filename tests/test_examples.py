@@ -5,7 +5,11 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
+from conftest import HAS_GPU
 from PIL import Image
+
+import gpuclust
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,7 +35,31 @@ def test_representatives_beat_random_labels():
     assert found["propagated to 80% of each cluster"][0] > found["50 random labels"][0] + 0.03
 
 
-def test_the_readmes_first_example():
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)[1], names)
-    assert names["model"].labels_.shape == (len(names["X"]),)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    """Without a card, NumPy stands in for CuPy. A page's examples build on each other."""
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for code in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S):
+        exec(code if HAS_GPU else code.replace("import cupy", "import numpy"), names)
+    assert "gpuclust" in names
+
+
+def test_the_api_reference_covers_inherited_methods_and_has_no_gaps():
+    reference = list(runpy.run_path(ROOT / "docs" / "api.py")["sections"]("gpuclust", gpuclust))
+    titles = {section.split()[1] for section in reference}
+    assert titles >= {
+        "gpuclust.plot.voronoi",
+        "gpuclust.backend.config",
+        "KMeans.affinity",
+        "KMeans.transform",
+        "KChoice.runners_up",
+    }
+    assert not [section for section in reference if "None\n```" in section]

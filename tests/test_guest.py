@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from everything import digest_of_everything
 from reference import peak_bytes
 from threadpoolctl import threadpool_info
 
@@ -21,6 +22,7 @@ from gpuclust import KMeans, _progress, backend
 from gpuclust._settings import settings
 
 PACKAGE = Path(gpuclust.__file__).parent
+WITH_TESTS = os.pathsep.join([str(Path(__file__).parent), str(PACKAGE.parent)])
 
 
 def python(code, *arguments):
@@ -46,43 +48,53 @@ def test_a_small_fit_imports_nothing_heavy():
 def test_global_random_state_is_untouched():
     code = """
         np.random.seed(0)
+        from everything import digest_of_everything
+        digest_of_everything("portable", random_state=None)
         for init in "k-means++", "random", lambda X, k, random_state: random_state.rand(k, 9):
             gpuclust.KMeans(3, init=init).fit(np.eye(9))
         print(np.random.rand() == np.random.RandomState(0).rand())
     """
-    assert run(code) == "True"
+    assert run(code, PYTHONPATH=WITH_TESTS) == "True"
 
 
-def test_fits_from_several_threads_agree_and_restore_blas(host_path):
-    X, kernels = np.random.default_rng(0).random((30_000, 12)), settings().kernels
-
-    def fit(seed):
-        with backend.config(kernels=kernels, n_threads=3):
-            return KMeans(20, random_state=seed % 2, max_iter=5).fit(X).cluster_centers_.tobytes()
-
-    before = threadpool_info()
+def test_everything_agrees_from_eight_threads_and_restores_blas(host_path):
+    kernels, before = settings().kernels, threadpool_info()
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(fit, range(8))) == [fit(0), fit(1)] * 4
+        assert set(pool.map(digest_of_everything, [kernels] * 8)) == {digest_of_everything(kernels, n_threads=1)}
     assert threadpool_info() == before
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork, affinity masks and address-space limits")
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])
-def test_a_forked_child_can_fit(kernels):
+def test_everything_agrees_after_fork_and_spawn_and_on_one_core_under_a_memory_cap(kernels):
     code = """
-        import multiprocessing
-        def fit(_):
-            with gpuclust.backend.config(kernels=sys.argv[1], n_threads=3):
-                X = np.random.default_rng(0).random((60_000, 12))
-                return gpuclust.KMeans(20, random_state=0, max_iter=3).fit(X).inertia_
-        in_parent = fit(0)
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            print(pool.map(fit, range(2)) == [in_parent] * 2)
+        import multiprocessing, os, resource
+        from everything import digest_of_everything
+        digests = {digest_of_everything(sys.argv[1])}
+        for method in "fork", "spawn":
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                digests.add(pool.apply(digest_of_everything, sys.argv[1:]))
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + 10**9,) * 2)
+        digests.add(digest_of_everything(sys.argv[1], n_threads=1))
+        try:
+            gpuclust.KMeans(500, refine=False).fit(np.arange(500)[:, None]).transform(np.ones((10**6, 1)))
+        except MemoryError as error:
+            print(len(digests), "GiB" in str(error))
     """
-    assert run(code, kernels) == "True"
+    assert run(code, kernels, PYTHONPATH=WITH_TESTS) == "1 True"
 
 
-@pytest.mark.parametrize("model", ["KMeans(len(X) // 20, init='random', n_init=len(X) // 100)", "DBSCAN(2.0)"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "KMeans(len(X) // 20, init='random', n_init=len(X) // 100)",
+        "DBSCAN(2.0)",
+        "FuzzyCMeans(30, tol=0)",
+        "GuidedFuzzyCMeans(passes=30, n_init=50)",
+    ],
+)
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])
 def test_ctrl_c_stops_a_fit(kernels, model):
     code = """

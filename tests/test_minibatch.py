@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import blobs, nearest, same_partition, squared_distances
+from reference import awkward_matrices, blobs, nearest, same_partition, squared_distances
 
 from gpuclust import KMeans, MiniBatchKMeans
 from gpuclust._arrays import joined
@@ -63,6 +64,13 @@ def test_close_to_full_k_means_where_groups_overlap(feed):
     model = feed(MiniBatchKMeans(20, random_state=0), np.split(X, 10))
     assert -model.score(X) < 1.02 * KMeans(20, random_state=0).fit(X).inertia_
     assert model.inertia_ >= -model.score(X) * (1 - 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@given(X=awkward_matrices(most_rows=300))
+def test_labels_are_the_nearest_centers_on_awkward_data(path, X):
+    model = MiniBatchKMeans(min(3, len(X)), refine=False, random_state=0).fit(path.put(X))
+    assert_array_equal(path.get(model.labels_), nearest(X, path.get(model.cluster_centers_)))
 
 
 def test_fit_ends_with_exact_labels_and_inertia(path):

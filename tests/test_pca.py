@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import sklearn.decomposition
+from hypothesis import given
 from numpy.testing import assert_allclose
-from reference import peak_bytes
+from reference import awkward_matrices, peak_bytes
 
 from gpuclust import PCA, backend
 
@@ -31,6 +32,17 @@ def test_the_result_is_scikit_learns(path, shape, wanted, whiten):
     assert_allclose(
         path.get(model.inverse_transform(path.put(coordinates))), peer.inverse_transform(coordinates), atol=1e-8
     )
+
+
+@given(X=awkward_matrices(most_rows=90))
+def test_the_variances_are_those_of_the_svd_on_awkward_data(path, X):
+    X = np.r_[X, X[:1]]
+    offsets = X.astype(np.longdouble) - X[0]
+    expected = np.linalg.svd((offsets - offsets.mean(axis=0)).astype(float), compute_uv=False)
+    model = PCA().fit(path.put(X))
+    components = path.get(model.components_)
+    assert_allclose(path.get(model.singular_values_), expected, rtol=0, atol=1e-6 * expected[0])
+    assert_allclose(components @ components.T, np.eye(len(components)), atol=1e-12)
 
 
 @pytest.mark.parametrize(("offset", "dtype"), [(0, "f4"), (1e3, "f4"), (1e4, "f4"), (1.79e9, "f8")])

@@ -2,8 +2,10 @@
 
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import clone
 from sklearn.datasets import load_iris
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -45,3 +47,27 @@ def test_pipeline_search_and_frame_output():
     distances = search.transform(X)
     assert isinstance(distances, pd.DataFrame) and list(distances) == [f"kmeans{i}" for i in range(4)]
     assert (distances.to_numpy().argmin(axis=1) == search.predict(X)).all()
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("model", [KMeans(2, random_state=0), MiniBatchKMeans(2, random_state=0), PCA(2)])
+def test_frames_in_and_out(library, model):
+    X = pytest.importorskip(library).DataFrame({"a": [0.0, 1, 5, 6], "b": [1.0, 0, 2, 7]})
+    found = clone(model).set_output(transform=library).fit_transform(X)
+    assert type(found) is type(X) and list(found.columns) == [f"{type(model).__name__.lower()}{i}" for i in range(2)]
+    assert_allclose(found.to_numpy(), clone(model).fit_transform(X.to_numpy()))
+
+
+@pytest.mark.parametrize("model", [MiniBatchKMeans(), FuzzyCMeans(), GuidedFuzzyCMeans(), ClusterLabelPropagation()])
+def test_a_search_on_joblib_workers(model):
+    X, species = load_iris(return_X_y=True)
+    model, folds = (
+        make_pipeline(PCA(2), clone(model).set_params(random_state=0)),
+        KFold(2, shuffle=True, random_state=0),
+    )
+    grid = {f"{model.steps[1][0]}__n_clusters": [1, 3]}
+    alone, shared = (
+        GridSearchCV(model, grid, scoring="adjusted_rand_score", cv=folds, n_jobs=n).fit(X, species) for n in (1, 2)
+    )
+    assert list(shared.best_params_.values()) == [3]
+    assert_array_equal(alone.cv_results_["mean_test_score"], shared.cv_results_["mean_test_score"])

@@ -21,6 +21,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
+      - run: make package-check
 
   sanitize:
     runs-on: ubuntu-24.04

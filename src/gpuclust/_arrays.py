@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
+import array_api_compat.numpy
 import numpy as np
 
 Array: TypeAlias = Any

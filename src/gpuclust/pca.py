@@ -16,6 +16,7 @@ from gpuclust._estimator import Estimator
 from gpuclust._ops.memory import require_memory
 
 ROUNDING = np.finfo(np.float64).eps
+MIXED_SCALES = 100  # features this many times apart are worth a second factorisation
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -136,13 +137,16 @@ class _Decomposition(NamedTuple):
 def _from_covariance(rows: Dataset, wanted: float) -> _Decomposition:
     sums, products = map(to_host, rows.fold(_column_moments, lambda a, b: (a[0] + b[0], a[1] + b[1]), rows.origin))
     scatter = products - np.outer(sums, sums / rows.n_rows)
-    # Factor the correlations, so that a feature on a huge scale can't drown the others' digits.
     norms = np.sqrt(np.diag(scatter))
-    divisors = np.where(norms > 0, norms, 1)
+    # Where scales differ widely, factor the correlations, so that a huge feature can't drown the others' digits.
+    is_mixed = norms.max() > MIXED_SCALES * norms.min(where=norms > 0, initial=np.inf)
+    divisors = np.where(norms > 0, norms, 1) if is_mixed else np.ones(len(norms))
     values, vectors = _ops.eigenvectors(scatter / divisors / divisors[:, None])
-    values = np.where(values > 8 * ROUNDING * len(values), values, 0)
-    sizes, components = _ops.singular_vectors(np.sqrt(values)[:, None] * vectors.T * norms)
-    sizes[np.count_nonzero(values) :] = 0
+    sizes, components = np.sqrt(np.where(values > 8 * ROUNDING * values.sum(), values, 0)), vectors.T
+    if is_mixed:
+        rank = np.count_nonzero(sizes)
+        sizes, components = _ops.singular_vectors(sizes[:, None] * components * norms)
+        sizes[rank:] = 0
     count = _count(wanted, sizes**2)
     return _Decomposition(to_host(rows.origin) + sums / rows.n_rows, norms**2, sizes[:count], components[:count])
 

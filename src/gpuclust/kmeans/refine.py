@@ -65,7 +65,8 @@ def _describe(optimum: Optimum) -> _Clusters:
         to_host(found)[:, 1:] for found in _ops.k_nearest(optimum.centers, optimum.centers, min(5, len(centers)))
     )
     together = weights[:, None] + weights[others]
-    costs = squared * weights[:, None] * weights[others] / np.where(together > 0, together, 1)  # Ward's
+    # Ward's cost, with the same bits from both ends, so that rounding doesn't choose which centre is spare.
+    costs = squared * (weights[:, None] * weights[others]) / np.where(together > 0, together, 1)
     partners = others[np.arange(len(centers)), costs.argmin(axis=1)]
     return _Clusters(
         centers, weights, to_host(optimum.moments.squares_about(optimum.centers)), partners, costs.min(axis=1)
