@@ -42,7 +42,7 @@ def test_the_f16_bounds_hold_where_every_rounding_goes_the_same_way(cuda_path, d
     rows = np.array([just_under, just_over, -just_under, 2.0**-25 * 0.99, 0, 200, 1e9])[:, None] * np.ones(d)
     packer = halves.Packer(halves.Frame(np.zeros(d), 1.0), cuda_path.put(rows))
     words, lows, slacks = packer.pack_all(cuda_path.put(rows))
-    products = cuda_path.xp.asarray(cuda_path.put(np.zeros((256, 64), np.float32)), copy=True)
+    products = cuda_path.put(np.zeros((256, 64), np.float32))
     runtime.launch("halves.plain_products", 1, products, words, words, np.int32(words.shape[1]), np.int32(64))
     lows, slacks = cuda_path.get(lows)[:7].astype(float), cuda_path.get(slacks)[:7].astype(float)
     lower, exact = (lows[:, None] + lows - 2 * cuda_path.get(products)[:7, :7])[:6], squared_distances(rows[:6], rows)

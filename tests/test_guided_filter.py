@@ -85,10 +85,8 @@ def test_the_weighted_objective_is_the_stated_one_and_never_rises(path, entropy)
     X, _, _ = sample(200, 5)
     X[::2, 0] += 8
     variances, weights, centers, objectives = X.var(axis=0), path.put(np.full(5, 0.2)), path.put(X[:3] + 0.1), []
-    sweep, reweigh = (
-        _ops.fuzzy_sweep(path.put(X), None, 3, path.put(X[0])),
-        entropy_weights(path.put(variances), 200, entropy),
-    )
+    sweep = _ops.fuzzy_sweep(path.put(X), None, 3, path.put(X[0]))
+    reweigh = entropy_weights(path.put(variances), 200, entropy)
     for _ in range(12):
         sums = sweep.step(centers, 1.5, path.xp.sqrt(weights))
         centers, (weights, objective) = sums.centers(centers), reweigh(sums)

@@ -117,3 +117,13 @@ def test_a_bad_batch_is_named_and_loses_nothing():
     assert all(vars(model)[name] is value for name, value in before.items())
     with pytest.raises(ValueError, match="can't change within a stream"):
         model.set_params(n_clusters=3).partial_fit(good)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"), [({"device": "cuda:99"}, "CuPy|card"), ({"init": np.eye(2)}, "init must have shape")]
+)
+def test_bad_settings_fail_before_the_stream_is_spent(setting, message):
+    stream = iter([np.eye(3)] * 5)
+    with pytest.raises((ValueError, RuntimeError), match=message):
+        MiniBatchKMeans(2, **setting).fit_batches(stream)
+    assert len(list(stream)) >= 4

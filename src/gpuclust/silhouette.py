@@ -138,10 +138,8 @@ class _Scorer:
 
     def __init__(self, labels: Array, cell_labels: Array, cell_sizes: Array) -> None:
         self.xp = xp = namespace(labels)
-        self.labels, self.clusters = (
-            labels,
-            xp.arange(int(xp.max(labels)) + 1, dtype=xp.int32, device=device_of(labels)),
-        )
+        self.labels = labels
+        self.clusters = xp.arange(int(xp.max(labels)) + 1, dtype=xp.int32, device=device_of(labels))
         self.in_cluster = None
         if cell_labels.shape[0] <= MOST_CELLS:
             self.in_cluster = as_float64(cell_labels[:, None] == self.clusters)

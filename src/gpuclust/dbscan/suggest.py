@@ -52,11 +52,9 @@ def suggest_eps(
     >>> int(DBSCAN(suggest_eps(X, 5), min_samples=5).fit(X).labels_.max()) + 1
     2
     """
-    k, measure, rng = (
-        max(check_count(min_samples, "min_samples"), 2),
-        metric_named(metric),
-        random_generator(random_state),
-    )
+    k = max(check_count(min_samples, "min_samples"), 2)
+    measure = metric_named(metric)
+    rng = random_generator(random_state)
     with open_rows(X, device=device, fitting=True) as rows:
         return measure.distance(_choose_radius(*_points_and_sample(rows, measure, k, rng), k) ** 2)
 

@@ -88,10 +88,8 @@ class FuzzyCMeans(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 moves nothing."""
-        given_m, starts = (
-            loop.check_exponent(self.m),
-            Starts(self.init, self.n_init, random_generator(self.random_state)),
-        )
+        given_m = loop.check_exponent(self.m)
+        starts = Starts(self.init, self.n_init, random_generator(self.random_state))
         max_iter, tol = check_count(self.max_iter, "max_iter"), check_real(self.tol, "tol", at_least=0)
         with open_rows(X, sample_weight, device=self.device, fitting=True) as rows:
             k = check_cluster_count(self.n_clusters, rows)
@@ -99,10 +97,8 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             safe_m = loop.safe_exponent(int(rows.xp.count_nonzero(rows.varying_features())))
             m, ones = given_m or safe_m, loop.equal_weights(rows.X, 1.0)
             best = loop.best_of_starts(rows, k, starts, ones, m, max_iter, tol)
-            sweep, labels = (
-                loop.sweep_over(rows, k),
-                rows.here(rows.per_row(nearest_labels, best.centers, dtype="int32")),
-            )
+            sweep = loop.sweep_over(rows, k)
+            labels = rows.here(rows.per_row(nearest_labels, best.centers, dtype="int32"))
             objective = float(sweep.step(best.centers, m, ones).objective) * rows.weight_unit
             loop.warn_if_unfinished(best, "max_iter")
             if not loop.warn_if_collapsed(rows.present(sweep.memberships), m, safe_m):

@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuclust import backend
 from gpuclust._arrays import Array, device_of, map_arrays
 from gpuclust._data import Dataset, Rows, check_count, check_real, open_rows, random_generator
 from gpuclust._estimator import Estimator
+from gpuclust._settings import chosen_device
 from gpuclust.kmeans.fit import Clustering, Plan, check_refine, warn_if_unfilled
 from gpuclust.kmeans.model import CenterModel, reported_inertia
 from gpuclust.kmeans.partition import nearest_labels
@@ -129,6 +131,8 @@ class MiniBatchKMeans(CenterModel):
         after each one.
         """
         plan, columns, summary, n_present = self._plan(self.random_state), Estimator(), None, 0
+        if device := chosen_device(self.device):
+            backend.to_device(np.empty(0), device)  # a stream may be readable only once, so fail before it is read
         for number, batch in enumerate(batches):
             X, weights = batch if isinstance(batch, tuple) else (batch, None)
             if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
@@ -136,6 +140,8 @@ class MiniBatchKMeans(CenterModel):
             try:
                 opened = self._open(X, weights, self.metric, fitting=False)
                 with opened if summary is None else columns._checked(opened) as rows:
+                    if summary is None and plan.starts.name is None and not callable(self.init):
+                        plan.starts.draw(rows, self.n_clusters)  # likewise, for given centres of the wrong shape
                     columns._store_fit(rows)
                     summary, n_present = self._added(summary, rows, plan), n_present + rows.n_present
             except ValueError as error:
@@ -153,10 +159,8 @@ class MiniBatchKMeans(CenterModel):
     def _plan(self, random_state: Any) -> Plan:
         check_count(self.n_clusters, "n_clusters")
         check_count(self.batch_size, "batch_size")
-        starts, tol = (
-            Starts(self.init, self.n_init, random_generator(random_state)),
-            check_real(self.tol, "tol", at_least=0),
-        )
+        starts = Starts(self.init, self.n_init, random_generator(random_state))
+        tol = check_real(self.tol, "tol", at_least=0)
         return Plan(starts, SUMMARY_ITERATIONS, tol, check_refine(self.refine, starts), self.metric == "cosine")
 
     def _added(self, earlier: Summary | None, rows: Dataset, plan: Plan) -> Summary:

@@ -103,10 +103,8 @@ def random_rows(rows: Rows, k: int, rng: np.random.Generator, given: Sequence[in
     chosen = list(given)
     while len(chosen) < k:
         masses = [_weights_without(chosen, block, rows) for block in rows.blocks]
-        totals, fractions = (
-            rows.xp.stack([rows.xp.sum(mass) for mass in masses]),
-            rows.here(rng.random(k - len(chosen))),
-        )
+        totals = rows.xp.stack([rows.xp.sum(mass) for mass in masses])
+        fractions = rows.here(rng.random(k - len(chosen)))
         drawn = _draw(rows, totals, [partial(_ops.draw_rows, mass) for mass in masses], fractions)
         chosen += dict.fromkeys(to_host(drawn).tolist())
     return np.array(chosen, np.int64)

@@ -7,9 +7,9 @@ import numpy as np
 from gpuclust._arrays import to_host
 from gpuclust._data import open_rows
 from gpuclust._metrics import metric_named
+from gpuclust.choice import KChoice
 from gpuclust.dbscan.suggest import k_distance_curve
 from gpuclust.plot.style import BLUE, COLORS, GREY, ORANGE, PLAIN_TEXT, axes
-from gpuclust.selection import KChoice
 from gpuclust.silhouette import cluster_codes, silhouettes
 
 DIAGRAM_ROWS = 5000  # more than the picture has lines of pixels

@@ -56,10 +56,8 @@ def settle_exactly(X: HostArray, row: int, winning_group: int, panels: Any, boun
         for panel in range(group * panels_per_group, (group + 1) * panels_per_group):
             if panel == len(panels.exact):
                 break
-            squared, panel_labels = (
-                reference_distances(X, row, panels.exact, panel),
-                load(panels.label_at, panel * LANES),
-            )
+            squared = reference_distances(X, row, panels.exact, panel)
+            panel_labels = load(panels.label_at, panel * LANES)
             better = (squared < nearest) | ((squared == nearest) & (panel_labels < nearest_labels))
             second = minimum(second, maximum(squared, nearest))
             nearest, nearest_labels = minimum(squared, nearest), select(better, panel_labels, nearest_labels)

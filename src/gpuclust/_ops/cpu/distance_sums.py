@@ -54,10 +54,8 @@ def _add_distances(
         for packet in range(len(queries)):
             for first in range(start, min(start + stretch, n), TILE_ROWS):
                 if first + TILE_ROWS <= n and cells[first] == cells[first + TILE_ROWS - 1] and measure != Measure.ARC:
-                    squared, few = (
-                        difference_tile(X, first * d, d, LANE_NUMBERS, 0, queries, packet, d),
-                        splat_like(X, 0),
-                    )
+                    squared = difference_tile(X, first * d, d, LANE_NUMBERS, 0, queries, packet, d)
+                    few = splat_like(X, 0)
                     for r in range(TILE_ROWS):
                         few = few + (sqrt(squared[r]) if measure == Measure.CHORD else squared[r] * splat_like(X, 0.5))
                     at = (packet * n_cells + cells[first]) * LANES

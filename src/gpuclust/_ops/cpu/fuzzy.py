@@ -48,10 +48,8 @@ class FuzzySweep:
     def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
         (n, d), k = self.X.shape, len(centers)
         cell, pitch = max(LEAST_CELL_ROWS, LANES * k), round_up(d, LANES)
-        origin, scaled_centers = (
-            np.pad(self.origin, (0, pitch - d)),
-            np.ascontiguousarray((centers - self.origin) * scales),
-        )
+        origin = np.pad(self.origin, (0, pitch - d))
+        scaled_centers = np.ascontiguousarray((centers - self.origin) * scales)
         shapes = (LANES, pitch), (d, LANES), (k, LANES), (k + 1, LANES), (k, LANES), (k, LANES), (k + 1, pitch)
 
         def sweep(cells: slice) -> list[tuple[HostArray, HostArray, float, float]]:
