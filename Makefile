@@ -26,7 +26,7 @@ docs: $(VENV)/has-demo
 	mkdir -p build
 	$(BIN)/python docs/api.py > build/api.md
 
-# The property tests against brute force, with over 10,000 cases on each path.
+# The property tests against brute force, with over 30,000 cases in all.
 stress: $(VENV)/has-test
 	HYPOTHESIS_PROFILE=stress $(BIN)/pytest -q -n auto -m hypothesis tests
 
