@@ -1,5 +1,6 @@
 """k-means on a file larger than the memory limit, and on Dask."""
 
+import os
 import re
 import tempfile
 import threading
@@ -44,6 +45,8 @@ def memmap():
         target("GB added", (max(samples) - samples[0]) / 1e9, at_most=1)
 
 
+# Starting workers sets OMP_NUM_THREADS=1 in this process too, which would slow everything measured later.
+@mock.patch.dict(os.environ)
 def on_dask():
     import dask.array
     from distributed import Client, wait
@@ -52,7 +55,8 @@ def on_dask():
     start = random_start(X, 100)
 
     def without_bounds():
-        with mock.patch("gpuclust.kmeans.partition.cache_bytes_per_row", return_value=0):
+        no_cache = mock.patch("gpuclust.kmeans.partition.cache_bytes_per_row", return_value=0)
+        with no_cache, gpuclust.backend.config(n_threads=2):
             return fitted(gpuclust.KMeans, X, start)
 
     def compare(_, theirs, ours):
