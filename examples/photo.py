@@ -34,6 +34,7 @@ def main(output):
         gpuclust.KMeans(2, random_state=0).fit(pixels[::100])
         print(f"Kernels ready after {time.perf_counter() - started:.1f} s (compiled once, then cached).\n")
         model = timed_fit("gpuclust", gpuclust.KMeans(COLOURS, random_state=0), pixels)
+        timed_fit("  refine=False", gpuclust.KMeans(COLOURS, refine=False, random_state=0), pixels)
     timed_fit("scikit-learn", sklearn.cluster.KMeans(COLOURS, random_state=0), pixels)
 
     palette = np.rint(model.cluster_centers_ * 255).astype(np.uint8)
