@@ -11,6 +11,7 @@ from reference import blobs, nearest, squared_distances
 from gpuclust import DBSCAN, KMeans, _ops, kmeans_plusplus, silhouette_samples
 from gpuclust._ops.cuda import halves, runtime
 from gpuclust._ops.cuda import nearest as search_module
+from gpuclust._ops.cuda import neighbors as walks
 
 X = blobs(np.random.default_rng(0).normal(0, 3, (6, 40)), 100, 1.0)[0].astype(np.float32)
 
@@ -133,6 +134,17 @@ def test_the_widest_rows_and_the_most_centers(cuda_path, n, d, k):
     assert_array_equal(
         cuda_path.get(_ops.nearest_center(cuda_path.put(rows), cuda_path.put(centers))), nearest(rows, centers)
     )
+
+
+@pytest.mark.parametrize("d", [2, 40])
+def test_a_walk_in_several_launches(cuda_path, monkeypatch, d):
+    monkeypatch.setattr(walks, "LEAST_QUERIES_PER_LAUNCH", 1)
+    monkeypatch.setattr(walks, "MOST_WORK_PER_LAUNCH", 1)
+    rows, squared = cuda_path.put(X[:, :d]), squared_distances(X[:, :d], X[:, :d])
+    assert_array_equal(cuda_path.get(_ops.k_nearest(rows, rows, 3)[1]), np.argsort(squared, kind="stable")[:, :3])
+    radius = float(np.quantile(squared, 0.01))
+    index = _ops.RadiusIndex(rows, radius)
+    assert_array_equal(cuda_path.get(index.by_row(index.holds_at_least(5, None))), (squared <= radius).sum(axis=1) >= 5)
 
 
 def test_every_kernel_runs(cuda_path, monkeypatch):

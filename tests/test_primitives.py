@@ -103,7 +103,7 @@ def test_sums_follow_the_labels(path, X, k, weighted, tiled):
             check_moments(path, sums.moments(path.put(labels)), X, weights, labels, k)
 
 
-@pytest.mark.parametrize(("n", "d"), [(9001, 2), (1500, 261)])
+@pytest.mark.parametrize(("n", "d"), [(9001, 2), (33_001, 2), (1500, 261)])
 def test_sums_of_large_and_wide_clusters(path, n, d):
     X, labels = awkward_rows("offset", n, d, np.float64), (np.arange(n) % 7 // 6 * 2).astype(np.int32)
     check_moments(path, _ops.label_sums(path.put(X), None, 4).moments(path.put(labels)), X, np.ones(n), labels, 4)

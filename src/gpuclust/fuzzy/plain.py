@@ -98,7 +98,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             m, ones = given_m or safe_m, loop.equal_weights(rows.X, 1.0)
             best = loop.best_of_starts(rows, k, starts, ones, m, max_iter, tol)
             sweep = loop.sweep_over(rows, k)
-            labels = rows.here(rows.per_row(nearest_labels, best.centers, dtype="int32"))
+            labels = rows.here(nearest_labels(rows, best.centers))
             objective = float(sweep.step(best.centers, m, ones).objective) * rows.weight_unit
             loop.warn_if_unfinished(best, "max_iter")
             if not loop.warn_if_collapsed(rows.present(sweep.memberships), m, safe_m):
@@ -117,7 +117,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,)."""
         with self._new_rows(X) as rows:
-            return rows.per_row(nearest_labels, rows.here(self.cluster_centers_), dtype="int32")
+            return nearest_labels(rows, self.cluster_centers_)
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's memberships, of shape (n_samples, n_clusters)."""

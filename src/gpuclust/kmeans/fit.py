@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._arrays import Array
@@ -28,7 +27,7 @@ class Clustering(NamedTuple):
     n_filled: int
 
     def labels_of(self, rows: Dataset) -> Array:
-        return rows.per_row(nearest_labels, self.centers, dtype=np.int32) if self.labels is None else self.labels
+        return nearest_labels(rows, self.centers) if self.labels is None else self.labels
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ class MiniBatchKMeans(CenterModel):
             summary = self._added(earlier, rows, plan)
             points = summary.as_rows()
             found = plan.best(points, k) if is_first else plan.from_start(points, rows.here(self.cluster_centers_))
-            labels = rows.per_row(nearest_labels, found.centers, dtype=np.int32)
+            labels = nearest_labels(rows, found.centers)
             self._store(rows, points, _with_scatter(found, summary, points), summary, plan, labels_=labels)
         return self
 

@@ -27,7 +27,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,). Ties go to the lowest index."""
         with self._new_dataset(X) as rows:
-            return rows.per_row(nearest_labels, rows.here(self.cluster_centers_), dtype=np.int32)
+            return nearest_labels(rows, self.cluster_centers_)
 
     def transform(self, X: Any) -> Array:
         """The distance, in the model's metric, from each row to each centre: shape (n_samples, n_clusters)."""
@@ -127,7 +127,7 @@ def _affinities(block: Block, centers: Array, steepness: float) -> Array:
 
 
 def _nearest_members(block: Block, centers: Array) -> tuple[Array, Array]:
-    labels = nearest_labels(block, centers)
+    labels = _ops.nearest_center(block.X, centers)
     distances = block.where_present(_ops.squared_distance_to_own(block.X, centers, labels), math.inf)
     least, first = _ops.least_by_label(distances, labels, centers.shape[0])
     return least, first + block.start

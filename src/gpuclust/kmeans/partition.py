@@ -96,5 +96,10 @@ class Partition:
         return self.rows.per_row(self.states.labels, centers, dtype=np.int32)
 
 
-def nearest_labels(block: Block, centers: Array) -> Array:
+def nearest_labels(rows: Dataset, centers: Array) -> Array:
+    """Each row's nearest centre, in the user's kind of array. The centres may be on any device."""
+    return rows.per_row(_block_labels, rows.here(centers), dtype=np.int32)
+
+
+def _block_labels(block: Block, centers: Array) -> Array:
     return _ops.nearest_center(block.X, centers)
