@@ -8,7 +8,8 @@ import subprocess
 import sys
 import textwrap
 import time
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from threadpoolctl import threadpool_info
 
 import gpuclust
 from gpuclust import KMeans, _progress, backend
+from gpuclust._ops import threads
 from gpuclust._settings import settings
 
 PACKAGE = Path(gpuclust.__file__).parent
@@ -174,6 +176,17 @@ def test_work_that_cannot_fit_is_refused_with_its_size(path):
         model.fit(X)
     with backend.config(memory_limit=10**5), pytest.raises(MemoryError, match=r"by 100 columns.*1,600,000 bytes"):
         model.transform(X)
+
+
+def test_a_helper_that_never_started_holds_no_array(monkeypatch):
+    queued = []
+    monkeypatch.setattr(threads._shared.pool, "submit", lambda *call: (queued.append(call), Future())[1])
+    array = np.arange(2)
+    watcher = weakref.ref(array)
+    with backend.config(n_threads=2):
+        assert threads.run_all(array.item, [0, 1]) == [0, 1]
+    del array
+    assert queued and watcher() is None
 
 
 class Terminal(io.StringIO):

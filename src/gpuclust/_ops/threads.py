@@ -66,11 +66,14 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int 
 
     n_threads = min(thread_count(), len(tasks), at_once or MOST_THREADS)
     with progress("gpuclust", len(tasks)) as advance:
-        helpers = [_shared.pool.submit(drain, advance) for _ in range(n_threads - 1)]
+        # A cancelled helper stays in the pool's queue until a thread wakes. It must not keep the work's arrays alive.
+        job = [drain]
+        helpers = [_shared.pool.submit(lambda: job[0](advance)) for _ in range(n_threads - 1)]
         drain(advance)
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+        job.clear()
     return results
 
 
