@@ -6,15 +6,19 @@ IMAGE ?= gpuclust:cuda$(CUDA_VERSION)
 KERNEL_TESTS := tests/test_cuda.py tests/test_primitives.py tests/test_neighbors.py tests/test_silhouette.py
 UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test lint docs stress package-check bench sanitize gpu-check docker docker-test
+.PHONY: demo test quick lint docs stress package-check bench sanitize gpu-check docker docker-test
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/photo.py
 	$(BIN)/python examples/tour.py
 	$(BIN)/python examples/few_labels.py
 
-test: $(VENV)/has-test $(VENV)/has-nvrtc
+test: $(VENV)/has-test $(VENV)/has-standin
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# The tuned CPU path, and the tests that take no path.
+quick: $(VENV)/has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not gpu" -k "not portable and not guest"
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -27,8 +31,8 @@ docs: $(VENV)/has-demo
 	$(BIN)/python docs/api.py > build/api.md
 
 # The property tests against brute force, with over 30,000 cases in all.
-stress: $(VENV)/has-test
-	HYPOTHESIS_PROFILE=stress $(BIN)/pytest -q -n auto -m hypothesis tests
+stress: $(VENV)/has-test $(VENV)/has-standin
+	HYPOTHESIS_PROFILE=stress $(BIN)/pytest -q -n auto -m hypothesis -k "not cupy-portable" tests
 
 package-check:
 	PYTHON=$(PYTHON) sh tests/packaging/check.sh
@@ -36,11 +40,11 @@ package-check:
 bench: $(VENV)/has-bench
 	$(UNPINNED_BLAS) $(BIN)/python -m bench $(SUITES)
 
-# The CUDA kernels in the emulator, under AddressSanitizer and UndefinedBehaviorSanitizer.
-sanitize: $(VENV)/has-test
-	EMULATOR_SANITIZE=1 ASAN_OPTIONS=detect_leaks=0 \
-	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	$(BIN)/pytest -q -s -n auto --maxprocesses 4 -k emulator $(KERNEL_TESTS)
+# The CUDA kernels on the stand-in, under AddressSanitizer.
+sanitize: $(VENV)/has-test $(VENV)/has-standin
+	STANDIN_SANITIZE=1 ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+	$(BIN)/pytest -q -s -n auto --maxprocesses 4 -k "cupy-tuned or cupy-plain" $(KERNEL_TESTS)
 
 # Installs nothing: it uses $(PYTHON) as it is.
 gpu-check: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))

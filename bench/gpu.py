@@ -74,9 +74,9 @@ def beside_the_host(card, title, X, work, agree, seconds, host_work=None):
     return run
 
 
-def everything(card=None, shrink=1):
+def everything(shrink=1):
     """`shrink` divides the sizes, for a trial of this code."""
-    card, million = card or Card(), 1_000_000 // shrink
+    card, million = Card(), 1_000_000 // shrink
     peak = ceilings(card, max(64, 8192 // shrink))
     print(f"\n{card.name}: {peak[0]:.0f} TFLOP/s in f16, {peak[1]:.0f} GB/s")
 

@@ -23,10 +23,9 @@ def timed_fit(name, model, pixels):
     return model
 
 
-def main(output):
+def main(output, device):
     photo = load_sample_image("china.jpg")
     pixels = photo.reshape(-1, 3).astype(np.float32) / 255
-    device = gpuclust.backend.available_devices()[-1]
     print(f"china.jpg: {len(pixels):,} pixels into {COLOURS} colours. gpuclust runs its tuned kernels on {device}.")
 
     with gpuclust.backend.config(device=device, kernels="tuned"):
@@ -44,4 +43,4 @@ def main(output):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/china.png"))
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/china.png"), gpuclust.backend.available_devices()[-1])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import array_api_strict
-import emulator
+import cards
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,11 +19,30 @@ settings.register_profile(
 settings.register_profile("stress", settings.get_profile("seeded"), max_examples=450)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
-HAS_GPU = len(backend.available_devices()) > 1
-GPU_PATHS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy-portable", "cupy-tuned")] if HAS_GPU else []
-PATHS = ["numpy-portable", "numpy-tuned", "strict-portable", "emulator-tuned", *GPU_PATHS]
-# "plain" is a card without tensor cores.
-PLAIN_PATHS = ["emulator-plain", *[pytest.param("cupy-plain", marks=pytest.mark.gpu)] * HAS_GPU]
+HOST_PATHS = ["numpy-portable", "numpy-tuned"]
+CUPY_PORTABLE, CUPY_TUNED, CUPY_PLAIN = (
+    pytest.param(f"cupy-{kernels}", marks=pytest.mark.gpu) for kernels in ("portable", "tuned", "plain")
+)  # "plain" is a card without tensor cores
+PATHS = [*HOST_PATHS, "strict-portable", CUPY_PORTABLE, CUPY_TUNED]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        cards.require_cupy()
+
+
+def pytest_collection_modifyitems(config, items):
+    """The stand-in is slow, so it runs each test on CuPy's portable path for its first parameters only."""
+    if not cards.ON_STANDIN:
+        return
+    seen, kept, dropped = set(), [], []
+    for item in items:
+        is_portable, test = "cupy-portable" in item.name, item.nodeid.partition("[")[0]
+        (dropped if is_portable and test in seen else kept).append(item)
+        if is_portable:
+            seen.add(test)
+    items[:] = kept
+    config.hook.pytest_deselected(items=dropped)
 
 
 @dataclass
@@ -34,8 +53,8 @@ class Path:
 
     @property
     def is_fast(self):
-        """False where the library or the emulator is too slow for large input."""
-        return self.xp is not array_api_strict
+        """False where the library or the stand-in is too slow for large input."""
+        return self.xp is np or (self.name.startswith("cupy") and cards.ON_REAL_CARD)
 
     def put(self, x):
         if x is None:
@@ -62,13 +81,8 @@ def _use_path(name, monkeypatch):
         path = Path(name, cupy, cupy.cuda.Device())
     elif library == "numpy":
         path = Path(name, np, "cpu")
-    elif library == "strict":
-        path = Path(name, array_api_strict, array_api_strict.Device("device1"))
     else:
-        path = Path(name, array_api_strict, emulator.DEVICE)
-        monkeypatch.setattr(_ops.paths, "has_cuda_kernels", emulator.holds)
-        monkeypatch.setattr(runtime, "load_kernel", emulator.load_kernel)
-        monkeypatch.setattr(runtime, "compute_capability", lambda _: 75 if kernels == "plain" else 90)
+        path = Path(name, array_api_strict, array_api_strict.Device("device1"))
     if name == "cupy-plain":
         monkeypatch.setattr(runtime, "compute_capability", lambda _: 75)
     with backend.config(kernels="portable" if kernels == "portable" else "tuned"):
@@ -82,18 +96,24 @@ def path(request, monkeypatch):
     yield from _use_path(request.param, monkeypatch)
 
 
-@pytest.fixture(params=PATHS + PLAIN_PATHS)
+@pytest.fixture(params=[*PATHS, CUPY_PLAIN])
 def kernel_path(request, monkeypatch):
     """For primitives that use tensor cores where there are any."""
     yield from _use_path(request.param, monkeypatch)
 
 
-@pytest.fixture(params=["emulator-tuned", *GPU_PATHS[1:]])
+@pytest.fixture(params=[CUPY_TUNED])
 def cuda_path(request, monkeypatch):
     yield from _use_path(request.param, monkeypatch)
 
 
-@pytest.fixture(params=PATHS[:2])
+@pytest.fixture(params=[*HOST_PATHS, CUPY_PORTABLE, CUPY_TUNED])
+def streaming_path(request, monkeypatch):
+    """The libraries to which `device=` can send host data."""
+    yield from _use_path(request.param, monkeypatch)
+
+
+@pytest.fixture(params=HOST_PATHS)
 def host_path(request, monkeypatch):
     """For input that only the host can hold, such as lists and frames."""
     yield from _use_path(request.param, monkeypatch)

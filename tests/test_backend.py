@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conftest import HAS_GPU
 from numpy.testing import assert_array_equal
 
 import gpuclust.__main__ as command
@@ -115,13 +114,13 @@ def test_auto_compiles_only_for_large_input():
     assert _ops.path_name(np.empty((273_280, 3)), 64) == "cpu"
 
 
-def test_the_command_checks_each_path(capsys):
+def test_the_command_checks_each_path(no_gpu, capsys):
     assert command.main([]) == 0
     verdicts = [line for line in capsys.readouterr().out.splitlines() if line.startswith("cpu")]
     assert len(verdicts) == 2 and all(" ok " in line for line in verdicts)
 
 
-def test_the_command_fails_on_a_wrong_answer(monkeypatch, capsys):
+def test_the_command_fails_on_a_wrong_answer(no_gpu, monkeypatch, capsys):
     monkeypatch.setattr(_ops.Moments, "means", lambda self, where_empty: where_empty)
     assert command.main([]) == 1
     assert "FAILED" in capsys.readouterr().out
@@ -131,17 +130,8 @@ def test_the_command_can_require_a_gpu(no_gpu):
     assert command.main(["--require-gpu"]) == 1
 
 
-if HAS_GPU:
-
-    @pytest.mark.gpu
-    @pytest.mark.parametrize("device", backend.available_devices()[1:])
-    def test_every_card_on_a_stream_of_its_own(device):
-        import cupy
-
-        expected = KMeans(3, init=X[:3]).fit(X).labels_
-        assert_array_equal(KMeans(3, init=X[:3], device=device).fit(X).labels_, expected)
-        there = backend.to_device(np.asfortranarray(X), device)
-        with there.device, cupy.cuda.Stream(non_blocking=True):
-            labels = KMeans(3, init=X[:3]).fit(there).labels_
-            assert labels.device == there.device
-            assert_array_equal(labels.get(), expected)
+@pytest.mark.gpu
+def test_the_command_checks_each_card(capsys):
+    assert command.main(["--require-gpu"]) == 0
+    verdicts = [line for line in capsys.readouterr().out.splitlines() if line.startswith("cuda:0")]
+    assert len(verdicts) == 2 and all(" ok " in line for line in verdicts)

@@ -1,10 +1,12 @@
 """What is particular to the CUDA path: its stages, its waits, its check of a new card, and running out of memory."""
 
-import array_api_strict
-import emulator
+import shutil
+
 import numpy as np
 import pytest
-from conftest import HAS_GPU
+import standin
+from cards import needs_counts, needs_real_card
+from kernel_sources import KERNEL_FILES, parameter_types
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, nearest, squared_distances
 
@@ -58,46 +60,33 @@ def test_a_card_that_fails_the_check_warns_once_and_uses_the_plain_kernels(cuda_
     monkeypatch.setattr(halves, "_is_trusted", {})
     with pytest.warns(RuntimeWarning, match="failed their check.*plain kernels") as caught:
         results = [cuda_path.get(model.fit_predict(cuda_path.put(X))) for model in (KMeans(6, init=X[:6]), DBSCAN(8.0))]
-    assert len(caught) == 1
+    assert len(caught) == 1 and "\n" not in str(caught[0].message)
     assert_array_equal(results, [KMeans(6, init=X[:6]).fit_predict(X), DBSCAN(8.0).fit_predict(X)])
 
 
-@pytest.fixture
-def count_waits(monkeypatch, cuda_path):
-    """Counts every read of device memory by the host, and every result whose size the host must learn."""
-    if cuda_path.xp is not array_api_strict:
-        pytest.skip("CuPy's arrays can't be patched")
-    waits, array_type = [], type(cuda_path.put([0]))
-
-    def watch(owner, name):
-        original = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, **k: (waits.append(name), original(*a, **k))[1])
-
-    for name in ("__bool__", "__int__", "__float__", "__index__", "__dlpack__"):
-        watch(array_type, name)
-    for name in ("nonzero", "unique_values", "unique_inverse", "repeat"):
-        watch(array_api_strict, name)
-
-    def count(work):
+def device_calls(work):
+    work()  # the first call also checks the card
+    with standin.record() as calls:
         work()
-        waits.clear()
-        work()
-        return len(waits)
-
-    return count
+    return calls
 
 
+@needs_counts
 @pytest.mark.parametrize("d", [3, 40])
-def test_lloyd_waits_once_an_iteration(cuda_path, count_waits, d):
+def test_lloyd_waits_once_an_iteration_and_copies_only_scalars(cuda_path, d):
     rows = np.random.default_rng(0).random((500, d))
-    short, long = (KMeans(5, init=rows[:5], max_iter=n, tol=0) for n in (2, 6))
-    assert count_waits(lambda: long.fit(cuda_path.put(rows))) - count_waits(lambda: short.fit(cuda_path.put(rows))) == 4
-    assert long.n_iter_ == 6
+    on_card, models = cuda_path.put(rows), [KMeans(5, init=rows[:5], max_iter=n, tol=0) for n in (2, 6)]
+    short, long = (device_calls(lambda model=model: model.fit(on_card)) for model in models)
+    assert models[1].n_iter_ == 6 and long.waits - short.waits == 4
+    to_host = [sum(copy.n_bytes for copy in calls.copies if copy.direction == "DH") for calls in (short, long)]
+    assert to_host[1] - to_host[0] <= 4 * 64
 
 
-def test_seeding_does_not_wait_for_each_center(cuda_path, count_waits):
-    few, many = (count_waits(lambda k=k: kmeans_plusplus(cuda_path.put(X), k, random_state=0)) for k in (3, 20))
-    assert few == many
+@needs_counts
+def test_seeding_does_not_wait_for_each_center(cuda_path):
+    on_card = cuda_path.put(X)
+    few, many = (device_calls(lambda k=k: kmeans_plusplus(on_card, k, random_state=0)) for k in (3, 20))
+    assert few.waits == many.waits and len(few.launches) < len(many.launches)
 
 
 def limit_allocations(monkeypatch, path, most_bytes):
@@ -147,9 +136,21 @@ def test_a_walk_in_several_launches(cuda_path, monkeypatch, d):
     assert_array_equal(cuda_path.get(index.by_row(index.holds_at_least(5, None))), (squared <= radius).sum(axis=1) >= 5)
 
 
-def test_every_kernel_runs(cuda_path, monkeypatch):
+@pytest.mark.skipif(not shutil.which("gcc"), reason="reading the kernels' signatures needs gcc")
+def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, monkeypatch):
     launched, load_kernel = set(), runtime.load_kernel
-    monkeypatch.setattr(runtime, "load_kernel", lambda code, name: (launched.add(name), load_kernel(code, name))[1])
+
+    def checked_kernel(code, name):
+        def launch(grid, block, arguments):
+            for argument, declared in zip(arguments, parameter_types(code)[name], strict=True):
+                is_null = isinstance(argument, np.uintp) and declared.endswith("*")
+                assert is_null or argument.dtype.name + "*" * (not isinstance(argument, np.generic)) == declared, name
+            launched.add(name)
+            load_kernel(code, name)(grid, block, arguments)
+
+        return launch
+
+    monkeypatch.setattr(runtime, "load_kernel", checked_kernel)
     monkeypatch.setattr(halves, "_is_trusted", {})
     for rows in (X[:300], X[:300, :2]):
         there = cuda_path.put(rows)
@@ -160,25 +161,19 @@ def test_every_kernel_runs(cuda_path, monkeypatch):
             silhouette_samples(rows, cuda_path.get(model.labels_)),
             atol=1e-5,
         )
-    files = [
-        file.name[:-3]
-        for file in (runtime.files(runtime.__package__) / "kernels").iterdir()
-        if file.name.endswith(".cu")
-    ]
-    assert launched == {name for file in files for name in emulator.kernel_names(runtime.source(file, "float"))}
+    assert launched == {name for file in KERNEL_FILES for name in parameter_types(runtime.source(file, "float"))}
 
 
-if HAS_GPU:
+@pytest.mark.gpu
+@pytest.mark.large
+@needs_real_card
+def test_more_than_two_to_the_31_elements():
+    import cupy
 
-    @pytest.mark.gpu
-    @pytest.mark.large
-    def test_more_than_two_to_the_31_elements():
-        import cupy
-
-        if cupy.cuda.Device().mem_info[0] < 16e9:
-            pytest.skip("needs 16 GB on the card")
-        rows = cupy.zeros((4_200_000, 512), cupy.float32)
-        rows[-5:] = 3
-        model = KMeans(2, init=np.repeat([[0.5], [2.0]], 512, axis=1)).fit(rows)
-        assert_array_equal(model.cluster_centers_.get()[:, -1], [0, 3])
-        assert int(model.labels_.sum()) == 5 and model.inertia_ == 0
+    if cupy.cuda.Device().mem_info[0] < 16e9:
+        pytest.skip("needs 16 GB on the card")
+    rows = cupy.zeros((4_200_000, 512), cupy.float32)
+    rows[-5:] = 3
+    model = KMeans(2, init=np.repeat([[0.5], [2.0]], 512, axis=1)).fit(rows)
+    assert_array_equal(model.cluster_centers_.get()[:, -1], [0, 3])
+    assert int(model.labels_.sum()) == 5 and model.inertia_ == 0

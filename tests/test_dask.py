@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from conftest import HAS_GPU
+from cards import needs_real_card
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, same_partition
 
@@ -93,11 +93,11 @@ def test_killing_a_worker_during_a_fit_changes_nothing(client, monkeypatch):
     assert_array_equal(*compute(model.labels_, expected.labels_))
 
 
-if HAS_GPU:
+@pytest.mark.gpu
+@needs_real_card
+def test_cupy_chunks_travel_between_workers():
+    import cupy
 
-    @pytest.mark.gpu
-    def test_cupy_chunks():
-        import cupy
-
-        labels = KMeans(4, random_state=0).fit_predict(da.from_array(X, 1000).map_blocks(cupy.asarray)).compute()
-        assert isinstance(labels, cupy.ndarray) and same_partition(labels.get(), GROUPS)
+    lazy = da.from_array(cupy.asarray(X), 1000).persist().rechunk(700)
+    labels = KMeans(4, random_state=0).fit_predict(lazy).compute()
+    assert isinstance(labels, cupy.ndarray) and same_partition(labels.get(), GROUPS)

@@ -55,8 +55,6 @@ def test_rows_a_rounding_away_from_a_boundary(path, d, dtype):
 
 
 def test_subnormal_float32_rows(path):
-    if path.name == "cupy-portable":
-        pytest.skip("CuPy's own kernels flush float32 subnormals")
     X = (np.random.default_rng(0).integers(100, size=(200, 9)) * 1e-44).astype(np.float32)
     centers = X[:20].astype(float)
     assert_array_equal(path.get(_ops.nearest_center(path.put(X), path.put(centers))), nearest(X, centers))

@@ -295,3 +295,18 @@ def test_the_reason_for_being_unavailable_is_plain(monkeypatch):
     assert standin.why_unavailable() is None
     monkeypatch.setenv("PATH", "")
     assert standin.why_unavailable() == "the stand-in needs gcc"
+
+
+@pytest.mark.parametrize(
+    ("body", "report"),
+    [("out[t + 1] = 1;", "heap-buffer-overflow"), ("__shared__ volatile int s[32]; s[t + 8] = 1;", "use-after-poison")],
+)
+def test_the_sanitizer_sees_accesses_out_of_bounds(body, report):
+    libraries = [
+        subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so.6")
+    ]
+    settings = {"STANDIN_SANITIZE": "1", "LD_PRELOAD": " ".join(libraries), "PYTHONPATH": str(Path(__file__).parent)}
+    code = f"import standin; standin.install(); import cupy, test_standin; test_standin.run(cupy, {body!r})"
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
+    assert report in done.stderr

@@ -13,15 +13,11 @@ X, GROUPS = blobs(40 + 150 * np.eye(6)[:4], [1500, 1490, 5, 5], 8.0)
 
 
 @pytest.fixture
-def device(path, monkeypatch):
+def device(streaming_path, monkeypatch):
     """Streams every file, in seven blocks or so, to the path's device."""
     monkeypatch.setattr(opening, "SHARE_OF_CARD", -1)
     monkeypatch.setattr(streamed, "BLOCK_BYTES", 25_000)
-    if path.xp is np or path.name.startswith("cupy"):
-        return "cpu" if path.xp is np else "cuda"
-    to_device = backend.to_device
-    monkeypatch.setattr(backend, "to_device", lambda x, name: path.put(x) if name == "cuda" else to_device(x, name))
-    return "cuda"
+    return "cpu" if streaming_path.xp is np else "cuda"
 
 
 def mapped(rows, folder):

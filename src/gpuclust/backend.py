@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import array_api_compat as compat
-
-from gpuclust._arrays import Array, to_host
+from gpuclust._arrays import Array, card_of, to_card, to_host
 from gpuclust._settings import check_device_name, config
 
 __all__ = ["DeviceUnavailableError", "available_devices", "config", "to_device"]
@@ -33,8 +31,8 @@ def available_devices() -> list[str]:
 def to_device(x: Array, device: str) -> Array:
     """Return x as a NumPy array for "cpu", or as a CuPy array for "cuda" and "cuda:N".
 
-    "auto" takes a GPU if one works. "cuda" and "auto" leave a CuPy array on its card. Nothing is
-    copied if x is already there.
+    "auto" takes a GPU if one works. "cuda" and "auto" leave an array that is on a card on that
+    card. Nothing is copied if x is already there.
 
     Raises
     ------
@@ -46,16 +44,13 @@ def to_device(x: Array, device: str) -> Array:
     if device == "cpu":
         return to_host(x)
     cupy = _cupy()
-    on_gpu = compat.is_cupy_array(x)
     if device == "cuda":
-        return x if on_gpu else cupy.asarray(to_host(x))
+        card = card_of(x)
+        return to_card(x, cupy.cuda.runtime.getDevice() if card is None else card)
     card, cards = int(device.removeprefix("cuda:")), cupy.cuda.runtime.getDeviceCount()
     if card >= cards:
         raise DeviceUnavailableError(f"There is no card {device!r}: the last one is 'cuda:{cards - 1}'.")
-    with cupy.cuda.Device(card):
-        if on_gpu:
-            return x if x.device.id == card else x.copy()
-        return cupy.asarray(to_host(x))
+    return to_card(x, card)
 
 
 def _cupy() -> Any:

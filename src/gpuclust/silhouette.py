@@ -50,7 +50,7 @@ def silhouette_samples(
         (scores,) = silhouettes(rows.X, metric_named(metric), [codes], row_numbers(codes))
         if noise == "zero":
             scores = rows.xp.where(codes < 0, 0.0, scores)
-        return rows.result(rows.xp.astype(scores, rows.X.dtype, copy=False))
+        return rows.float_result(scores)
 
 
 def silhouette_score(

@@ -10,8 +10,8 @@ CuPy calls CUDA through the function tables of cuda-bindings and nvmath, and `in
     recording.py  counts launches, copies and waits
 
 Fresh device memory and shared memory hold 0xFF bytes, and every other block runs its threads backwards, so a missing
-barrier usually gives a wrong answer. The stand-in cannot see speed, asynchrony, races between blocks, accesses out of
-bounds, CUB's precompiled routines or anything that ptxas does.
+barrier usually gives a wrong answer. With STANDIN_SANITIZE set, AddressSanitizer also catches accesses out of bounds.
+The stand-in cannot see speed, asynchrony, races between blocks, CUB's precompiled routines or what ptxas does.
 """
 
 from standin.availability import why_unavailable

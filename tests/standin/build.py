@@ -23,6 +23,11 @@ MACHINE_OPTIONS = ("-O3", "-fvisibility=hidden", "-Wl,-Bsymbolic,-soname,libstan
 # Linking libc would take a third of the time for a small kernel. Its functions come with the machine.
 KERNEL_OPTIONS = ("-O1", "-w", "-Werror=implicit-function-declaration", "-nostdlib", "-lgcc")
 
+# Needs libasan preloaded. Fibers have stacks of their own, which it can't follow.
+SANITIZED = "STANDIN_SANITIZE" in os.environ
+if SANITIZED:
+    KERNEL_OPTIONS += ("-fsanitize=address", "--param=asan-stack=0", "--param=asan-globals=0")
+
 
 @cache
 def cache_folder():
@@ -71,7 +76,7 @@ def _compile(code, options):
 
 
 def _cache_path(suffix, *keys):
-    digest = hashlib.sha256("\0".join((_source_digest(), *keys)).encode()).hexdigest()
+    digest = hashlib.sha256("\0".join((_source_digest(), *KERNEL_OPTIONS, *keys)).encode()).hexdigest()
     return cache_folder() / f"{digest[:32]}{suffix}"
 
 

@@ -59,8 +59,10 @@ def _import_cupy():
         "CUPY_CI": "1",  # lets cuBLAS be imported without its library
     }
     with mock.patch.dict(os.environ, settings):
-        importlib.import_module("cupy")
+        cupy = importlib.import_module("cupy")
         importlib.import_module("cupy.cublas")
+    if build.SANITIZED:  # the pool would round sizes up, and hide where an array ends
+        cupy.cuda.set_allocator(None)
 
 
 def _raise_original_errors():

@@ -13,7 +13,7 @@ import dask.array
 import numpy as np
 
 from gpuclust import backend
-from gpuclust._arrays import Array, HostArray, current_device, map_arrays, namespace, placed_like, to_host
+from gpuclust._arrays import Array, HostArray, cast, current_device, map_arrays, namespace, placed_like, to_host
 from gpuclust._data.blocks import Summary
 from gpuclust._data.passing import Loader, PassingRows
 from gpuclust._data.validation import check_shape, float_dtype_for, weights_for_slicing
@@ -32,7 +32,7 @@ class _Task(NamedTuple):
     def rows(self, chunk: Array, starts: list[int], shared: tuple[Any, ...], like: HostArray, block_id: Any) -> Array:
         """`like` has the result's dtype and columns, and no rows."""
         found = self._run(chunk, None, starts[block_id[0]], shared) if len(chunk) else like
-        return namespace(chunk).astype(placed_like(found, chunk), like.dtype, copy=False)
+        return cast(placed_like(found, chunk), like.dtype).reshape(len(chunk), like.shape[1])
 
     def _run(self, chunk: Array, weights: Any, start: int, shared: tuple[Any, ...]) -> Any:
         chunk = chunk if self.device is None else backend.to_device(chunk, self.device)
@@ -45,7 +45,7 @@ class DaskRows(PassingRows):
     def __init__(self, X: Any, sample_weight: Any, device: str | None) -> None:
         check_shape(X.shape, "X")
         self.source, self.device, self.xp = X, device, namespace(np.empty(0))
-        self.X = X = _with_known_chunks(X).rechunk({1: -1})
+        self.X = X = _with_whole_rows(_with_known_chunks(X))
         check_shape(X.shape, "X")
         self.n_rows, self.n_features = map(int, X.shape)
         self.float_dtype, self.starts = float_dtype_for(X.dtype), list(accumulate(X.chunks[0], initial=0))
@@ -63,13 +63,15 @@ class DaskRows(PassingRows):
         return reduce(combine, dask.compute(*(run(*piece) for piece in self.pieces)))
 
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
-        task, starts, like = self._task(work), self.starts, np.empty((0, *columns), dtype)
+        task, starts, like = self._task(work), self.starts, np.empty((0, *(columns or (1,))), dtype)
 
         def run(chunk: Array, block_id: Any = None) -> Array:
             return task.rows(chunk, starts, shared, like, block_id)
 
-        meta = dask.array.utils.meta_from_array(self.X, ndim=like.ndim, dtype=dtype)
-        return self.X.map_blocks(run, chunks=(self.X.chunks[0], *columns), drop_axis=() if columns else 1, meta=meta)
+        # Dropping the axis here would copy each chunk, on whichever card is current.
+        meta = dask.array.utils.meta_from_array(self.X, dtype=dtype)
+        result = self.X.map_blocks(run, chunks=(self.X.chunks[0], like.shape[1]), meta=meta)
+        return result if columns else result[:, 0]
 
     def here(self, x: Array) -> Array:
         return to_host(x)
@@ -80,6 +82,19 @@ class DaskRows(PassingRows):
     def _task(self, work: Callable[..., Any]) -> _Task:
         options = {name: getattr(settings(), name) for name in ("kernels", "n_threads", "memory_limit")}
         return _Task(work, self.loader, self.device, options | {"progress": False})
+
+
+def _with_whole_rows(X: Any) -> Any:
+    """`X.rechunk({1: -1})`, on the card that holds each chunk."""
+    if X.numblocks[1] == 1:
+        return X
+    meta = dask.array.utils.meta_from_array(X)
+    return dask.array.blockwise(_side_by_side, "ik", X, "ij", new_axes={"k": X.shape[1]}, meta=meta)
+
+
+def _side_by_side(chunks: list[Array]) -> Array:
+    with current_device(chunks[0]):
+        return namespace(chunks[0]).concat([placed_like(chunk, chunks[0]) for chunk in chunks], axis=1)
 
 
 def _with_known_chunks(x: Any) -> Any:

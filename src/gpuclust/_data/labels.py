@@ -6,25 +6,27 @@ from typing import Any
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from gpuclust._arrays import Array, HostArray, is_foreign, namespace, to_host
+from gpuclust._arrays import Array, HostArray, current_device, is_foreign, namespace, to_host
 from gpuclust._data.rows import Rows
-from gpuclust._data.validation import with_nan_for_missing
+from gpuclust._data.validation import computable, with_nan_for_missing
 
 
 def encode_labels(labels: Any, rows: Rows, name: str, *, none_is_unlabelled: bool = False) -> tuple[HostArray, Array]:
     """The classes in order, and each row's int32 place among them on the rows' device. A label of -1 stays -1."""
+    labels = computable(labels)
     if not is_foreign(labels):
         labels = _host_labels(labels, name, none_is_unlabelled)
     if tuple(labels.shape) != (rows.n_rows,):
         raise ValueError(f"{name} must have shape ({rows.n_rows},), one label for each row, got {tuple(labels.shape)}.")
     xp = namespace(labels)
-    values, places = xp.unique_inverse(labels) if is_foreign(labels) else np.unique(labels, return_inverse=True)
+    with current_device(labels):
+        values, places = xp.unique_inverse(labels) if is_foreign(labels) else np.unique(labels, return_inverse=True)
     values = to_host(values)
     if values.dtype.kind == "f" and not (is_whole := np.isfinite(values) & (values == np.floor(values))).all():
         row = int(np.argmin(is_whole[to_host(places)]))
         raise ValueError(
             f"Unknown label type: {name} must hold integers or strings, not continuous values, NaN or infinity, but "
-            f"row {row} is {float(labels[row])}. Use -1 for a row with no label."
+            f"row {row} is {float(to_host(labels)[row])}. Use -1 for a row with no label."
         )
     is_class = values.astype(str) != "-1" if values.dtype.kind in "OSU" else values != -1
     numbers = np.where(is_class, np.cumsum(is_class) - 1, -1).astype(np.int32)

@@ -13,7 +13,6 @@ from gpuclust._data.blocks import Dataset
 from gpuclust._data.passing import Embed
 from gpuclust._data.rows import open_rows, usable_device
 from gpuclust._data.streamed import StreamedRows
-from gpuclust._data.upload import card_bytes
 from gpuclust._data.validation import float_dtype_for
 from gpuclust._ops.memory import fits_memory, require_memory
 from gpuclust._settings import chosen_device
@@ -59,4 +58,9 @@ def _is_too_large(X: np.ndarray, like: Array, embed: Embed | None) -> bool:
     copies = X.size * (dtype.itemsize * (not is_usable) + 8 * bool(embed))
     needed = copies + STATE_BYTES_PER_ROW * len(X)
     is_large_file = isinstance(X, np.memmap) and compat.is_numpy_array(like) and copies > LARGEST_MAPPED_COPY
-    return is_large_file or not fits_memory(needed) or needed > SHARE_OF_CARD * card_bytes(like)
+    return is_large_file or not fits_memory(needed) or needed > SHARE_OF_CARD * _card_bytes(like)
+
+
+def _card_bytes(like: Array) -> float:
+    """All of the card's memory, not what is free now, which must not steer a result."""
+    return like.device.mem_info[1] if compat.is_cupy_array(like) else float("inf")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, HostArray, to_host
+from gpuclust._arrays import Array, HostArray, safe_from_flushing, to_host
 from gpuclust._data.blocks import Block, Dataset, power_of_two_below
 from gpuclust._data.validation import as_matrix, as_weights, check_present, check_scale, check_values
 
@@ -21,7 +21,7 @@ class Loader(NamedTuple):
     weight_unit: float | None = None
 
     def __call__(self, chunk: Array, weights: Any, start: int) -> Block:
-        X = as_matrix(chunk)
+        X = safe_from_flushing(as_matrix(chunk))
         if weights is not None and self.weight_unit is not None:
             weights = as_weights(weights, X, start) / self.weight_unit
         return Block(X if self.embed is None else self.embed(X, start), weights, start)

@@ -12,12 +12,14 @@ from gpuclust._arrays import (
     Array,
     HostArray,
     as_float64,
+    cast,
     current_device,
     item_size,
     joined,
     namespace,
     placed_like,
     row_numbers,
+    safe_from_flushing,
 )
 from gpuclust._data.blocks import Block, Dataset, Summary, power_of_two_below
 from gpuclust._data.validation import as_matrix, as_weights, check_present, check_values
@@ -32,7 +34,7 @@ class Rows(Dataset):
     is_resident = True
 
     def __init__(self, X: Array, weights: Array | None, source: object) -> None:
-        self.X, self.source = X, source
+        self.X, self.source = safe_from_flushing(X), source
         self.xp = xp = namespace(X)
         self.n_rows, self.n_features = map(int, X.shape)
         self.float_dtype = np.dtype(f"f{item_size(X)}")
@@ -58,7 +60,11 @@ class Rows(Dataset):
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
         require_result(self.n_rows, columns, dtype)
         wanted = getattr(self.xp, np.dtype(dtype).name)
-        return self.result(joined([self.xp.astype(work(block, *shared), wanted, copy=False) for block in self.blocks]))
+        return self.result(joined([cast(work(block, *shared), wanted) for block in self.blocks]))
+
+    def float_result(self, values: Array) -> Array:
+        """Values for each row, in the kind and the float dtype that the user passed."""
+        return self.result(cast(values, getattr(self.xp, self.float_dtype.name)))
 
     def here(self, x: Array) -> Array:
         return placed_like(x, self.X)
@@ -99,9 +105,8 @@ class Rows(Dataset):
 def open_rows(X: Any, sample_weight: Any = None, *, device: str | None, fitting: bool) -> Iterator[Rows]:
     """Check the input, put it on the device that computes, and make that device the current one."""
     name = usable_device(device, fitting)
-    with current_device(X):
-        matrix = as_matrix(X)
-        matrix = matrix if name is None else as_matrix(backend.to_device(matrix, name))
+    matrix = as_matrix(X)
+    matrix = matrix if name is None else backend.to_device(matrix, name)
     with current_device(matrix):
         check_values(matrix, fitting=fitting)
         rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
@@ -123,8 +128,7 @@ def usable_device(device: str | None, fitting: bool) -> str | None:
 
 def as_centers(init: Any, k: int, rows: Dataset) -> Array:
     """A user's starting centres, in float64 on the device that computes."""
-    with current_device(init):
-        centers = as_float64(as_matrix(init, "init"))
+    centers = as_float64(as_matrix(init, "init"))
     if tuple(centers.shape) != (k, rows.n_features):
         raise ValueError(
             f"init must have shape ({k}, {rows.n_features}), n_clusters by n_features, got {tuple(centers.shape)}."

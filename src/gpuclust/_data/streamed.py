@@ -9,7 +9,6 @@ import numpy as np
 from gpuclust._arrays import Array, HostArray, namespace, placed_like, to_host
 from gpuclust._data.blocks import Block, Summary
 from gpuclust._data.passing import PassingRows
-from gpuclust._data.upload import uploaded
 from gpuclust._data.validation import float_dtype_for, weights_for_slicing
 from gpuclust._ops.memory import require_result
 from gpuclust._ops.threads import spans
@@ -51,8 +50,8 @@ class StreamedRows(PassingRows):
         return to_host(x)
 
     def _blocks(self) -> Iterator[Block]:
-        chunks = uploaded([self.source[part] for part in self.parts], self.float_dtype, self.device_array)
         with progress("reading blocks", len(self.parts)) as advance:
-            for part, chunk in zip(self.parts, chunks, strict=True):
+            for part in self.parts:
+                chunk = self.here(np.asarray(self.source[part], self.float_dtype, order="C"))
                 yield self.loader(chunk, None if self.weights is None else self.weights[part], part.start)
                 advance()

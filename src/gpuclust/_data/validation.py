@@ -10,9 +10,22 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, HostArray, as_float64, contiguous, is_foreign, namespace, placed_like, to_host
+from gpuclust._arrays import (
+    Array,
+    HostArray,
+    as_float64,
+    borrowed,
+    cast,
+    chunks_on_host,
+    contiguous,
+    is_foreign,
+    namespace,
+    placed_like,
+    to_host,
+)
 from gpuclust._ops.memory import tile_rows
 from gpuclust._ops.threads import spans
+from gpuclust._settings import settings
 
 # Sums of squares of values in this range stay inside float64.
 LARGEST_VALUE, SMALLEST_SCALE = 1e140, 1e-140
@@ -81,8 +94,12 @@ def weights_for_slicing(sample_weight: Any, n_rows: int) -> Array:
     """Weights of the right shape, left as they are stored. Each slice is checked as its block is read."""
     if sample_weight is None:
         return None
-    is_stored = compat.is_dask_array(sample_weight) or type(sample_weight) in (np.ndarray, np.memmap)
-    weights = sample_weight if is_stored else to_host(_as_floats(sample_weight, "sample_weight"))
+    if compat.is_dask_array(sample_weight):
+        weights = chunks_on_host(sample_weight)
+    elif type(sample_weight) in (np.ndarray, np.memmap):
+        weights = sample_weight
+    else:
+        weights = to_host(_as_floats(sample_weight, "sample_weight"))
     weights = np.broadcast_to(weights, n_rows) if weights.ndim == 0 else weights
     _check_weights_shape(weights, n_rows)
     return weights
@@ -97,6 +114,12 @@ def float_dtype_for(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
+def computable(x: Any) -> Any:
+    """Another library's array as NumPy or CuPy, for their kernels. The portable path computes in its own library."""
+    can_stay = compat.is_array_api_obj(x) and not compat.is_jax_array(x)  # JAX's arrays are immutable
+    return x if can_stay and settings().kernels == "portable" else borrowed(x)
+
+
 def _as_floats(x: Any, name: str) -> Array:
     if scipy.sparse.issparse(x) or hasattr(x, "tocsr") or "sparse" in str(getattr(x, "layout", "")):
         raise TypeError(
@@ -107,13 +130,14 @@ def _as_floats(x: Any, name: str) -> Array:
         raise TypeError(
             f"{name} is a Dask array, which only KMeans, MiniBatchKMeans and PCA take. Pass {name}.compute()."
         )
+    x = computable(x)
     if not is_foreign(x):
         x = _host_numbers(x, name)
     xp = namespace(x)
     if xp.isdtype(x.dtype, "complex floating"):
         raise ValueError(f"Complex data not supported: pass the real and imaginary parts of {name} as features.")
     is_narrow = xp.isdtype(x.dtype, "real floating") and xp.finfo(x.dtype).bits <= 32
-    return contiguous(xp.astype(x, xp.float32 if is_narrow else xp.float64, copy=False))
+    return contiguous(cast(x, xp.float32 if is_narrow else xp.float64))
 
 
 def _host_numbers(x: Any, name: str) -> Array:

@@ -16,15 +16,11 @@ def path_name(X: Array, n_targets: int) -> str:
     """Which of "portable", "cpu" and "cuda" compares each row of X with this many others."""
     kernels, (n_rows, n_features) = settings().kernels, X.shape
     work = n_rows * (n_targets + 8) * (n_features + 16)  # the constants stand for per-row and per-pair overhead
-    if kernels != "portable" and has_cuda_kernels(X):
+    if kernels != "portable" and compat.is_cupy_array(X):
         return _if_installed("cuda")
     if compat.is_numpy_array(X) and (kernels == "tuned" or (kernels == "auto" and work >= SMALL_WORK)):
         return _if_installed("cpu")
     return "portable"
-
-
-def has_cuda_kernels(X: Array) -> bool:
-    return bool(compat.is_cupy_array(X))
 
 
 def _if_installed(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from sklearn.base import ClusterMixin
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, device_of
+from gpuclust._arrays import Array, device_of, safe_from_flushing
 from gpuclust._data import check_count, check_real, open_rows
 from gpuclust._estimator import Estimator
 from gpuclust._metrics import metric_named
@@ -87,7 +87,7 @@ class DBSCAN(ClusterMixin, Estimator):
                 rows,
                 labels_=rows.result(found.labels),
                 core_sample_indices_=rows.result(cores),
-                components_=rows.result(rows.xp.take(rows.X, cores, axis=0)),
+                components_=rows.float_result(rows.xp.take(rows.X, cores, axis=0)),
                 eps_=eps,
                 metric_=self.metric,
             )
@@ -120,7 +120,7 @@ class DBSCAN(ClusterMixin, Estimator):
             queries = metric.embed(rows.X)
             if self.components_.shape[0] == 0:
                 return rows.result(xp.full(rows.n_rows, -1, dtype=xp.int32, device=device_of(queries)))
-            cores = metric.embed(rows.here(self.components_))
+            cores = metric.embed(safe_from_flushing(rows.here(self.components_)))
             labels = xp.take(rows.here(self.labels_), rows.here(self.core_sample_indices_))
             if n_neighbors is None:
                 radius = metric.squared_radius(self.eps_, rows.n_features)

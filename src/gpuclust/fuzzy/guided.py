@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from gpuclust import _ops
-from gpuclust._arrays import Array, as_float64, contiguous, item_size, namespace, to_host
+from gpuclust._arrays import Array, as_float64, contiguous, item_size, namespace, safe_from_flushing, to_host
 from gpuclust._data import Rows, check_count, check_real, open_rows, random_generator
 from gpuclust._estimator import Estimator
 from gpuclust._ops.memory import require_memory
@@ -157,7 +157,7 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
             learned = {"feature_weights_": _with_zeros(found.feature_weights, varying, rows)} if self.weighted else {}
             self._store_fit(
                 rows,
-                memberships_=rows.result(memberships),
+                memberships_=rows.float_result(memberships),
                 labels_=rows.result(labels),
                 cluster_centers_=rows.result(sums.centers(where_empty=rows.origin)),
                 m_=found.m,
@@ -177,7 +177,7 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
     def predict_proba(self, X: Any) -> Array:
         """Memberships from the centres, plus what the filter did to the nearest training row."""
         with self._new_rows(X) as rows:
-            return rows.result(rows.xp.astype(self._memberships(rows), rows.X.dtype, copy=False))
+            return rows.float_result(self._memberships(rows))
 
     def _memberships(self, rows: Rows) -> Array:
         k = self.memberships_.shape[1]
@@ -210,14 +210,15 @@ def _memberships_of(rows: Rows, fitted: FeatureMap, kernel: str | None, m: float
     """`known` holds the memberships of the distinct training rows."""
     xp = rows.xp
     X = contiguous(xp.take(rows.X, fitted["varying"], axis=1))
-    distances, nearest = _ops.k_nearest(fitted["rows"], X, 1)
+    training_rows = safe_from_flushing(fitted["rows"])
+    distances, nearest = _ops.k_nearest(training_rows, X, 1)
 
     def unfiltered(points: Array) -> Array:
         mapped = points if kernel is None else features(kernel, fitted, points)
         return as_float64(loop.memberships(mapped, fitted["centers"], m, fitted["center_weights"]))
 
     there = xp.take(known, nearest[:, 0], axis=0)
-    moved = as_memberships(there + (unfiltered(X) - unfiltered(xp.take(fitted["rows"], nearest[:, 0], axis=0))))
+    moved = as_memberships(there + (unfiltered(X) - unfiltered(xp.take(training_rows, nearest[:, 0], axis=0))))
     return xp.where(distances == 0, there, xp.astype(moved, xp.result_type(there, X)))
 
 

@@ -106,7 +106,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             self._store_fit(
                 rows,
                 cluster_centers_=rows.result(best.centers),
-                memberships_=rows.result(sweep.memberships),
+                memberships_=rows.float_result(sweep.memberships),
                 labels_=rows.result(labels),
                 objective_=objective,
                 m_=m,
@@ -123,7 +123,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
         """Each row's memberships, of shape (n_samples, n_clusters)."""
         with self._new_rows(X) as rows:
             _require_room(rows, self.cluster_centers_.shape[0])
-            return rows.result(loop.memberships(rows.X, rows.here(self.cluster_centers_), self.m_))
+            return rows.float_result(loop.memberships(rows.X, rows.here(self.cluster_centers_), self.m_))
 
 
 def _require_room(rows: Rows, k: int) -> None:

@@ -9,7 +9,7 @@ from standin.api.memory import as_array, check_reachable
 from standin.api.table import ignore, implements, write_pointer
 from standin.errors import Unsupported
 
-DTYPES = {0: np.dtype("float32"), 1: np.dtype("float64")}  # by cudaDataType
+DTYPES = {0: np.dtype("float32"), 1: np.dtype("float64"), 2: np.dtype("float16")}  # by cudaDataType
 
 ignore("cublasDestroy", "cublasSetStream", "cublasSetMathMode")
 
@@ -57,8 +57,9 @@ def batched_gemm(_handle, transpose_a, transpose_b, m, n, k, alpha, *rest):
 def _multiply(alpha_address, a, b, beta_address, c):
     """Set c to alpha a b + beta c. If beta is 0, c is not read."""
     check_reachable([matrix.ctypes.data for matrix in (a, b, c)], "gemm")
-    alpha = as_array(alpha_address, (), c.dtype)
-    beta = as_array(beta_address, (), c.dtype)
+    compute_dtype = np.promote_types(c.dtype, np.float32)
+    alpha = as_array(alpha_address, (), compute_dtype)
+    beta = as_array(beta_address, (), compute_dtype)
     with np.errstate(all="ignore"):
         product = alpha * (a @ b)
         c[...] = product + beta * c if beta else product

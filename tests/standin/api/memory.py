@@ -80,7 +80,7 @@ def allocate_pinned(out, size):
 
 
 def _allocate(out, size, owner):
-    start = _libc().aligned_alloc(ALIGNMENT, (size // ALIGNMENT + 1) * ALIGNMENT)
+    start = _libc().memalign(ALIGNMENT, max(size, 1))
     if not start:
         return status.OUT_OF_MEMORY
     ctypes.memset(start, POISON, size)
@@ -148,7 +148,7 @@ def _direction(source, target):
 @cache
 def _libc():
     libc = ctypes.CDLL(None)
-    libc.aligned_alloc.restype = ctypes.c_void_p
-    libc.aligned_alloc.argtypes = (ctypes.c_size_t, ctypes.c_size_t)
+    libc.memalign.restype = ctypes.c_void_p
+    libc.memalign.argtypes = (ctypes.c_size_t, ctypes.c_size_t)
     libc.free.argtypes = (ctypes.c_void_p,)
     return libc

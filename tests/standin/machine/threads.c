@@ -137,7 +137,15 @@ static void set_shape(const u32* shape) {
 }
 
 // Not inlined, because a function that calls setjmp cannot call longjmp.
+// These exist only under AddressSanitizer.
+__attribute__((weak, visibility("default"))) void __asan_poison_memory_region(void*, u64);
+__attribute__((weak, visibility("default"))) void __asan_unpoison_memory_region(void*, u64);
+
 __attribute__((noinline)) static void run_grid(u32 shared_bytes) {
+  if (__asan_poison_memory_region) {
+    __asan_poison_memory_region(shared_memory, sizeof shared_memory);
+    __asan_unpoison_memory_region(shared_memory, shared_bytes);
+  }
   u32* index = special.ctaid;
   block.is_backwards = false;
   for (index[2] = 0; index[2] < special.nctaid[2]; index[2]++)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust._arrays import Array, device_of, namespace, placed_like, to_host
 from gpuclust._ops.cuda import runtime
-from gpuclust._ops.cuda.runtime import THREADS, WARP, blocks_for, launch
+from gpuclust._ops.cuda.runtime import THREADS, WARP, blocks_for, error_summary, launch
 from gpuclust._ops.rounding import Frame, half_error
 
 SLAB_WORDS = 16  # as in tensor_tile.cuh
@@ -76,7 +76,7 @@ def _known_answer_problem(like: Array) -> str | None:
     except MemoryError:
         raise
     except Exception as error:  # an NVRTC too old for the card, for one
-        return f"{type(error).__name__}: {error}"
+        return error_summary(error)
     allowed = d * 2.0**-22 * (np.abs(queries) @ np.abs(targets).T)
     allowed[:-8, :-8] = 0
     return None if (errors <= allowed).all() else "a product was wrong"

@@ -1,4 +1,4 @@
-"""The seam between the launchers and CuPy. Tests put an emulator in place of `load_kernel` and `compute_capability`."""
+"""Compiling and launching the kernels through CuPy."""
 
 import re
 from collections.abc import Callable
@@ -31,6 +31,12 @@ def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
 def wait_for(x: Array) -> None:
     """Block until the work queued so far is done, by reading an element."""
     int(x[0])
+
+
+def error_summary(error: Exception) -> str:
+    """An error in one line. Of a compiler's log, that is its first complaint."""
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {next((line for line in lines if 'error' in line), lines[0]).strip()}"
 
 
 def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import array_api_compat as compat
 
-from gpuclust._arrays import Array, device_of, namespace
+from gpuclust._arrays import Array, cast, device_of, namespace
 from gpuclust._ops.memory import halving_on_failure, tile_rows, tiles_at_once
 from gpuclust._ops.threads import run_all, run_all_with_blas, spans
 
@@ -45,7 +45,7 @@ def fill_by_tiles(
     result = xp.empty((X.shape[0], *columns), dtype=dtype, device=device_of(X))
 
     def fill(rows: slice) -> None:
-        result[rows, ...] = xp.astype(work(rows), dtype, copy=False)
+        result[rows, ...] = cast(work(rows), dtype)
 
     map_tiles(lambda rows: halving_on_failure(fill, rows, bytes_per_row), X, bytes_per_row)
     return result

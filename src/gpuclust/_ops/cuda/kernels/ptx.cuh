@@ -1,5 +1,4 @@
-// All inline PTX. The emulator has a twin of each function.
-#ifndef EMULATED
+// All inline PTX.
 
 // A plain cast would flush subnormals, because CuPy always compiles with -ftz=true.
 __device__ __forceinline__ double widen(float value) {
@@ -37,5 +36,3 @@ __device__ __forceinline__ void start_copy(unsigned* to, const unsigned* from) {
 }
 __device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_group 0;" ::: "memory"); }
-
-#endif

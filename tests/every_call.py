@@ -1,0 +1,79 @@
+"""Every public call that takes rows, for tests that hold for all of them."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+from reference import blobs
+
+import gpuclust
+from gpuclust import backend
+
+X, GROUPS = blobs([[9, 1, 1], [1, 9, 1], [1, 1, 9]], 30, 1.0)
+GROUPS = GROUPS.astype(np.int32)
+WEIGHTS = 1 + np.arange(len(X)) % 3
+
+
+def kmeans(X, weights, labels, unit, device):
+    model = gpuclust.KMeans(3, init=X[:3], device=device).fit(X, sample_weight=weights)
+    answers = model.predict(X), model.transform(X), model.affinity(X), model.representatives(X, sample_weight=weights)
+    return model.cluster_centers_, model.labels_, *answers, model.score(X, sample_weight=weights)
+
+
+def mini_batch(X, weights, labels, unit, device):
+    model = gpuclust.MiniBatchKMeans(3, init=X[:3], device=device).fit_batches([(X, weights)])
+    return model.partial_fit(X, sample_weight=weights).labels_, model.cluster_centers_
+
+
+def seeding(X, weights, labels, unit, device):
+    return gpuclust.kmeans_plusplus(X, 3, sample_weight=weights, random_state=0, device=device)
+
+
+def dbscan(X, weights, labels, unit, device):
+    model = gpuclust.DBSCAN(1.5 * unit, device=device).fit(X, sample_weight=weights)
+    return model.labels_, model.components_, model.predict(X[:9]), model.predict(X[:9], n_neighbors=3)
+
+
+def suggest_eps(X, weights, labels, unit, device):
+    return (gpuclust.suggest_eps(X, device=device),)
+
+
+def silhouette(X, weights, labels, unit, device):
+    return tuple(gpuclust.silhouette_samples(X, labels, metric=name, device=device) for name in ("euclidean", "cosine"))
+
+
+def choose_k(X, weights, labels, unit, device):
+    choice = gpuclust.choose_k(X, [3], random_state=0, device=device)
+    return float(choice.silhouette[0]), float(choice.inertia[0])
+
+
+def pca(X, weights, labels, unit, device):
+    model = gpuclust.PCA(2, device=device).fit(X)
+    return model.explained_variance_, model.transform(X), model.inverse_transform(model.transform(X))
+
+
+def fuzzy(X, weights, labels, unit, device):
+    model = gpuclust.FuzzyCMeans(3, init=X[:3], device=device).fit(X, sample_weight=weights)
+    return model.cluster_centers_, model.memberships_, model.predict_proba(X)
+
+
+def guided(X, weights, labels, unit, device):
+    model = gpuclust.GuidedFuzzyCMeans(3, n_init=1, random_state=0, device=device).fit(X, sample_weight=weights)
+    return model.cluster_centers_, model.memberships_, model.predict_proba(X[:9])
+
+
+def propagation(X, weights, labels, unit, device):
+    model = gpuclust.ClusterLabelPropagation(3, random_state=0, device=device).fit(X, labels)
+    return model.transduction_, model.predict(X), model.score(X, labels, sample_weight=weights)
+
+
+CALLS = [kmeans, mini_batch, seeding, dbscan, suggest_eps, silhouette, choose_k, pca, fuzzy, guided, propagation]
+
+
+def assert_agrees_with_numpy(call, put, is_right_kind, *, rows=X, weights=WEIGHTS, unit=1.0, device=None):
+    """`put` places the inputs, and every array that comes back must pass `is_right_kind`. `unit` is the rows' scale."""
+    found = call(put(rows), put(weights), put(GROUPS), unit, device)
+    for answer, expected in zip(found, call(rows, weights, GROUPS, unit, "cpu"), strict=True):
+        if isinstance(expected, np.ndarray):
+            assert is_right_kind(answer)
+            answer = backend.to_device(answer, "cpu")
+            assert answer.dtype == expected.dtype
+        assert_allclose(answer, expected, rtol=0, atol=1e-4 * float(np.max(np.abs(expected))))
