@@ -307,6 +307,7 @@ def test_the_sanitizer_sees_accesses_out_of_bounds(body, report):
         for name in ("libasan.so", "libstdc++.so.6")
     ]
     settings = {"STANDIN_SANITIZE": "1", "LD_PRELOAD": " ".join(libraries), "PYTHONPATH": str(Path(__file__).parent)}
+    settings["ASAN_OPTIONS"] = "detect_leaks=0"
     code = f"import standin; standin.install(); import cupy, test_standin; test_standin.run(cupy, {body!r})"
     done = subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
-    assert report in done.stderr
+    assert report in done.stderr, done.stderr

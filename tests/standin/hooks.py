@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import threading
+from pathlib import Path
 from unittest import mock
 
 from standin import build
@@ -36,6 +37,8 @@ def install(cards=2):
     _overwrite_function_tables()
     sys.modules["cupy.cuda.thrust"] = thrust
     _import_cupy()
+    if build.SANITIZED:
+        _prepare_for_sanitizer()
     _raise_original_errors()
     _precompile_cupy_headers()
     _installed = True
@@ -59,10 +62,18 @@ def _import_cupy():
         "CUPY_CI": "1",  # lets cuBLAS be imported without its library
     }
     with mock.patch.dict(os.environ, settings):
-        cupy = importlib.import_module("cupy")
+        importlib.import_module("cupy")
         importlib.import_module("cupy.cublas")
-    if build.SANITIZED:  # the pool would round sizes up, and hide where an array ends
-        cupy.cuda.set_allocator(None)
+
+
+def _prepare_for_sanitizer():
+    import cupy
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    cupy.cuda.set_allocator(None)  # the pool would round sizes up, and hide where an array ends
+    # The sanitizer's dlopen doesn't search beside NVRTC.
+    for library in Path(load_nvidia_dynamic_lib("nvrtc").abs_path).parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(library)
 
 
 def _raise_original_errors():

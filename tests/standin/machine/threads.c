@@ -136,11 +136,11 @@ static void set_shape(const u32* shape) {
   grid.n_warps = (grid.n_threads + WARP - 1) / WARP;
 }
 
-// Not inlined, because a function that calls setjmp cannot call longjmp.
 // These exist only under AddressSanitizer.
 __attribute__((weak, visibility("default"))) void __asan_poison_memory_region(void*, u64);
 __attribute__((weak, visibility("default"))) void __asan_unpoison_memory_region(void*, u64);
 
+// Not inlined, because a function that calls setjmp cannot call longjmp.
 __attribute__((noinline)) static void run_grid(u32 shared_bytes) {
   if (__asan_poison_memory_region) {
     __asan_poison_memory_region(shared_memory, sizeof shared_memory);
