@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_VERSION ?= 13.0.2
 IMAGE ?= gpuclust:cuda$(CUDA_VERSION)
-KERNEL_TESTS := tests/test_cuda.py tests/test_primitives.py tests/test_neighbors.py tests/test_silhouette.py
+KERNEL_TESTS := tests/ops tests/test_silhouette.py
 UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 .PHONY: demo test quick lint docs stress package-check bench sanitize gpu-check docker docker-test
@@ -53,7 +53,7 @@ gpu-check:
 	$(PYTHON) -m pytest -q -m gpu -n 8 tests
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
 	    compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest -q -m "gpu and not large" \
-	        tests/test_cuda.py -k "stage or every_kernel or widest" || exit; done; fi
+	        tests/ops/test_cuda.py -k "stage or every_kernel or widest" || exit; done; fi
 	$(UNPINNED_BLAS) $(PYTHON) -m bench gpu
 
 docker:

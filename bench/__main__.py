@@ -2,13 +2,16 @@
 
 import sys
 
-from bench import dbscan, fuzzy, gpu, kmeans, large, measure, optimum, workflows
+from bench import choose_k, fuzzy, measure, pca, silhouette
+from bench.density import dbscan
+from bench.gpu import suite as gpu
+from bench.kmeans import large, lloyd, optimum
 
 CPU_SUITES = {
-    "lloyd": kmeans.lloyd,
-    "spoiled": kmeans.spoiled_inputs,
-    "scaling": kmeans.scaling,
-    "seeding": kmeans.seeding,
+    "lloyd": lloyd.lloyd,
+    "spoiled": lloyd.spoiled_inputs,
+    "scaling": lloyd.scaling,
+    "seeding": lloyd.seeding,
     "optimum": optimum.default_fits,
     "mini-batch": optimum.mini_batch,
     "memmap": large.memmap,
@@ -19,10 +22,10 @@ CPU_SUITES = {
     "fuzzy": fuzzy.plain,
     "guided": fuzzy.guided,
     "accuracy": fuzzy.accuracy,
-    "silhouette": workflows.silhouette,
-    "choose-k": workflows.choose_k,
-    "pca": workflows.pca,
-    "start-up": kmeans.start_up,
+    "silhouette": silhouette.silhouette,
+    "choose-k": choose_k.choose_k,
+    "pca": pca.pca,
+    "start-up": lloyd.start_up,
 }
 SUITES = CPU_SUITES | {"gpu": gpu.everything}
 

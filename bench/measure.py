@@ -9,6 +9,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 MOST_RUNS = 5
 ENOUGH_SECONDS = 3.0
 
@@ -50,6 +52,13 @@ def race(title, contenders, compare, warm_ups=None):
         figures = f"{run.seconds:8.3f} s {run.seconds / ours.seconds:6.1f}x {run.megabytes:6.0f} MB"
         print(f"  {name:22} {figures}   {remark}{'' if agrees else '   DISAGREES'}", flush=True)
     return runs
+
+
+def within(tolerance):
+    def compare(_, theirs, ours):
+        return np.abs(theirs - ours).max() < tolerance, f"within {np.abs(theirs - ours).max():.0e}"
+
+    return compare
 
 
 def lead(runs, *peers):

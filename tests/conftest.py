@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpuclust import _ops, backend
+from gpuclust import backend
 from gpuclust._ops.cuda import runtime
+from gpuclust._ops.paths import path_name
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -87,7 +88,7 @@ def _use_path(name, monkeypatch):
         monkeypatch.setattr(runtime, "compute_capability", lambda _: 75)
     with backend.config(kernels="portable" if kernels == "portable" else "tuned"):
         expected = "portable" if kernels == "portable" else "cpu" if library == "numpy" else "cuda"
-        assert _ops.path_name(path.put([[0.0]]), 1) == expected
+        assert path_name(path.put([[0.0]]), 1) == expected
         yield path
 
 

@@ -78,6 +78,12 @@ def awkward_matrices(draw, most_rows=400):
     )
 
 
+def some_centers(X, k, rng):
+    """Rows, repeated rows and midpoints: the centres that make ties."""
+    first, second = X[rng.integers(len(X), size=(2, k))].astype(float)
+    return np.where(rng.random((k, 1)) < 0.5, first, (first + second) / 2)
+
+
 def fuzzy_memberships(X, centers, m):
     squared = np.maximum(squared_distances(X, centers), 1e-300)
     shares = (squared.min(axis=1, keepdims=True) / squared) ** (1 / (m - 1))

@@ -5,7 +5,8 @@ import sys
 import pytest
 from cards import ON_STANDIN
 
-from bench import gpu, gpu_peers, measure
+from bench import measure
+from bench.gpu import peers, suite
 
 
 @pytest.mark.gpu
@@ -14,7 +15,7 @@ from bench import gpu, gpu_peers, measure
 def test_the_gpu_suite_reports_every_target(monkeypatch, capsys):
     monkeypatch.setattr(measure, "MOST_RUNS", 1)
     if ON_STANDIN:  # which only CuPy can use
-        monkeypatch.setattr(gpu_peers, "find_spec", lambda name: None)
-    gpu.everything(shrink=4000)
+        monkeypatch.setattr(peers, "find_spec", lambda name: None)
+    suite.everything(shrink=4000)
     printed = capsys.readouterr().out
     assert printed.count("met:") + printed.count("MISSED:") >= 6 and not measure.disagreements

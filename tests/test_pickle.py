@@ -1,5 +1,6 @@
 """Models travel."""
 
+import inspect
 import io
 import pickle
 import sys
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_equal
 from pickles.write import MODELS, X, Y
 from sklearn import clone
 
+import gpuclust
 from gpuclust import KMeans
 
 
@@ -53,3 +55,19 @@ def test_stored_pickles_load_whole(model):
 def test_an_unknown_format_is_refused():
     with pytest.raises(ValueError, match=r"format 99.*Upgrade gpuclust"):
         KMeans().__setstate__({"format": 99})
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+@pytest.mark.parametrize("name", [name for name in gpuclust.__all__ if inspect.isclass(getattr(gpuclust, name))])
+def test_a_class_shows_its_source_and_pickles_by_its_public_name(name, protocol):
+    public = getattr(gpuclust, name)
+    assert Laptop(io.BytesIO(pickle.dumps(public, protocol))).load() is public
+    assert f"class {name}(" in inspect.getsource(public)
+
+
+class UsersKMeans(KMeans):
+    pass
+
+
+def test_a_users_subclass_pickles_as_itself():
+    assert type(pickle.loads(pickle.dumps(UsersKMeans(2).fit(X)))) is UsersKMeans

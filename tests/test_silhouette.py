@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices, blobs, peak_bytes, squared_distances
 
-from gpuclust import backend, silhouette, silhouette_samples, silhouette_score
+from gpuclust import _silhouette, backend, silhouette_samples, silhouette_score
 from gpuclust._metrics import metric_named
 
 
@@ -41,14 +41,14 @@ def test_scores_are_scikit_learns(path, metric, d):
     assert_allclose(path.get(found), sklearn.metrics.silhouette_samples(X, labels, metric=metric), atol=1e-9)
 
 
-@pytest.mark.parametrize("most_cells", [1000, 12, 3])
-def test_labelings_that_share_a_pass_score_as_they_do_alone(path, monkeypatch, most_cells):
-    monkeypatch.setattr(silhouette, "MOST_CELLS", most_cells)
+@pytest.mark.parametrize("most_groups", [1000, 12, 3])
+def test_labelings_that_share_a_pass_score_as_they_do_alone(path, monkeypatch, most_groups):
+    monkeypatch.setattr(_silhouette, "MOST_GROUPS", most_groups)
     rng = np.random.default_rng(0)
     X, queries = rng.random((160, 2)), np.arange(0, 160, 3)
     labelings = [rng.integers(low, k, 160, dtype=np.int32) for low, k in ((0, 2), (-1, 3), (0, 5), (-1, 9))]
     with backend.config(memory_limit="60kB"):
-        found = silhouette.silhouettes(
+        found = _silhouette.silhouettes(
             path.put(X), metric_named("euclidean"), list(map(path.put, labelings)), path.put(queries)
         )
     for labels, scores in zip(labelings, found, strict=True):

@@ -1,14 +1,18 @@
 """Fast, exact clustering for NumPy and CuPy arrays."""
 
 from gpuclust import backend, plot
-from gpuclust.choice import KChoice
-from gpuclust.dbscan import DBSCAN, suggest_eps
-from gpuclust.fuzzy import FuzzyCMeans, GuidedFuzzyCMeans
-from gpuclust.kmeans import KMeans, MiniBatchKMeans, kmeans_plusplus
-from gpuclust.pca import PCA
-from gpuclust.propagation import ClusterLabelPropagation
-from gpuclust.selection import choose_k
-from gpuclust.silhouette import silhouette_samples, silhouette_score
+from gpuclust._choose_k.result import KChoice
+from gpuclust._choose_k.search import choose_k
+from gpuclust._density.estimator import DBSCAN
+from gpuclust._density.suggest_eps import suggest_eps
+from gpuclust._fuzzy.guided import GuidedFuzzyCMeans
+from gpuclust._fuzzy.plain import FuzzyCMeans
+from gpuclust._kmeans.estimator import KMeans
+from gpuclust._kmeans.minibatch import MiniBatchKMeans
+from gpuclust._kmeans.seeding import kmeans_plusplus
+from gpuclust._pca import PCA
+from gpuclust._propagation import ClusterLabelPropagation
+from gpuclust._silhouette import silhouette_samples, silhouette_score
 
 __version__ = "0.1.0"
 

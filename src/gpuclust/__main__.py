@@ -6,8 +6,9 @@ import time
 
 import numpy as np
 
-from gpuclust import DBSCAN, KMeans, __version__, _ops, backend
-from gpuclust._settings import thread_count
+from gpuclust import DBSCAN, KMeans, __version__, backend
+from gpuclust._ops.paths import path_name
+from gpuclust._runtime.settings import thread_count
 
 
 def check(device: str) -> None:
@@ -44,12 +45,13 @@ def main(arguments: list[str] | None = None) -> int:
         for kernels in ("portable", "tuned"):
             started = time.perf_counter()
             with backend.config(kernels=kernels):
-                path = _ops.path_name(backend.to_device(np.zeros((1, 1)), device), 1)
+                path = path_name(backend.to_device(np.zeros((1, 1)), device), 1)
                 try:
                     check(device)
                     verdict = f"ok ({time.perf_counter() - started:.2f} s)"
                 except Exception as error:
-                    failed, verdict = True, f"FAILED: {type(error).__name__}: {error}"
+                    failed = True
+                    verdict = f"FAILED: {type(error).__name__}: {error}"
             print(f"{device:8} {kernels if path == 'portable' else f'tuned ({path})':13} {verdict}", flush=True)
     return int(failed)
 

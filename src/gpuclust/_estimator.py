@@ -1,22 +1,23 @@
 """What all estimators share: feature names, an all-or-nothing fit, and the pickle format."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust._arrays import map_arrays, to_host
-from gpuclust._data import Dataset, Rows, open_rows
+from gpuclust._data.dataset import Dataset
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.opening import open_new_rows
+from gpuclust._runtime.arrays import map_arrays, to_host
+from gpuclust._runtime.pickling import PublicClass
 
 PICKLE_FORMAT = 1
 
 Data = TypeVar("Data", bound=Dataset)
 
 
-class Estimator(BaseEstimator):
+class Estimator(BaseEstimator, metaclass=PublicClass):
     device: str | None
 
     def _store_fit(self, rows: Dataset, **fitted: Any) -> None:
@@ -26,16 +27,14 @@ class Estimator(BaseEstimator):
         unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = unfitted | vars(features) | fitted
 
-    def _new_rows(self, X: Any, sample_weight: Any = None) -> AbstractContextManager[Rows]:
+    def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         check_is_fitted(self)
-        return self._checked(open_rows(X, sample_weight, device=self.device, fitting=False))
+        return self._checked(open_new_rows(X, sample_weight, device=self.device))
 
-    @contextmanager
-    def _checked(self, opened: AbstractContextManager[Data]) -> Iterator[Data]:
-        """Input for a fitted model, checked against the features that it was fitted on."""
-        with opened as rows:
-            validate_data(self, _named_columns(rows), reset=False, skip_check_array=True)
-            yield rows
+    def _checked(self, rows: Data) -> Data:
+        """The rows, once their features are known to be those of the fit."""
+        validate_data(self, _named_columns(rows), reset=False, skip_check_array=True)
+        return rows
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, vars(self))}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from gpuclust._arrays import Array, HostArray, current_device, is_foreign, namespace, to_host
-from gpuclust._data.rows import Rows
+from gpuclust._data.in_memory import Rows
 from gpuclust._data.validation import computable, with_nan_for_missing
+from gpuclust._runtime.arrays import Array, HostArray, current_device, is_foreign, namespace, to_host
 
 
 def encode_labels(labels: Any, rows: Rows, name: str, *, none_is_unlabelled: bool = False) -> tuple[HostArray, Array]:
@@ -30,7 +30,7 @@ def encode_labels(labels: Any, rows: Rows, name: str, *, none_is_unlabelled: boo
         )
     is_class = values.astype(str) != "-1" if values.dtype.kind in "OSU" else values != -1
     numbers = np.where(is_class, np.cumsum(is_class) - 1, -1).astype(np.int32)
-    return values[is_class], rows.xp.take(rows.here(numbers), rows.here(places))
+    return values[is_class], rows.xp.take(rows.on_device(numbers), rows.on_device(places))
 
 
 def _host_labels(labels: Any, name: str, none_is_unlabelled: bool) -> HostArray:

@@ -1,55 +1,72 @@
-"""How k-means and PCA read their input: whole, a block at a time, or on Dask."""
+"""Opening a user's input: whole, or for k-means and PCA also a block at a time or on Dask.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+A fit must run on the device that it names. New rows for a fitted model go there only if it exists, so that a model
+runs on any machine.
+"""
+
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust import backend
-from gpuclust._arrays import Array, current_device
-from gpuclust._data.blocks import Dataset
-from gpuclust._data.passing import Embed
-from gpuclust._data.rows import open_rows, usable_device
+from gpuclust._data.dataset import Dataset
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.out_of_core import Embed
 from gpuclust._data.streamed import StreamedRows
-from gpuclust._data.validation import float_dtype_for
-from gpuclust._ops.memory import fits_memory, require_memory
-from gpuclust._settings import chosen_device
+from gpuclust._data.validation import as_matrix, as_weights, check_values, float_dtype_for
+from gpuclust._runtime.arrays import Array, current_device
+from gpuclust._runtime.devices import device_if_present, to_device
+from gpuclust._runtime.memory import fits_memory, require_memory
+from gpuclust._runtime.settings import chosen_device
 
 STATE_BYTES_PER_ROW = 40  # labels, seeding and temporaries, for rows in memory
 LARGEST_MAPPED_COPY = 1 << 30  # a memory-mapped file is never converted into more than this at once
 SHARE_OF_CARD = 0.6
 
 
-@contextmanager
-def open_dataset(
-    X: Any, sample_weight: Any = None, *, device: str | None, fitting: bool, embed: Embed | None = None
-) -> Iterator[Dataset]:
-    if compat.is_dask_array(X):
-        from gpuclust._data.distributed import DaskRows
+def open_rows(X: Any, sample_weight: Any = None, *, device: str | None) -> Rows:
+    return _load(X, sample_weight, chosen_device(device)).fittable()
 
-        # The workers may have a card where this process has none.
-        on_dask = DaskRows(X, sample_weight, chosen_device(device) if fitting else usable_device(device, fitting))
-        on_dask.check(embed, fitting)
-        yield on_dask
-        return
+
+def open_new_rows(X: Any, sample_weight: Any = None, *, device: str | None) -> Rows:
+    return _load(X, sample_weight, device_if_present(device))
+
+
+def open_dataset(X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None) -> Dataset:
+    return _open(X, sample_weight, chosen_device(device), embed).fittable()
+
+
+def open_new_dataset(X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None) -> Dataset:
+    return _open(X, sample_weight, device_if_present(device), embed)
+
+
+def _load(X: Any, sample_weight: Any, device: str | None) -> Rows:
+    matrix = as_matrix(X)
+    matrix = matrix if device is None else to_device(matrix, device)
+    with current_device(matrix):
+        largest_value = check_values(matrix)
+        rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
+    rows.largest_value = largest_value
+    return rows
+
+
+def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -> Dataset:
+    if compat.is_dask_array(X):
+        from gpuclust._data.dask import DaskRows
+
+        return DaskRows(X, sample_weight, device).check_blocks(embed)
 
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and not np.ma.is_masked(X):
-        like = backend.to_device(np.empty(0), usable_device(device, fitting) or "cpu")
+        like = to_device(np.empty(0), device or "cpu")
         if _is_too_large(X, like, embed):
-            with current_device(like):
-                streamed = StreamedRows(np.asarray(X), sample_weight, like)
-                streamed.check(embed, fitting)
-                yield streamed
-            return
+            with StreamedRows(np.asarray(X), sample_weight, like) as streamed:
+                return streamed.check_blocks(embed)
 
-    with open_rows(X, sample_weight, device=device, fitting=fitting) as rows:
-        require_memory(
-            rows.n_rows * (STATE_BYTES_PER_ROW + 8 * rows.n_features * bool(embed)), f"Holding {rows.n_rows:,} rows"
-        )
+    with _load(X, sample_weight, device) as rows:
+        bytes_per_row = STATE_BYTES_PER_ROW + 8 * rows.n_features * bool(embed)
+        require_memory(rows.n_rows * bytes_per_row, f"Holding {rows.n_rows:,} rows")
         rows.X = rows.X if embed is None else embed(rows.X, 0)
-        yield rows
+        return rows
 
 
 def _is_too_large(X: np.ndarray, like: Array, embed: Embed | None) -> bool:

@@ -6,31 +6,33 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import Array, HostArray, namespace, placed_like, to_host
-from gpuclust._data.blocks import Block, Summary
-from gpuclust._data.passing import PassingRows
+from gpuclust._data.dataset import Block, Partial
+from gpuclust._data.out_of_core import OutOfCoreDataset
 from gpuclust._data.validation import float_dtype_for, weights_for_slicing
-from gpuclust._ops.memory import require_result
-from gpuclust._ops.threads import spans
-from gpuclust._progress import progress
-from gpuclust._settings import settings
+from gpuclust._runtime.arrays import Array, HostArray, to_host
+from gpuclust._runtime.memory import require_result
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.settings import settings
+from gpuclust._runtime.threads import spans
 
 BLOCK_BYTES = 1 << 27  # larger blocks amortise each pass's set-up; smaller ones need less memory
 BLOCKS_PER_LIMIT = 16  # a block's copies and per-row state fit a quarter of `memory_limit`
 
 
-class StreamedRows(PassingRows):
+class StreamedRows(OutOfCoreDataset):
     def __init__(self, X: HostArray, sample_weight: Any, device_array: Array) -> None:
         """Blocks go to the device of `device_array`."""
-        self.source, self.device_array, self.xp = X, device_array, namespace(device_array)
+        self.source = X
+        self.device_array = device_array
         self.n_rows, self.n_features = X.shape
-        self.float_dtype, self.weights = float_dtype_for(X.dtype), weights_for_slicing(sample_weight, self.n_rows)
+        self.float_dtype = float_dtype_for(X.dtype)
+        self.weights = weights_for_slicing(sample_weight, self.n_rows)
         size = min(BLOCK_BYTES, (settings().memory_limit or BLOCKS_PER_LIMIT * BLOCK_BYTES) // BLOCKS_PER_LIMIT)
         self.parts = spans(self.n_rows, max(1, size // (self.n_features * self.float_dtype.itemsize + 16)))
 
     def fold(
-        self, work: Callable[..., Summary], combine: Callable[[Summary, Summary], Summary], *shared: Any
-    ) -> Summary:
+        self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
+    ) -> Partial:
         return reduce(combine, (work(block, *shared) for block in self._blocks()))
 
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
@@ -43,15 +45,9 @@ class StreamedRows(PassingRows):
                 result[piece.start : piece.start + piece.n_rows] = to_host(work(piece, *shared))
         return result
 
-    def here(self, x: Array) -> Array:
-        return placed_like(x, self.device_array)
-
-    def result(self, x: Array) -> Array:
-        return to_host(x)
-
     def _blocks(self) -> Iterator[Block]:
         with progress("reading blocks", len(self.parts)) as advance:
             for part in self.parts:
-                chunk = self.here(np.asarray(self.source[part], self.float_dtype, order="C"))
+                chunk = self.on_device(np.asarray(self.source[part], self.float_dtype, order="C"))
                 yield self.loader(chunk, None if self.weights is None else self.weights[part], part.start)
                 advance()

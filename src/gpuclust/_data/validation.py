@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from gpuclust import _ops
-from gpuclust._arrays import (
+from gpuclust._ops.distances import largest_magnitude
+from gpuclust._runtime.arrays import (
     Array,
     HostArray,
     as_float64,
@@ -23,12 +23,11 @@ from gpuclust._arrays import (
     placed_like,
     to_host,
 )
-from gpuclust._ops.memory import tile_rows
-from gpuclust._ops.threads import spans
-from gpuclust._settings import settings
+from gpuclust._runtime.memory import tile_rows
+from gpuclust._runtime.settings import settings
+from gpuclust._runtime.threads import spans
 
-# Sums of squares of values in this range stay inside float64.
-LARGEST_VALUE, SMALLEST_SCALE = 1e140, 1e-140
+LARGEST_VALUE = 1e140  # up to this, sums of squares stay inside float64
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:
@@ -49,9 +48,9 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
             raise ValueError(f"{name} is empty: it has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
-def check_values(X: Array, name: str = "X", *, fitting: bool = False, first_row: int = 0) -> float:
-    """Returns the largest magnitude."""
-    largest = _ops.largest_magnitude(X)
+def check_values(X: Array, name: str = "X", *, first_row: int = 0) -> float:
+    """Refuse NaN, infinity and huge values. Returns the largest magnitude."""
+    largest = largest_magnitude(X)
     if not largest <= LARGEST_VALUE:
         row, column = _first_bad_cell(X)
         value = float(X[row, column])
@@ -62,18 +61,7 @@ def check_values(X: Array, name: str = "X", *, fitting: bool = False, first_row:
             )
         problem = "NaN or a missing or masked value" if np.isnan(value) else "infinity"
         raise ValueError(f"{name} holds {problem} {place}. Drop such rows, or fill the values in.")
-    check_scale(largest, name, fitting)
     return largest
-
-
-def check_present(n_present: int, fitting: bool) -> None:
-    if fitting and n_present == 0:
-        raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
-
-
-def check_scale(largest: float, name: str, fitting: bool) -> None:
-    if fitting and 0 < largest < SMALLEST_SCALE:
-        raise ValueError(f"{name} has no value beyond ±{SMALLEST_SCALE:g}, so its squares vanish. Rescale it.")
 
 
 def as_weights(sample_weight: Any, X: Array, first_row: int = 0) -> Array:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from itertools import pairwise
 
-from gpuclust._arrays import Array, as_float64, device_of, namespace
 from gpuclust._ops.rounding import difference_error
 from gpuclust._ops.tree import NONE, Tree
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
 
 PHASE_HEIGHTS = (2, 7)  # more phases skip more, but each one reads every row
 
@@ -32,7 +32,9 @@ def link_in_phases(
 
 def _dense_cells(tree: Tree, squared_radius: float, members: Array) -> Array:
     """A first parent for each position. In a node too small to hold two rows apart, it is the first member."""
-    xp, first_leaf, n = namespace(members), 1 << tree.depth, members.shape[0]
+    xp = namespace(members)
+    first_leaf = 1 << tree.depth
+    n = members.shape[0]
     sides = as_float64(tree.highs) - as_float64(tree.lows)
     is_cell = xp.sum(sides * sides, axis=1) * (1 + difference_error(sides).relative) <= squared_radius
     cell_rows = xp.where(is_cell, tree.node_least(xp.where(members, tree.order, NONE)), NONE)

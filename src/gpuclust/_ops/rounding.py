@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._arrays import Array, HostArray, item_size, namespace, to_host
+from gpuclust._runtime.arrays import Array, HostArray, item_size, namespace, to_host
 
 # Float32 limits, in scaled units. Beyond the first two, products could overflow.
 LARGEST_ROW_NORM = 2.0**90  # a row past this goes to the reference
@@ -19,7 +19,7 @@ FAR_CENTER = 2.0**98  # (2⁵⁰ - 2⁴⁵)² is more than this
 FLOAT32_FLOOR = 2.0**-100  # covers underflow, flushed subnormals included
 FLOAT64_FLOOR = 2.0**-1000
 
-LARGEST_HALF_QUERY, LARGEST_HALF_NORM, FAR_HALF = 2.0**26, 2.0**30, 2.0**29  # the first three again, for f16
+LARGEST_F16_QUERY, LARGEST_F16_NORM, FAR_F16 = 2.0**26, 2.0**30, 2.0**29  # the first three again, for f16
 
 LEAST_RATIO = 2.0**-1000  # a ratio of squared distances below this counts as 0
 
@@ -33,7 +33,7 @@ def float32_tolerance(n_features: int) -> float:
     return math.expm1((1.125 * n_features + 32) * 2.0**-24)
 
 
-def half_error(n_features: int) -> tuple[float, float]:
+def f16_error(n_features: int) -> tuple[float, float]:
     """The tolerance and each row's floor for f16 products on tensor cores."""
     # Rounding both rows to 11 bits moves 2 x·c by 2⁻¹⁰ N, and subnormals by 2⁻¹⁶ N and the floor. Tensor cores
     # truncate as they add, by under 2⁻²² of the terms' sizes for each feature; each card is checked for that.

@@ -5,9 +5,9 @@ children of i are 2i and 2i + 1, and leaf j is `2**depth + j`.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuclust._arrays import Array, device_of, namespace
+from gpuclust._runtime.arrays import Array, device_of, namespace
 
 PANEL_ROWS = 16  # rows that kernels compare at once
 PADDED_ROWS = 256  # positions are padded to a multiple of this, a CUDA block, with copies of the last row
@@ -27,6 +27,7 @@ class Tree(NamedTuple):
     leaf_rows: int
     depth: int
     panels: Array = None  # for kernels: the rows in order, as (panels, features, 16)
+    f16: Any = None  # for tensor cores: a copy of the rows, made on first use
 
     def node_sums(self, values: Array) -> Array:
         xp = namespace(values)

@@ -1,6 +1,6 @@
 """Pictures of clusterings. They need matplotlib, from the `plot` extra, and take arrays on any device."""
 
-from gpuclust.plot.curves import elbow, k_distance, silhouette
-from gpuclust.plot.planes import memberships, voronoi
+from gpuclust.plot._curves import elbow, k_distance, silhouette
+from gpuclust.plot._planes import memberships, voronoi
 
 __all__ = ["elbow", "k_distance", "memberships", "silhouette", "voronoi"]

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import inline, step
 from gpuclust._ops.cpu.simd import (
     LANES,
@@ -25,6 +24,7 @@ from gpuclust._ops.cpu.simd import (
 )
 from gpuclust._ops.cpu.tile import reference_distances
 from gpuclust._ops.rounding import LARGEST_ROW_NORM
+from gpuclust._runtime.arrays import HostArray
 
 # Outward rounding for a subtraction or an addition, and for a root of a value with a lane number in it.
 DOWN, UP = 1 - 2.0**-22, 1 + 2.0**-22
@@ -46,13 +46,20 @@ def lower_bounds(scores: Any) -> Any:
 @step
 def settle_exactly(X: HostArray, row: int, winning_group: int, panels: Any, bounds: Any, place: int) -> int:
     """Ask the reference about every group in reach, and take the row's bounds from its answers."""
-    run, lane, reach = place // LANES, place % LANES, bounds.upper[place]
+    run = place // LANES
+    lane = place % LANES
+    reach = bounds.upper[place]
     panels_per_group = (1 << panels.group_shift) // LANES
-    best, label, best_group, best_rest = np.inf, 0, 0, np.inf
+    best = np.inf
+    label = 0
+    best_group = 0
+    best_rest = np.inf
     for group in range(bounds.lower.shape[1]):
         if group != winning_group and bounds.lower[run, group, lane] > reach:
             continue
-        nearest, second, nearest_labels = doubles(np.inf), doubles(np.inf), ints(0)
+        nearest = doubles(np.inf)
+        second = doubles(np.inf)
+        nearest_labels = ints(0)
         for panel in range(group * panels_per_group, (group + 1) * panels_per_group):
             if panel == len(panels.exact):
                 break
@@ -60,7 +67,8 @@ def settle_exactly(X: HostArray, row: int, winning_group: int, panels: Any, boun
             panel_labels = load(panels.label_at, panel * LANES)
             better = (squared < nearest) | ((squared == nearest) & (panel_labels < nearest_labels))
             second = minimum(second, maximum(squared, nearest))
-            nearest, nearest_labels = minimum(squared, nearest), select(better, panel_labels, nearest_labels)
+            nearest = minimum(squared, nearest)
+            nearest_labels = select(better, panel_labels, nearest_labels)
         lowest = least(nearest)
         tied = nearest == doubles(lowest)
         lowest_label = least(select(tied, nearest_labels, ints(2**31 - 1)))

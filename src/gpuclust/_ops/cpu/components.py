@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import inline, kernel, task_spans
 from gpuclust._ops.cpu.simd import (
     LANES,
@@ -21,16 +20,16 @@ from gpuclust._ops.cpu.simd import (
     maximum,
     select,
 )
-from gpuclust._ops.cpu.walk import WORK_PER_CALL, box_distances, find_hits, node_at, panels_of, run_packets, skip
+from gpuclust._ops.cpu.walk import box_distances, each_packet, find_hits, own_leaf, search_packets, walk
 from gpuclust._ops.linking import link_in_phases
-from gpuclust._ops.rounding import difference_error
-from gpuclust._ops.threads import run_all
 from gpuclust._ops.tree import MIXED, NO_MEMBERS, Tree
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.threads import run_all
 
 
-def link_components(tree: Tree, squared_radius: float, members: HostArray) -> HostArray:
+def link_within(tree: Tree, squared_radius: float, members: HostArray) -> HostArray:
     def link(parents: HostArray, node_roots: HostArray, low: int, high: int) -> None:
-        run_packets(_link, tree, tree, squared_radius, difference_error(tree.X), parents, node_roots, low, high)
+        search_packets(_link_within, tree, tree, (squared_radius, parents, node_roots, low, high))
 
     def find_roots(parents: HostArray) -> HostArray:
         roots = np.empty_like(parents)
@@ -41,61 +40,54 @@ def link_components(tree: Tree, squared_radius: float, members: HostArray) -> Ho
 
 
 @kernel
-def _link(
-    packet: int,
-    stop: int,
-    hits: HostArray,
-    tree: Any,
-    squared_radius: float,
-    error: Any,
-    parents: HostArray,
-    node_roots: HostArray,
-    low: int,
-    high: int,
-) -> int:
-    """Lanes hold roots that may be out of date. Equal ones prove a link; unequal ones only cost a look."""
-    queries, radii, work = tree.panels, doubles(squared_radius), 0
-    while packet < stop and work < WORK_PER_CALL:
-        roots = load(parents, packet * LANES)
-        members = ints(0) <= roots
-        roots = gather(parents, maximum(roots, ints(0)))
-        home, at, height = packet * LANES // tree.leaf_rows, 1 << low if low else 0, low
-        while members and at < 1 << high:
-            node, work = node_at(tree, home, at, height), work + queries.shape[1]
-            shared = node_roots[node]
-            lanes = 0 if shared == NO_MEMBERS or (at ^ home) >> height > home >> height else members  # each pair once
-            if lanes and shared != MIXED:
-                lanes &= ~(roots == ints(_find(parents, shared)))
-            if lanes:
-                lanes &= box_distances(tree, node, queries, packet, False) <= radii
-            if lanes and height > 0:
-                height -= 1
-                continue
-            if lanes:
-                for panel in panels_of(tree, at ^ home):
-                    rows = find_hits(tree, panel, queries, packet, lanes, radii, error, hits)
-                    rows &= ints(0) <= load(parents, panel * LANES)
-                    roots = _join_hits(tree.order, parents, panel, rows, hits, roots)
-            at, height = skip(at, height)
-        packet += 1
-    return packet
+def _link_within(packet: int, stop: int, search: Any, job: Any) -> int:
+    return each_packet(_link_packet, packet, stop, search, job)
 
 
 @inline
-def _join_hits(order: HostArray, parents: HostArray, panel: int, rows: int, hits: HostArray, roots: Any) -> Any:
+def _link_packet(search: Any, packet: int, job: Any) -> int:
+    """The lanes hold roots that may be out of date. Equal ones prove a link; unequal ones only cost a look."""
+    _, parents, _, low, high = job
+    members = ints(0) <= load(parents, packet * LANES)
+    roots = gather(parents, maximum(load(parents, packet * LANES), ints(0)))
+    at, end = (1 << low if low else 0), (1 << high if members else 0)
+    return walk(_wants_link, _join_hits, search, packet, job, (members, roots), own_leaf(search, packet), at, low, end)[
+        1
+    ]
+
+
+@inline
+def _wants_link(search: Any, packet: int, job: Any, state: Any, node: int, at: int, height: int) -> Any:
+    squared_radius, parents, node_roots = job[:3]
+    members, roots = state
+    shared = node_roots[node]
+    is_later = (node << height) - (1 << search.tree.depth) > own_leaf(search, packet)  # its rows will find these
+    lanes = 0 if shared == NO_MEMBERS or is_later else members
+    if lanes and shared != MIXED:
+        lanes &= ~(roots == ints(_find(parents, shared)))
+    if lanes:
+        lanes &= box_distances(search, packet, node, False) <= doubles(squared_radius)
+    return lanes, state
+
+
+@inline
+def _join_hits(search: Any, packet: int, job: Any, state: Any, panel: int, lanes: int) -> Any:
+    squared_radius, parents = job[:2]
+    members, roots = state
+    rows = find_hits(search, packet, panel, lanes, doubles(squared_radius)) & (ints(0) <= load(parents, panel * LANES))
     while rows:
         row = lowest_bit(rows)
         rows &= rows - 1
         theirs = _find(parents, panel * LANES + row)
         joined = roots == ints(theirs)
-        apart = hits[row] & ~joined
+        apart = search.hits[row] & ~joined
         while apart:
             mine = lane_of(roots, lowest_bit(apart))
-            theirs = _unite(order, parents, mine, theirs)
+            theirs = _unite(search.tree.order, parents, mine, theirs)
             joined |= roots == ints(mine)
             apart &= ~joined
         roots = select(joined, ints(theirs), roots)
-    return roots
+    return members, roots
 
 
 @inline

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, kernel, read_only, round_up, step, task_spans, weights_argument
 from gpuclust._ops.cpu.power import power
 from gpuclust._ops.cpu.queues import first_lanes
@@ -23,11 +22,12 @@ from gpuclust._ops.cpu.simd import (
     total,
     widen,
 )
-from gpuclust._ops.fuzzy_sums import FuzzySums
+from gpuclust._ops.fuzzy import FuzzySums, ShareOut
 from gpuclust._ops.rounding import LEAST_RATIO
-from gpuclust._ops.threads import run_all
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.threads import run_all
 
-LEAST_CELL_ROWS = 4096  # rows with one stored summary; cells are added in order, whichever thread made them
+LEAST_STRIPE_ROWS = 4096  # rows with one stored summary; stripes are added in order, whichever thread made them
 
 
 class Scratch(NamedTuple):
@@ -41,27 +41,33 @@ class Scratch(NamedTuple):
 
 
 class FuzzySweep:
-    def __init__(self, X: HostArray, weights: HostArray | None, n_centers: int, origin: HostArray) -> None:
-        self.X, self.weights, self.origin = read_only(X), weights_argument(weights), origin
-        self.memberships = np.zeros((len(X), n_centers), X.dtype)
+    def __init__(self, X: HostArray, weights: HostArray | None, k: int, origin: HostArray, share_out: ShareOut) -> None:
+        self.X = read_only(X)
+        self.weights = weights_argument(weights)
+        self.origin = origin
+        self.memberships = np.zeros((len(X), k), X.dtype)
 
     def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
         (n, d), k = self.X.shape, len(centers)
-        cell, pitch = max(LEAST_CELL_ROWS, LANES * k), round_up(d, LANES)
+        stripe = max(LEAST_STRIPE_ROWS, LANES * k)
+        pitch = round_up(d, LANES)
         origin = np.pad(self.origin, (0, pitch - d))
         scaled_centers = np.ascontiguousarray((centers - self.origin) * scales)
         shapes = (LANES, pitch), (d, LANES), (k, LANES), (k + 1, LANES), (k, LANES), (k, LANES), (k + 1, pitch)
 
-        def sweep(cells: slice) -> list[tuple[HostArray, HostArray, float, float]]:
-            s, results = Scratch(*(aligned_zeros(shape, np.float64) for shape in shapes)), []
-            for start in range(cells.start * cell, cells.stop * cell, cell):
-                rows, s.sums[:], s.masses[:] = slice(start, start + cell), 0, 0
+        def sweep(stripes: slice) -> list[tuple[HostArray, HostArray, float, float]]:
+            s = Scratch(*(aligned_zeros(shape, np.float64) for shape in shapes))
+            results = []
+            for start in range(stripes.start * stripe, stripes.stop * stripe, stripe):
+                rows = slice(start, start + stripe)
+                s.sums[:] = 0
+                s.masses[:] = 0
                 arrays = self.X[rows], self.weights[rows], self.memberships[rows]
                 objective, change = _sweep(*arrays, origin, read_only(scales), scaled_centers, m, s)
                 results.append((s.masses.sum(axis=1), s.sums[:, :d].copy(), objective, change))
             return results
 
-        by_task = run_all(sweep, task_spans(-(-n // cell), cell * k * (4 * d + 200)))
+        by_task = run_all(sweep, task_spans(-(-n // stripe), stripe * k * (4 * d + 200)))
         masses, sums, objectives, changes = zip(*(result for results in by_task for result in results), strict=True)
         totals = np.sum(sums, axis=0)
         return FuzzySums(self.origin, np.sum(masses, axis=0), totals[:k], totals[k], np.sum(objectives), max(changes))
@@ -78,7 +84,8 @@ def _sweep(
     m: float,
     s: Any,
 ) -> tuple[float, float]:
-    objective, change = doubles(0.0), 0.0
+    objective = doubles(0.0)
+    change = 0.0
     for first in range(0, len(X), LANES):
         count = min(LANES, len(X) - first)
         row_weights = load_first(weights, first, count) if len(weights) else doubles(1.0)
@@ -87,7 +94,8 @@ def _sweep(
         objective = objective + _share_out(centers, m, row_weights, s)
         _add_rows(s)
         for row in range(count):
-            stored, largest = memberships[first + row], 0.0
+            stored = memberships[first + row]
+            largest = 0.0
             for center in range(len(stored)):
                 earlier, stored[center] = stored[center], s.memberships[center, row]
                 largest = max(largest, abs(stored[center] - earlier))
@@ -116,7 +124,9 @@ def _share_out(centers: HostArray, m: float, weights: Any, s: Any) -> Any:
     With r the ratio of the nearest squared distance to this one, and t = r ** (1 / (m - 1)), u = t / sum(t).
     Then u ** m = t r sum(t) ** -m, which needs no second power for each pair.
     """
-    (k, d), zeros, ones = centers.shape, doubles(0.0), doubles(1.0)
+    k, d = centers.shape
+    zeros = doubles(0.0)
+    ones = doubles(1.0)
     nearest = doubles(np.inf)
     for center in range(k):
         squared = zeros

@@ -2,47 +2,49 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 
-from gpuclust._arrays import HostArray
-from gpuclust._ops import rounding, tree
-from gpuclust._ops.threads import spans
-from gpuclust._settings import thread_count
+from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.settings import thread_count
+from gpuclust._runtime.threads import spans
 
 CACHE_LINE = 64
 MOST_WORK_PER_TASK = 1 << 28  # multiply-adds; a few hundredths of a second, so that Ctrl-C is seen
 LEAST_WORK_PER_TASK = 1 << 22  # below this, waking a thread costs more than it saves
 TASKS_PER_THREAD = 8  # more evens out the threads' loads; fewer costs less Python
 
-# numba checks only a kernel's own file for edits, so a digest of all its sources goes into the cache's name.
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(rounding.__file__), Path(tree.__file__)]
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+# numba checks only a kernel's own file for edits. So the cache's name holds a digest of every Python file that the
+# import layers let a kernel use.
+_PACKAGE = Path(__file__).parents[2]
+SOURCES = sorted(path for layer in ("_ops", "_runtime") for path in (_PACKAGE / layer).rglob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:12]
 
-# Kernels allocate nothing, so they need no reference counts, which threads would contend for.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_compiled = partial(numba.njit, nogil=True, error_model="numpy")
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, and cache on disk where a folder is writable."""
     function.__qualname__ += f"_{_DIGEST}"
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return _compiled(cache=True, **KERNEL_OPTIONS)(function)
     except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+        return _compiled(**KERNEL_OPTIONS)(function)
 
 
 def step(function: Callable[..., Any]) -> Any:
     """A part of a kernel. Python can't call it."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _compiled(**STEP_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A step that runs for each row. A call would cost more than its work: arrays are passed field by field."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return _compiled(forceinline=True, **STEP_OPTIONS)(function)
 
 
 def read_only(x: HostArray) -> HostArray:

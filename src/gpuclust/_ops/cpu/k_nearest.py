@@ -4,83 +4,69 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import inline, kernel
 from gpuclust._ops.cpu.queues import first_lanes
 from gpuclust._ops.cpu.simd import LANES, doubles, ints, lane_of, load, lowest_bit, select
-from gpuclust._ops.cpu.walk import (
-    WORK_PER_CALL,
-    box_distances,
-    exact_distances,
-    find_hits,
-    node_at,
-    panels_of,
-    run_packets,
-    skip,
-)
-from gpuclust._ops.rounding import difference_error
+from gpuclust._ops.cpu.walk import box_distances, each_packet, exact_distances, find_hits, search_packets, walk
 from gpuclust._ops.tree import NONE, Tree
+from gpuclust._runtime.arrays import HostArray
 
 
-def find_nearest(
+def k_nearest(
     tree: Tree, node_first_rows: HostArray, queries: Tree, homes: HostArray, radii: HostArray, k: int
 ) -> tuple[HostArray, HostArray]:
-    heaps = np.empty((len(radii), k)), np.empty((len(radii), k), np.int32)
-    run_packets(_search, queries, tree, difference_error(tree.X), node_first_rows, queries, homes, radii, *heaps)
-    return heaps
+    distances, indices = np.empty((len(radii), k)), np.empty((len(radii), k), np.int32)
+    search_packets(_k_nearest, tree, queries, (distances, indices, node_first_rows, len(queries.X), homes, radii))
+    return distances, indices
 
 
 @kernel
-def _search(
-    packet: int,
-    stop: int,
-    hits: HostArray,
-    tree: Any,
-    error: Any,
-    node_first_rows: HostArray,
-    query_tree: Any,
-    homes: HostArray,
-    first_radii: HostArray,
-    distances: HostArray,
-    indices: HostArray,
-) -> int:
-    queries, k, work = query_tree.panels, distances.shape[1], 0
-    while packet < stop and work < WORK_PER_CALL:
-        first = packet * LANES
-        for query in range(first, first + LANES):
-            for place in range(k):
-                distances[query, place], indices[query, place] = first_radii[query], NONE
-        radii, last_rows, real = load(first_radii, first), ints(NONE), first_lanes(max(len(query_tree.X) - first, 0))
-        home, at, height = np.int64(homes[first]), 0, 0
-        while real and at < 1 << tree.depth:
-            node, work = node_at(tree, home, at, height), work + queries.shape[1]
-            gaps = box_distances(tree, node, queries, packet, False)
-            lanes = real & _beats(gaps, node_first_rows[node], radii, last_rows)
-            if lanes and height > 0:
-                height -= 1
-                continue
-            if lanes:
-                for panel in panels_of(tree, at ^ home):
-                    rows = find_hits(tree, panel, queries, packet, lanes, radii, error, hits)
-                    rows &= first_lanes(max(len(tree.X) - panel * LANES, 0))
-                    while rows:
-                        position, work = panel * LANES + lowest_bit(rows), work + queries.shape[1]
-                        rows &= rows - 1
-                        exact, row = exact_distances(tree, position, queries, packet), tree.order[position]
-                        takers = real & _beats(exact, row, radii, last_rows)
-                        while takers:
-                            lane = lowest_bit(takers)
-                            takers &= takers - 1
-                            _replace_top(distances[first + lane], indices[first + lane], k, lane_of(exact, lane), row)
-                            radii = select(1 << lane, doubles(distances[first + lane, 0]), radii)
-                            last_rows = select(1 << lane, ints(indices[first + lane, 0]), last_rows)
-            at, height = skip(at, height)
-            if at == 1 << height:
-                home &= -at  # cross each new subtree left to right, which meets identical rows lowest first
-        for query in range(first, first + LANES):
-            _sort_heap(distances[query], indices[query])
-        packet += 1
-    return packet
+def _k_nearest(packet: int, stop: int, search: Any, job: Any) -> int:
+    return each_packet(_search_packet, packet, stop, search, job)
+
+
+@inline
+def _search_packet(search: Any, packet: int, job: Any) -> int:
+    """A lane's state is the squared distance and the row on top of its heap."""
+    distances, indices, _, n_queries, homes, radii = job
+    first = packet * LANES
+    for query in range(first, first + LANES):
+        for place in range(distances.shape[1]):
+            distances[query, place], indices[query, place] = radii[query], NONE
+    state = first_lanes(max(n_queries - first, 0)), load(radii, first), ints(NONE)
+    end = 1 << search.tree.depth
+    _, visited = walk(_wants_nearer, _offer_rows, search, packet, job, state, np.int64(homes[first]), 0, 0, end)
+    for query in range(first, first + LANES):
+        _sort_heap(distances[query], indices[query])
+    return visited + distances.shape[1]
+
+
+@inline
+def _wants_nearer(search: Any, packet: int, job: Any, state: Any, node: int, at: int, height: int) -> Any:
+    node_first_rows = job[2]
+    real, radii, last_rows = state
+    return real & _beats(box_distances(search, packet, node, False), node_first_rows[node], radii, last_rows), state
+
+
+@inline
+def _offer_rows(search: Any, packet: int, job: Any, state: Any, panel: int, lanes: int) -> Any:
+    distances, indices = job[:2]
+    real, radii, last_rows = state
+    rows = find_hits(search, packet, panel, lanes, radii) & first_lanes(max(len(search.tree.X) - panel * LANES, 0))
+    while rows:
+        position = panel * LANES + lowest_bit(rows)
+        rows &= rows - 1
+        exact = exact_distances(search, packet, position)
+        row = search.tree.order[position]
+        takers = real & _beats(exact, row, radii, last_rows)
+        while takers:
+            lane = lowest_bit(takers)
+            takers &= takers - 1
+            query = packet * LANES + lane
+            _replace_top(distances[query], indices[query], distances.shape[1], lane_of(exact, lane), row)
+            radii = select(1 << lane, doubles(distances[query, 0]), radii)
+            last_rows = select(1 << lane, ints(indices[query, 0]), last_rows)
+    return real, radii, last_rows
 
 
 @inline
@@ -102,7 +88,9 @@ def _replace_top(distances: HostArray, rows: HostArray, size: int, distance: flo
         child += np.uint64(_is_after(distances[other], rows[other], distances[child], rows[child]))
         if not _is_after(distances[child], rows[child], distance, row):
             break
-        distances[place], rows[place], place = distances[child], rows[child], child
+        distances[place] = distances[child]
+        rows[place] = rows[child]
+        place = child
     distances[place], rows[place] = distance, row
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.bounds import lower_bounds, settle_exactly, upper_bounds
 from gpuclust._ops.cpu.jit import kernel
 from gpuclust._ops.cpu.queues import first_lanes
@@ -24,6 +23,7 @@ from gpuclust._ops.cpu.simd import (
     splat_like,
     store,
 )
+from gpuclust._runtime.arrays import HostArray
 
 
 @kernel
@@ -41,7 +41,9 @@ def assign_narrow(
             store(columns, feature * LANES, scaled)
             norms = multiply_add(scaled, scaled, norms)
 
-        best, second, winner = floats(np.inf), floats(np.inf), ints(0)
+        best = floats(np.inf)
+        second = floats(np.inf)
+        winner = ints(0)
         for panel in range(len(panels.exact)):
             for lane in range(LANES if (panel + 1) * LANES <= k else k - panel * LANES):
                 score = floats(panels.norms[panel * LANES + lane])

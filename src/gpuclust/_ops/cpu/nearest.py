@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, read_only, round_up, task_spans
 from gpuclust._ops.cpu.narrow_kernel import assign_narrow
 from gpuclust._ops.cpu.nearest_kernel import STRIP, assign_chunks
 from gpuclust._ops.cpu.panels import Panels, move_centers, new_panels
 from gpuclust._ops.cpu.simd import LANES
-from gpuclust._ops.memory import tile_rows, tiles_at_once
 from gpuclust._ops.rounding import frame_of
-from gpuclust._ops.threads import run_all
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.memory import tile_rows, tiles_at_once
+from gpuclust._runtime.threads import run_all
 
 NARROW_FEATURES, MOST_NARROW_CENTERS = 8, 256  # past either, bounds save more than they cost
 MOST_GROUPS = 64  # more groups prune more pairs, but take longer to scan
@@ -70,7 +70,8 @@ class CenterSearch:
         n, d = self.X.shape
 
         def assign(runs: slice) -> None:
-            rows, columns = slice(runs.start * LANES, runs.stop * LANES), np.empty((d, LANES), np.float32)
+            rows = slice(runs.start * LANES, runs.stop * LANES)
+            columns = np.empty((d, LANES), np.float32)
             assign_narrow(self.X[rows], (0,) * d, panels, self.labels[rows], _new_bounds(LANES, 1), columns)
 
         run_all(assign, task_spans(-(-n // LANES), LANES * (len(panels.norms) + LANES) * (d + 4)))
@@ -88,8 +89,10 @@ class CenterSearch:
             try:
                 scratch, passing_bounds = self.idle_scratch.pop()
             except IndexError:
-                scratch, passing_bounds = _new_scratch(chunk, d, groups), _new_bounds(chunk, groups)
-            start, stop = chunks.start * chunk, min(chunks.stop * chunk, n)
+                scratch = _new_scratch(chunk, d, groups)
+                passing_bounds = _new_bounds(chunk, groups)
+            start = chunks.start * chunk
+            stop = min(chunks.stop * chunk, n)
             assign_chunks(self.X, start, stop, panels, self.labels, self.bounds or passing_bounds, kept, warm, scratch)
             self.idle_scratch.append((scratch, passing_bounds))
 

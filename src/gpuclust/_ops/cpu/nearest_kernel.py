@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.bounds import DOWN, UP, lower_bounds, settle_exactly, upper_bounds
 from gpuclust._ops.cpu.jit import inline, kernel, step
 from gpuclust._ops.cpu.queues import PREFETCH_ELEMENTS, append_lanes, first_lanes, next_row
@@ -33,6 +32,7 @@ from gpuclust._ops.cpu.simd import (
     total,
 )
 from gpuclust._ops.cpu.tile import TILE_ROWS, product_tile, two_least
+from gpuclust._runtime.arrays import HostArray
 
 BOUNDS_AHEAD = 1024  # how far ahead of the scan to ask for bounds
 STRIP = 48  # rows scored at once: a multiple of both the tile and the vector
@@ -87,11 +87,14 @@ def _find_active(
 @step
 def _pack(X: HostArray, n_active: int, panels: Any, s: Any) -> None:
     """Copy the chunk's active rows into the frame, in float32."""
-    d, pitch, scale = X.shape[1], s.rows.shape[1], splat_like(X, panels.scale)
+    d = X.shape[1]
+    pitch = s.rows.shape[1]
+    scale = splat_like(X, panels.scale)
     ahead = 1 + PREFETCH_ELEMENTS // (d + LANES)
     next_row(X, s.active, 0, n_active)  # asks for the first few; the loop spreads the rest among its loads
     for index in range(n_active):
-        slot, squares = s.active[np.uint64(index)], floats(0.0)
+        slot = s.active[np.uint64(index)]
+        squares = floats(0.0)
         coming = s.active[np.uint64(min(index + ahead, n_active - 1))] * d
         prefetch(X, coming + d - 1)
         for feature in range(0, d, LANES):
@@ -140,9 +143,11 @@ def _visit_queues(d: int, panels: Any, bounds: Any, base: int, s: Any) -> None:
     """Compare each group with the slots in its queue, and empty the queues."""
     groups, pitch = s.queues.shape
     for group in range(groups):
-        length, s.queue_lengths[group] = s.queue_lengths[group], 0
+        length = s.queue_lengths[group]
+        s.queue_lengths[group] = 0
         for index in range(0, length, STRIP):
-            at, size = group * pitch + index, length - index if length - index < STRIP else STRIP
+            at = group * pitch + index
+            size = length - index if length - index < STRIP else STRIP
             _score_strip(at, size, group, d, panels, s)
             _record_strip(group, index, size, bounds, base, s)
 
@@ -178,7 +183,8 @@ def _record_strip(group: int, index: int, size: int, bounds: Any, base: int, s: 
     """Write the strip's results to its slots, a vector at a time where they are an aligned run."""
     groups, queue = len(s.queues), s.queues[group]
     for row in range(0, size, LANES):
-        best, count = load(s.strip_best, row), size - row if size - row < LANES else LANES
+        best = load(s.strip_best, row)
+        count = size - row if size - row < LANES else LANES
         slot = queue[index + row]
         if count == LANES and slot % LANES == 0 and queue[index + row + LANES - 1] == slot + LANES - 1:
             store(bounds.lower, (base + slot) * groups + group * LANES, lower_bounds(best))
@@ -210,7 +216,8 @@ def _conclude(
         upper = select(active, _reach(slot, panels, s), load(bounds.upper, base + slot))
         store(bounds.upper, base + slot, upper)
         store(labels, first + slot, select(active, gather(panels.label_at, winner), load(labels, first + slot)))
-        winning_group, rest = shift_right(winner, panels.group_shift), lower_bounds(load(s.runner_up, slot))
+        winning_group = shift_right(winner, panels.group_shift)
+        rest = lower_bounds(load(s.runner_up, slot))
         settled = ALL_LANES
         for group in range(groups):
             at = (base + slot) * groups + group * LANES

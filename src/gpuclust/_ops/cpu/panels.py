@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, kernel, round_up
 from gpuclust._ops.cpu.simd import LANES
 from gpuclust._ops.rounding import FAR_CENTER, FLOAT32_FLOOR, LARGEST_CENTER_NORM, Frame, float32_tolerance
+from gpuclust._runtime.arrays import HostArray
 
 NO_CENTER = 2.0**120  # the squared distance to a spare lane
 
@@ -61,7 +61,8 @@ def new_panels(centers: HostArray, frame: Frame, most_groups: int) -> Panels:
 def _neighbors_together(centers: HostArray, group_size: int) -> HostArray:
     """An order in which each group is an outlying centre and its neighbours, so that few groups are near any row."""
     norms = np.einsum("ij,ij->i", centers, centers)
-    left, groups = np.arange(len(centers)), []
+    left = np.arange(len(centers))
+    groups = []
     while len(left) > group_size:
         outermost = centers[left[norms[left].argmax()]]
         by_distance = left[(norms - 2 * np.einsum("ij,j->i", centers, outermost))[left].argsort()]
@@ -77,7 +78,9 @@ def move_centers(panels: Any, centers: HostArray) -> None:
     for group in range(len(panels.group_drift)):
         panels.group_drift[group] = 0
     for position in range(k):
-        label, panel, lane = panels.label_at[position], position // LANES, position % LANES
+        label = panels.label_at[position]
+        panel = position // LANES
+        lane = position % LANES
         norm = moved = 0.0
         for feature in range(d):
             value = centers[label, feature]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import inline
 from gpuclust._ops.cpu.simd import ALL_LANES, LANES, count_bits, ints, load, prefetch, store
+from gpuclust._runtime.arrays import HostArray
 
 PREFETCH_ELEMENTS = 4096  # far enough ahead to hide memory's latency, near enough to stay in cache
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
-from gpuclust._ops.cpu.distance import squared_distance_to_own
+from gpuclust._ops.cpu.distances import squared_distance_to_own
 from gpuclust._ops.cpu.jit import CACHE_LINE, kernel, read_only, task_spans, weights_argument
 from gpuclust._ops.cpu.queues import append_lanes, next_row
 from gpuclust._ops.cpu.simd import (
@@ -21,11 +20,12 @@ from gpuclust._ops.cpu.simd import (
     widen,
 )
 from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, difference_tile
-from gpuclust._ops.portable import draw_rows
-from gpuclust._ops.threads import run_all, spans
+from gpuclust._ops.seeding import draw_rows
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.threads import run_all, spans
 
 AHEAD = 2048  # elements to prefetch ahead of the tile
-CELL = 1024  # rows with one stored total; a draw reads the totals and then one cell
+STRIPE = 1024  # rows with one stored total; a draw reads the totals and then one stripe
 
 # While the mass lies in this range, nothing that matters overflows or underflows in float32.
 FLOAT32_RANGE = (2.0**-60, 2.0**100)
@@ -33,20 +33,23 @@ FLOAT32_RANGE = (2.0**-60, 2.0**100)
 
 class SeedingMass:
     def __init__(self, X: HostArray, weights: HostArray | None, first_seed: HostArray) -> None:
-        self.X, self.weights = read_only(X), weights_argument(weights)
+        self.X = read_only(X)
+        self.weights = weights_argument(weights)
         self.closest = squared_distance_to_own(X, first_seed.astype(np.float64), np.zeros(len(X), np.int32))
         self.farthest = self.closest.max()
-        self.cell_mass = np.add.reduceat(self._mass(slice(None)), np.arange(0, len(X), CELL))
-        self.total = self.cell_mass.sum()
-        self.tasks = task_spans(len(self.cell_mass), CELL * 2 * LANES * (X.shape[1] + 8))
+        self.stripe_mass = np.add.reduceat(self._mass(slice(None)), np.arange(0, len(X), STRIPE))
+        self.total = self.stripe_mass.sum()
+        self.tasks = task_spans(len(self.stripe_mass), STRIPE * 2 * LANES * (X.shape[1] + 8))
         # Each row's bit j says that candidate j is nearer than its seed.
         self.improved: list[HostArray] = []
 
     def draw(self, targets: HostArray) -> HostArray:
-        cells = draw_rows(self.cell_mass, targets)
-        rest = targets - np.concatenate([[0.0], np.cumsum(self.cell_mass)])[cells]
-        starts = cells * CELL
-        within = [draw_rows(self._mass(slice(start, start + CELL)), rest[i : i + 1]) for i, start in enumerate(starts)]
+        stripes = draw_rows(self.stripe_mass, targets)
+        rest = targets - np.concatenate([[0.0], np.cumsum(self.stripe_mass)])[stripes]
+        starts = stripes * STRIPE
+        within = [
+            draw_rows(self._mass(slice(start, start + STRIPE)), rest[i : i + 1]) for i, start in enumerate(starts)
+        ]
         return starts + np.concatenate(within)
 
     def totals_with(self, candidates: HostArray) -> HostArray:
@@ -66,18 +69,20 @@ class SeedingMass:
         seed[: self.X.shape[1]] = self.candidates[choice]
         arguments = self.X, self.weights, self.closest, self.improved[choice // LANES], 1 << choice % LANES
 
-        def update(cells: slice) -> None:
-            _accept(*arguments, seed, cells.start, cells.stop, self.cell_mass, np.empty(CELL + 2 * LANES, np.int32))
+        def update(stripes: slice) -> None:
+            _accept(
+                *arguments, seed, stripes.start, stripes.stop, self.stripe_mass, np.empty(STRIPE + 2 * LANES, np.int32)
+            )
 
         run_all(update, self.tasks)
-        self.total = self.cell_mass.sum()
+        self.total = self.stripe_mass.sum()
 
     def _panel_totals(self, panel: HostArray, improved: HostArray) -> HostArray:
-        totals = np.empty((len(self.cell_mass), LANES))
+        totals = np.empty((len(self.stripe_mass), LANES))
 
-        def score(cells: slice) -> None:
+        def score(stripes: slice) -> None:
             queue = np.empty(TILE_ROWS, np.int32)
-            _score(self.X, self.weights, self.closest, improved, panel, cells.start, cells.stop, totals, queue)
+            _score(self.X, self.weights, self.closest, improved, panel, stripes.start, stripes.stop, totals, queue)
 
         run_all(score, self.tasks)
         return totals.sum(axis=0)
@@ -93,16 +98,16 @@ def _score(
     closest: HostArray,
     improved: HostArray,
     panel: HostArray,
-    first_cell: int,
-    last_cell: int,
+    first_stripe: int,
+    last_stripe: int,
     totals: HostArray,
     queue: HostArray,
 ) -> None:
     n, d = X.shape
-    for cell in range(first_cell, last_cell):
-        stop = (cell + 1) * CELL if (cell + 1) * CELL < n else n
-        cell_totals = doubles(0.0)
-        for first in range(cell * CELL, stop, TILE_ROWS):
+    for stripe in range(first_stripe, last_stripe):
+        stop = (stripe + 1) * STRIPE if (stripe + 1) * STRIPE < n else n
+        stripe_totals = doubles(0.0)
+        for first in range(stripe * STRIPE, stop, TILE_ROWS):
             for r in range(TILE_ROWS):
                 queue[r] = first + r if first + r < stop else first
             if TILE_ROWS * d <= AHEAD // 2:  # the hardware follows long rows by itself
@@ -116,8 +121,8 @@ def _score(
                 so_far = splat_like(panel, closest[row])
                 improved[row] = squared[r] < so_far
                 tile_totals = multiply_add(minimum(squared[r], so_far), splat_like(panel, weight), tile_totals)
-            cell_totals = cell_totals + widen(tile_totals)
-        store(totals, cell * LANES, cell_totals)
+            stripe_totals = stripe_totals + widen(tile_totals)
+        store(totals, stripe * LANES, stripe_totals)
 
 
 @kernel
@@ -128,14 +133,15 @@ def _accept(
     improved: HostArray,
     bit: int,
     seed: HostArray,
-    first_cell: int,
-    last_cell: int,
-    cell_mass: HostArray,
+    first_stripe: int,
+    last_stripe: int,
+    stripe_mass: HostArray,
     queue: HostArray,
 ) -> None:
     n, d = X.shape
-    for cell in range(first_cell, last_cell):
-        start, stop = cell * CELL, (cell + 1) * CELL if (cell + 1) * CELL < n else n
+    for stripe in range(first_stripe, last_stripe):
+        start = stripe * STRIPE
+        stop = (stripe + 1) * STRIPE if (stripe + 1) * STRIPE < n else n
         count = 0
         for first in range(start, stop, LANES):
             unmoved = (load_first(improved, first, stop - first) & splat_like(improved, bit)) == splat_like(improved, 0)
@@ -143,7 +149,8 @@ def _accept(
         if count == 0:
             continue
         for index in range(count):
-            row, squares = next_row(X, queue, index, count), doubles(0.0)
+            row = next_row(X, queue, index, count)
+            squares = doubles(0.0)
             for feature in range(0, d, LANES):
                 offset = widen(load_first(X, row * d + feature, d - feature)) - load(seed, feature)
                 squares = multiply_add(offset, offset, squares)
@@ -152,4 +159,4 @@ def _accept(
         for first in range(start, stop, LANES):
             row_weights = load_first(weights, first, stop - first) if len(weights) else doubles(1.0)
             mass = multiply_add(load_first(closest, first, stop - first), row_weights, mass)
-        cell_mass[cell] = total(mass)
+        stripe_mass[stripe] = total(mass)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from gpuclust._ops.cpu.numba_internals import array_struct, declare_function
 
 LANES = 16
 ALL_LANES = (1 << LANES) - 1
@@ -41,7 +42,7 @@ class Emitter:
         self.context, self.builder = context, builder
 
     def data(self, array_type: Any, array: Any) -> Any:
-        return self.context.make_array(array_type)(self.context, self.builder, array).data
+        return array_struct(array_type)(self.context, self.builder, array).data
 
     def at(self, pointer: Any, offset: Any) -> Any:
         return self.builder.gep(pointer, [offset if isinstance(offset, ir.Value) else _I64(offset)])
@@ -79,7 +80,7 @@ class Emitter:
 
     def call(self, name: str, result: Any, *args: Any) -> Any:
         kind = ir.FunctionType(result, [arg.type for arg in args])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), args)
+        return self.builder.call(declare_function(self.builder.module, kind, name), args)
 
     def math(self, name: str, *args: Any) -> Any:
         return self.call(f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
@@ -172,7 +173,7 @@ def gather(_: Any, array: Any, offsets: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     def body(e: Emitter, pointer: Any, offset: Any) -> None:
-        address = e.builder.bitcast(e.at(pointer, offset), cgutils.voidptr_t)
+        address = e.builder.bitcast(e.at(pointer, offset), ir.IntType(8).as_pointer())
         e.call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
 
     return types.void(array, types.int64), emitting(body)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up, step, weights_argument
 from gpuclust._ops.cpu.queues import append_lanes, first_lanes, next_row
 from gpuclust._ops.cpu.simd import (
@@ -26,9 +25,10 @@ from gpuclust._ops.cpu.simd import (
     total,
     widen,
 )
-from gpuclust._ops.moments import Moments
-from gpuclust._ops.threads import run_all, spans
-from gpuclust._settings import thread_count
+from gpuclust._ops.sums import Moments
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.settings import thread_count
+from gpuclust._runtime.threads import run_all, spans
 
 RUN = 4096  # rows scanned at once, so that the ones to read can be prefetched
 LEAST_STRIPE_ROWS, STRIPE_ROWS_PER_SUM = 1 << 16, 32  # shorter stripes would cost more to add up than they save
@@ -52,7 +52,8 @@ class Sums(NamedTuple):
 class LabelSums:
     def __init__(self, X: HostArray, weights: HostArray | None, n_labels: int) -> None:
         (n, d), self.n_labels = X.shape, n_labels
-        self.X, self.weights = read_only(X), weights_argument(weights)
+        self.X = read_only(X)
+        self.weights = weights_argument(weights)
         fitting = n // max(LEAST_STRIPE_ROWS, STRIPE_ROWS_PER_SUM * n_labels * d)
         self.stripes = spans(n, -(-n >> max(fitting.bit_length() - 1, 0)))
         widths = round_up(d, LANES), round_up(d, LANES), LANES
@@ -83,7 +84,8 @@ class LabelSums:
         def sweep(task: tuple[int, slice, slice]) -> None:
             stripe, share, part = task
             arrays = (array[self.stripes[stripe]][part] for array in (self.X, self.weights, labels, self.labels))
-            sums, queue = Sums(*(array[stripe] for array in self.sums)), np.empty(RUN + 2 * LANES, np.int32)
+            sums = Sums(*(array[stripe] for array in self.sums))
+            queue = np.empty(RUN + 2 * LANES, np.int32)
             _sweep_rows(*arrays, wanted[stripe], share.start, share.stop, afresh, sums, queue)
 
         for part in spans(self.stripes[0].stop, max(1, SWEEP_ELEMENTS // (self.X.shape[1] + LANES))):
@@ -138,7 +140,8 @@ def _add_row(X: HostArray, row: int, weight: float, label: int, sums: Any) -> No
     d, tally = X.shape[1], sums.tallies[np.uint64(label)]
     if weight * LEAST_SHARE_OF_PEAK > tally[ANCHOR_WEIGHT]:
         _move_anchor(X, row, weight, label, sums)
-    squares, at = doubles(0.0), label * sums.anchors.shape[1]
+    squares = doubles(0.0)
+    at = label * sums.anchors.shape[1]
     for feature in range(0, d, LANES):
         offset = widen(load_first(X, row * d + feature, d - feature)) - load(sums.anchors, at + feature)
         store(sums.offsets, at + feature, multiply_add(offset, doubles(weight), load(sums.offsets, at + feature)))

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, round_up
+from gpuclust._ops.cpu.numba_internals import HAS_AVX512, counted_loop, mixed_tuple, uniform_tuple, variable
 from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, load, widen
+from gpuclust._runtime.arrays import HostArray
 
 # As many rows as keep their sums in registers: a panel takes one AVX-512 register, or two of AVX2.
-TILE_ROWS = 8 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 6
+TILE_ROWS = 8 if HAS_AVX512 else 6
 PANEL_TILE_ROWS = 8 if TILE_ROWS == 8 else 4  # must divide a panel
 
 _I32 = ir.IntType(32)
@@ -47,13 +46,13 @@ def _tile(add_feature: Callable[[Emitter, Any, Any, Any], Any], n_rows: int = TI
         numbers = [b.sext(b.load(e.at(e.at(queue, at), r)), start.type) for r in range(n_rows)]
         pointers = [e.at(rows, b.add(start, b.mul(number, pitch))) for number in numbers]
         targets = e.at(panels, b.mul(b.mul(panel, d), d.type(LANES)))
-        sums = [cgutils.alloca_once_value(b, ir.VectorType(element, LANES)(None)) for _ in pointers]
-        with cgutils.for_range(b, d) as loop:
+        sums = [variable(b, ir.VectorType(element, LANES)(None)) for _ in pointers]
+        with counted_loop(b, d) as loop:
             column = e.load(targets, b.mul(loop.index, d.type(LANES)))
             for pointer, running in zip(pointers, sums, strict=True):
                 value = e.splat(e.convert(b.load(e.at(pointer, b.mul(loop.index, d.type(stride)))), element))
                 b.store(add_feature(e, value, column, b.load(running)), running)
-        return cgutils.pack_array(b, [b.load(running) for running in sums])
+        return uniform_tuple(b, [b.load(running) for running in sums])
 
     def signature(
         _: Any, rows: Any, start: Any, pitch: Any, queue: Any, at: Any, panels: Any, panel: Any, d: Any
@@ -94,7 +93,9 @@ def two_least(_: Any, scores: Any, offset: Any) -> Any:
     """
 
     def body(e: Emitter, scores: Any, offset: Any) -> Any:
-        b, integers, reals = e.builder, ir.VectorType(_I32, LANES), ir.VectorType(ir.FloatType(), LANES)
+        b = e.builder
+        integers = ir.VectorType(_I32, LANES)
+        reals = ir.VectorType(ir.FloatType(), LANES)
 
         def tagged(row: int) -> Any:
             bits = b.bitcast(e.load(e.at(scores, offset), row * LANES), integers)
@@ -105,7 +106,8 @@ def two_least(_: Any, scores: Any, offset: Any) -> Any:
                 return tagged(rows[0]), None
             half = len(rows) // 2
             (best1, next1), (best2, next2) = play(rows[:half], rounds[1:]), play(rows[half:], rounds[1:])
-            kept, opposed = rounds[0], [lane for lane in range(2 * LANES) if lane not in rounds[0]]
+            kept = rounds[0]
+            opposed = [lane for lane in range(2 * LANES) if lane not in rounds[0]]
             left, right = e.shuffle(best1, best2, kept), e.shuffle(best1, best2, opposed)
             runner_up = e.greater(left, right)
             if next1 is not None:
@@ -116,7 +118,7 @@ def two_least(_: Any, scores: Any, offset: Any) -> Any:
         rounds = [[lane for lane in range(2 * LANES) if not lane & width] for width in (1, 2, 4, 8)]
         best, runner_up = play(list(range(LANES)), rounds)
         lane = b.and_(b.bitcast(best, integers), integers([LANES - 1] * LANES))
-        return cgutils.make_anonymous_struct(b, [best, lane, runner_up])
+        return mixed_tuple(b, [best, lane, runner_up])
 
     result = types.Tuple([Vector(types.float32), Vector(types.int32), Vector(types.float32)])
     return result(scores, types.int64), emitting(body)

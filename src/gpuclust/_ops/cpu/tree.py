@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import aligned_zeros, kernel, read_only
 from gpuclust._ops.cpu.simd import LANES, least, load, splat_like
-from gpuclust._ops.threads import run_all, spans
 from gpuclust._ops.tree import PADDED_ROWS, WIDE_FEATURES, Tree, fold_up, tree_shape
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.threads import run_all, spans
 
 SUBTREE_BYTES = 1 << 20  # one task finishes a subtree this small, on a copy that stays in cache
 LEVELS_PER_KEY = 3  # above those, new keys are read from all over memory, so one feature serves several splits
@@ -32,7 +32,8 @@ def build_tree(X: HostArray, sort: bool) -> Tree:
     def finish_subtree(part: slice) -> None:
         numbers = keys[part] & ROW_BITS
         numbers.sort()  # so that identical rows stay in order
-        rows, own_keys = read_only(X.take(numbers, axis=0)), np.arange(len(numbers))
+        rows = read_only(X.take(numbers, axis=0))
+        own_keys = np.arange(len(numbers))
         for size in sizes[len(large) :]:
             _split(rows, own_keys, size, new_keys=True)
         _fill_leaves(rows, own_keys, numbers, part.start, order, position_of, panels, lows, highs)
@@ -101,5 +102,6 @@ def _fill_leaves(
             low, high = np.inf, -np.inf
             for panel in range(leaf * leaf_rows // LANES, (leaf + 1) * leaf_rows // LANES):
                 values = load(panels, (panel * d + feature) * LANES)
-                low, high = min(low, least(values)), max(high, -least(splat_like(panels, 0) - values))
+                low = min(low, least(values))
+                high = max(high, -least(splat_like(panels, 0) - values))
             lows[leaf, feature], highs[leaf, feature] = low, high

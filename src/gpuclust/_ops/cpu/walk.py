@@ -5,29 +5,38 @@ home and works outward. It stands on the node `height` levels above that leaf, a
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._arrays import HostArray
 from gpuclust._ops.cpu.jit import inline
 from gpuclust._ops.cpu.simd import LANE_NUMBERS, LANES, doubles, load, lowest_bit, maximum, narrow_like, widen
 from gpuclust._ops.cpu.tile import PANEL_TILE_ROWS, panel_tile, reference_distances
-from gpuclust._ops.threads import run_all, spans
+from gpuclust._ops.rounding import DifferenceError, difference_error
 from gpuclust._ops.tree import Tree
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.threads import run_all, spans
 
 PACKETS_PER_TASK = 256
 WORK_PER_CALL = 1 << 20  # nodes visited times features; a kernel returns soon after this, so that Ctrl-C is seen
 
 
-def run_packets(walk: Callable[..., int], queries: Tree, *arguments: Any) -> None:
-    """`walk(first, stop, hits, *arguments)` handles packets from the first on, and returns how far it got."""
+class Search(NamedTuple):
+    tree: Tree
+    queries: HostArray  # panels
+    error: DifferenceError
+    hits: HostArray  # what `find_hits` found
+
+
+def search_packets(search_kernel: Callable[..., int], tree: Tree, queries: Tree, job: tuple[Any, ...]) -> None:
+    """Run a kernel that calls `each_packet` until every packet is done. `job` is what its steps read and write."""
     stopped = False
 
     def finish(packets: slice) -> None:
-        first, hits = packets.start, np.empty(LANES, np.int64)
+        search = Search(tree, queries.panels, difference_error(tree.X), np.empty(LANES, np.int64))
+        first = packets.start
         while first < packets.stop and not stopped:
-            first = walk(first, packets.stop, hits, *arguments)
+            first = search_kernel(first, packets.stop, search, job)
 
     try:
         run_all(finish, spans(len(queries.panels), PACKETS_PER_TASK))
@@ -36,24 +45,53 @@ def run_packets(walk: Callable[..., int], queries: Tree, *arguments: Any) -> Non
 
 
 @inline
-def node_at(tree: Any, home: int, at: int, height: int) -> int:
-    return ((1 << tree.depth) + (at ^ home)) >> height
+def each_packet(search_one: Any, packet: int, stop: int, search: Any, job: Any) -> int:
+    """Search packets until enough work is done, and return the next. `search_one` returns the nodes it visited."""
+    work = 0
+    while packet < stop and work < WORK_PER_CALL:
+        work += search_one(search, packet, job) * search.queries.shape[1]
+        packet += 1
+    return packet
 
 
 @inline
-def skip(at: int, height: int) -> tuple[int, int]:
-    return at + (1 << height), lowest_bit(at + (1 << height))
+def walk(
+    wants: Any, meet: Any, search: Any, packet: int, job: Any, state: Any, home: int, at: int, height: int, end: int
+) -> Any:
+    """Return the packet's last state, and the number of nodes visited.
+
+    `wants` gives the lanes that need a node, and `meet` compares those lanes with a panel of a leaf.
+    """
+    tree, visited = search.tree, 0
+    panels_per_leaf = tree.leaf_rows // LANES
+    while at < end:
+        leaf = at ^ home
+        lanes, state = wants(search, packet, job, state, ((1 << tree.depth) + leaf) >> height, at, height)
+        visited += 1
+        if lanes and height > 0:
+            height -= 1
+            continue
+        if lanes:
+            for panel in range(leaf * panels_per_leaf, (leaf + 1) * panels_per_leaf):
+                state = meet(search, packet, job, state, panel, lanes)
+        at += 1 << height
+        height = lowest_bit(at)
+        if at == 1 << height:
+            home &= -at  # cross each new subtree left to right, which meets identical rows lowest first
+    return state, visited
 
 
 @inline
-def panels_of(tree: Any, leaf: int) -> range:
-    return range(leaf * (tree.leaf_rows // LANES), (leaf + 1) * (tree.leaf_rows // LANES))
+def own_leaf(search: Any, packet: int) -> int:
+    return packet * LANES // search.tree.leaf_rows
 
 
 @inline
-def box_distances(tree: Any, node: int, queries: HostArray, packet: int, farthest: bool) -> Any:
+def box_distances(search: Any, packet: int, node: int, farthest: bool) -> Any:
     """To a box's nearest point or its farthest. Rounding is monotonic, so these bound the reference exactly."""
-    d, sums = queries.shape[1], doubles(0.0)
+    tree, queries = search.tree, search.queries
+    d = queries.shape[1]
+    sums = doubles(0.0)
     for feature in range(d):
         values = widen(load(queries, (packet * d + feature) * LANES))
         low, high = doubles(tree.lows[np.uint64(node), feature]), doubles(tree.highs[np.uint64(node), feature])
@@ -66,16 +104,16 @@ def box_distances(tree: Any, node: int, queries: HostArray, packet: int, farthes
 
 
 @inline
-def exact_distances(tree: Any, position: int, queries: HostArray, packet: int) -> Any:
-    return reference_distances(tree.panels[position // LANES].T, position % LANES, queries, packet)
+def exact_distances(search: Any, packet: int, position: int) -> Any:
+    return reference_distances(search.tree.panels[position // LANES].T, position % LANES, search.queries, packet)
 
 
 @inline
-def find_hits(
-    tree: Any, panel: int, queries: HostArray, packet: int, lanes: int, radii: Any, error: Any, hits: HostArray
-) -> int:
+def find_hits(search: Any, packet: int, panel: int, lanes: int, radii: Any) -> int:
     """For each row of a panel, which lanes have it within their squared radii. Returns the rows that any lane has."""
-    d, rows_hit = queries.shape[1], 0
+    tree, queries, error, hits = search
+    d = queries.shape[1]
+    rows_hit = 0
     surely = narrow_like(queries, radii * doubles(1 - error.relative) - doubles(error.floor))
     possibly = narrow_like(queries, radii * doubles(1 + error.relative) + doubles(error.floor))
     for first in range(0, LANES, PANEL_TILE_ROWS):
@@ -88,5 +126,5 @@ def find_hits(
         while unsure:
             row = first + lowest_bit(unsure)
             unsure &= unsure - 1
-            hits[row] &= exact_distances(tree, panel * LANES + row, queries, packet) <= radii
+            hits[row] &= exact_distances(search, packet, panel * LANES + row) <= radii
     return rows_hit

@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import Array, device_of, namespace, placed_like
-from gpuclust._ops.cuda.halves import Packer, uses_tensor_cores, words_per_row
-from gpuclust._ops.cuda.runtime import THREADS, WARP, blocks_for, launch, whole_list
-from gpuclust._ops.memory import halving_on_failure, tile_rows
+from gpuclust._ops.cuda.constants import NARROW_FEATURES, THREADS, TILE_ROWS, WARP
+from gpuclust._ops.cuda.f16 import Packer, uses_tensor_cores, words_per_row
+from gpuclust._ops.cuda.runtime import blocks_for, launch, whole_list
 from gpuclust._ops.rounding import float32_tolerance, frame_of
-from gpuclust._ops.threads import spans
-
-TILE_ROWS, NARROW_FEATURES = 128, 8  # as in the kernels
+from gpuclust._runtime.arrays import Array, device_of, namespace, placed_like
+from gpuclust._runtime.memory import retry_in_smaller_tiles, tile_rows
+from gpuclust._runtime.threads import spans
 
 RowList = tuple[Array, Array]  # row numbers, and how many
 
 
 class CenterSearch:
     def __init__(self, X: Array, cache_bytes_per_row: int) -> None:
-        self.X, self.xp, frame = X, namespace(X), frame_of(X)
+        self.X = X
+        self.xp = namespace(X)
+        frame = frame_of(X)
         self.origin, self.scale = placed_like(frame.origin, X), frame.scale
         self.packer = Packer(frame, X) if uses_tensor_cores(X) else None
         self.labels = self._empty(X.shape[0], self.xp.int32)
@@ -36,7 +37,7 @@ class CenterSearch:
         (n, d), k = self.X.shape, np.int32(centers.shape[0])
         rows = whole_list(self.X) if self.last_centers is None else self._unsettled_by_bounds(centers)
         if self.packer is not None:
-            rows = self._filter_halves(self.packer, centers, rows)
+            rows = self._filter_f16(self.packer, centers, rows)
         stage, _ = self._stage(self._filter_floats(centers, rows), has_next=False)
         launch("nearest.settle_nearest", blocks_for(n, TILE_ROWS), self.X, np.int32(d), centers, self.scale, k, *stage)
         if self.bounds[0] is not None:
@@ -44,28 +45,35 @@ class CenterSearch:
         return self.labels
 
     def _unsettled_by_bounds(self, centers: Array) -> RowList:
-        xp, n, steps = self.xp, self.X.shape[0], centers - self.last_centers
+        xp = self.xp
+        n = self.X.shape[0]
+        steps = centers - self.last_centers
         drifts = xp.sqrt(xp.sum(steps * steps, axis=1)) * self.scale
         stage, unsure = self._stage((None, None))
         launch("nearest.loosen_bounds", blocks_for(n), self.X, n, drifts, xp.max(drifts, keepdims=True), *stage[2:])
         return unsure
 
-    def _filter_halves(self, packer: Packer, centers: Array, rows: RowList) -> RowList:
-        (n, d), targets, (stage, unsure) = self.X.shape, packer.pack_all(centers), self._stage(rows)
-        words, k = words_per_row(d), np.int32(centers.shape[0])
+    def _filter_f16(self, packer: Packer, centers: Array, rows: RowList) -> RowList:
+        n, d = self.X.shape
+        targets = packer.pack_all(centers)
+        stage, unsure = self._stage(rows)
+        words = words_per_row(d)
+        k = np.int32(centers.shape[0])
 
         def filter_part(part: slice) -> None:
-            halves = packer.pack(self.X, *rows, part)
+            packed = packer.pack(self.X, *rows, part)
             place = part.start, part.stop, np.int32(words)
-            arguments = self.X, np.int32(d), centers, self.scale, *place, *halves, *targets, k, *stage
-            launch("nearest_halves.filter_halves", blocks_for(part.stop - part.start), *arguments)
+            arguments = self.X, np.int32(d), centers, self.scale, *place, *packed, *targets, k, *stage
+            launch("nearest_f16.filter_f16", blocks_for(part.stop - part.start), *arguments)
 
         for part in spans(n, tile_rows(self.X, 4 * words + 8)):
-            halving_on_failure(filter_part, part, 4 * words + 8)
+            retry_in_smaller_tiles(filter_part, part, 4 * words + 8)
         return unsure
 
     def _filter_floats(self, centers: Array, rows: RowList) -> RowList:
-        (n, d), k, (stage, unsure) = self.X.shape, centers.shape[0], self._stage(rows)
+        n, d = self.X.shape
+        k = centers.shape[0]
+        stage, unsure = self._stage(rows)
         frame = self.origin, self.scale, float32_tolerance(d)
         scaled = [self._empty(shape, self.xp.float32) for shape in (centers.shape, k, k)]
         launch(
@@ -84,10 +92,3 @@ class CenterSearch:
 
     def _empty(self, shape: Any, dtype: Any) -> Array:
         return self.xp.empty(shape, dtype=dtype, device=device_of(self.X))
-
-
-def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
-    xp, (n, d) = namespace(X), X.shape
-    result = xp.empty(n, dtype=xp.float64, device=device_of(X))
-    launch("nearest.own_distances", blocks_for(n), X, n, np.int32(d), centers, labels, result)
-    return result

@@ -8,14 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._arrays import Array, contiguous, device_of, item_size, namespace
-from gpuclust._ops import rounding
-
-THREADS = 256  # in every block
-WARP = 32
-
-_SHARED_CONSTANTS: tuple[str, ...] = ("LARGEST_ROW_NORM", "LARGEST_CENTER_NORM", "FAR_CENTER", "FLOAT32_FLOOR")
-_SHARED_CONSTANTS += ("LARGEST_HALF_QUERY", "LARGEST_HALF_NORM", "FAR_HALF")
+from gpuclust._ops import rounding, tree
+from gpuclust._ops.cuda import constants
+from gpuclust._ops.cuda.constants import THREADS
+from gpuclust._ops.distances import Measure
+from gpuclust._runtime.arrays import Array, contiguous, device_of, item_size, namespace
 
 
 def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
@@ -45,9 +42,15 @@ def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
 
 @cache
 def source(file: str, element: str) -> str:
-    constants = "".join(f"constexpr float {name} = {getattr(rounding, name).hex()};\n" for name in _SHARED_CONSTANTS)
+    """A file's kernels for rows of one type, after the Python constants that they name."""
     kernels = _text("common.cuh") + _text(f"{file}.cu")
-    return f"using Element = {element};\nconstexpr int THREADS = {THREADS};\n{constants}{kernels}"
+    known = vars(rounding) | vars(tree) | vars(constants) | dict(Measure.__members__)
+    declarations = [
+        f"constexpr int {name} = {value:d};" if isinstance(value, int) else f"constexpr float {name} = {value.hex()};"
+        for name, value in known.items()
+        if name.isupper() and re.search(rf"\b{name}\b", kernels)
+    ]
+    return "\n".join([f"using Element = {element};", *declarations, kernels])
 
 
 def _text(name: str) -> str:

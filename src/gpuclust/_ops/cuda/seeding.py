@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from gpuclust._arrays import Array, device_of, joined, namespace
+from gpuclust._ops.cuda.constants import MOST_CANDIDATES, STRIPE_ROWS
 from gpuclust._ops.cuda.runtime import blocks_for, launch
-from gpuclust._ops.threads import spans
-
-CELL_ROWS, MOST_CANDIDATES = 1024, 8  # as in the kernels
+from gpuclust._runtime.arrays import Array, device_of, joined, namespace
+from gpuclust._runtime.threads import spans
 
 
 class SeedingMass:
@@ -17,24 +16,24 @@ class SeedingMass:
 
     def draw(self, targets: Array) -> Array:
         drawn, count = self.xp.empty_like(targets, dtype=self.xp.int64), targets.shape[0]
-        masses = self.closest, self.X.shape[0], self.weights, self.cell_masses
+        masses = self.closest, self.X.shape[0], self.weights, self.stripe_masses
         launch("seeding.draw_rows", blocks_for(count), *masses, targets, count, drawn)
         return drawn
 
     def totals_with(self, candidates: Array) -> Array:
         self.candidates, parts = candidates, spans(candidates.shape[0], MOST_CANDIDATES)
-        return joined([self.xp.sum(self._cell_masses(candidates[part, :], accept=False), axis=1) for part in parts])
+        return joined([self.xp.sum(self._stripe_masses(candidates[part, :], accept=False), axis=1) for part in parts])
 
     def accept(self, choice: Array) -> None:
         self._add_seed(self.xp.take(self.candidates, choice, axis=0))
 
     def _add_seed(self, seed: Array) -> None:
-        self.cell_masses = self._cell_masses(seed, accept=True)
-        self.total = self.xp.sum(self.cell_masses)
+        self.stripe_masses = self._stripe_masses(seed, accept=True)
+        self.total = self.xp.sum(self.stripe_masses)
 
-    def _cell_masses(self, candidates: Array, accept: bool) -> Array:
+    def _stripe_masses(self, candidates: Array, accept: bool) -> Array:
         (n, d), count = self.X.shape, candidates.shape[0]
-        totals = self.xp.empty((count, blocks_for(n, CELL_ROWS)), dtype=self.xp.float64, device=device_of(self.X))
+        totals = self.xp.empty((count, blocks_for(n, STRIPE_ROWS)), dtype=self.xp.float64, device=device_of(self.X))
         arguments = self.X, n, np.int32(d), self.weights, candidates, np.int32(count), np.int32(accept), self.closest
         launch("seeding.weigh_candidates", totals.shape[1], *arguments, totals)
         return totals

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuclust._arrays import Array, as_float64, device_of, namespace
+from gpuclust._ops.cuda.constants import NARROW_FEATURES, TABLE_ROWS, TABLE_VALUES
 from gpuclust._ops.cuda.runtime import blocks_for, launch
-from gpuclust._ops.moments import Moments
+from gpuclust._ops.sums import Moments
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
+from gpuclust._runtime.sorting import first_by_label, sort_by_label
 
-TABLE_VALUES, TABLE_ROWS = 704, 16384  # as in the kernels
-TABLE_FEATURES = 8  # with more, a thread for each row would read memory badly
 PIECE_ROWS = 1024  # rows of one label that one block adds; fewer spreads a large cluster over more blocks
 
 
@@ -19,7 +19,7 @@ class LabelSums:
 
     def moments(self, labels: Array) -> Moments:
         d = self.X.shape[1]
-        fits_table = self.weights is None and d < TABLE_FEATURES and self.n_labels * (d + 2) <= TABLE_VALUES
+        fits_table = self.weights is None and d < NARROW_FEATURES and self.n_labels * (d + 2) <= TABLE_VALUES
         anchors, sums = self._in_tables(labels) if fits_table else self._by_sorting(labels)
         return Moments(anchors, weights=sums[:, d], sums=sums[:, :d], squares=sums[:, d + 1])
 
@@ -35,12 +35,8 @@ class LabelSums:
     def _by_sorting(self, labels: Array) -> tuple[Array, Array]:
         X, xp, device, k = self.X, self.xp, device_of(self.X), self.n_labels
         n, d = X.shape
-        if self.heaviest_first is None:
-            order = xp.argsort(labels, stable=True)
-        else:
-            order = xp.take(self.heaviest_first, xp.argsort(xp.take(labels, self.heaviest_first), stable=True))
-        starts = xp.searchsorted(xp.take(labels, order), xp.arange(k + 1, dtype=xp.int32, device=device))
-        anchors = as_float64(xp.take(X, xp.take(order, xp.where(starts[:k] < n, starts[:k], 0)), axis=0))
+        order, starts = sort_by_label(labels, k, within=self.heaviest_first)
+        anchors = as_float64(xp.take(X, first_by_label(order, starts), axis=0))
         pieces = (starts[1:] - starts[:k] + (PIECE_ROWS - 1)) // PIECE_ROWS
         first_pieces = xp.cumulative_sum(pieces, axis=0, include_initial=True)
 

@@ -1,44 +1,49 @@
 """Connected components with no scatter: edges are sorted to hook roots, and pointers jump."""
 
-from gpuclust._arrays import Array, device_of, joined, namespace
-from gpuclust._ops.portable.neighbors import BLOCK_ROWS, Block, positions_in
-from gpuclust._ops.threads import spans
+from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
 from gpuclust._ops.tree import NO_MEMBERS, Tree
-from gpuclust._progress import progress
+from gpuclust._runtime.arrays import Array, device_of, joined, namespace
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.threads import spans
 
 
-def link_components(tree: Tree, squared_radius: float, members: Array) -> Array:
-    forest, blocks = _Forest(tree, members), spans(members.shape[0], BLOCK_ROWS)
-    with progress("gpuclust", 2 * len(blocks)) as advance:
+def link_within(tree: Tree, squared_radius: float, members: Array) -> Array:
+    forest = _Forest(tree, members)
+    groups = spans(members.shape[0], GROUP_ROWS)
+    with progress("gpuclust", 2 * len(groups)) as advance:
         # One edge for each row first: in dense data that joins nearly everything, and the full pass skips it.
         for link in (_link_to_first_neighbor, _link_to_all_neighbors):
-            for part in blocks:
+            for part in groups:
                 own = positions_in(tree, part)[members[part]]
                 if own.shape[0]:
-                    link(forest, Block(tree, tree, own), own, part, squared_radius)
+                    link(forest, QueryGroup(tree, tree, own), own, part, squared_radius)
                 advance()
             forest.merge()
     return forest.roots
 
 
-def _link_to_first_neighbor(forest: "_Forest", block: Block, own: Array, part: slice, squared_radius: float) -> None:
-    xp, near = block.xp, positions_in(block.tree, slice(max(0, part.start - BLOCK_ROWS // 2), part.stop))
-    linked = block.within(near, squared_radius) & (xp.take(forest.roots, near) >= 0)[:, None]
+def _link_to_first_neighbor(
+    forest: "_Forest", group: QueryGroup, own: Array, part: slice, squared_radius: float
+) -> None:
+    xp, near = group.xp, positions_in(group.tree, slice(max(0, part.start - GROUP_ROWS // 2), part.stop))
+    linked = group.within(near, squared_radius) & (xp.take(forest.roots, near) >= 0)[:, None]
     forest.add_edges(xp.take(near, xp.argmax(xp.astype(linked, xp.int8), axis=0)), own)
 
 
-def _link_to_all_neighbors(forest: "_Forest", block: Block, own: Array, part: slice, squared_radius: float) -> None:
-    xp = block.xp
+def _link_to_all_neighbors(
+    forest: "_Forest", group: QueryGroup, own: Array, part: slice, squared_radius: float
+) -> None:
+    xp = group.xp
 
     def could_join(nodes: Array, gaps: Array) -> Array:
         mine, theirs = xp.take(forest.roots, own), xp.take(forest.node_roots, nodes)
         return (gaps <= squared_radius) & (theirs != NO_MEMBERS) & ((theirs != xp.min(mine)) | (theirs != xp.max(mine)))
 
-    for near in block.candidates(could_join):
+    for near in group.candidates(could_join):
         near = near[(near < part.stop) & (xp.take(forest.roots, near) >= 0)]  # later rows will find these ones
         if near.shape[0]:
             apart = xp.take(forest.roots, near)[:, None] != xp.take(forest.roots, own)
-            theirs, mine = xp.nonzero(apart & block.within(near, squared_radius))
+            theirs, mine = xp.nonzero(apart & group.within(near, squared_radius))
             forest.add_edges(xp.take(near, theirs), xp.take(own, mine))
 
 
@@ -60,7 +65,8 @@ class _Forest:
     def merge(self) -> None:
         xp, n = self.xp, self.n
         edges = xp.sort(joined(self.edges), stable=False) if self.edges else self.parents[:0]
-        self.edges, self.n_waiting = [], 0
+        self.edges = []
+        self.n_waiting = 0
         while edges.shape[0]:
             self._hook(edges)
             while xp.any((jumped := xp.take(self.parents, self.parents)) != self.parents):

@@ -1,8 +1,8 @@
 """The nearest centre."""
 
-from gpuclust._arrays import Array, namespace
-from gpuclust._ops.portable.distance import Targets
-from gpuclust._ops.portable.tiles import fill_by_tiles
+from gpuclust._ops.product_filter import Targets
+from gpuclust._runtime.arrays import Array, namespace
+from gpuclust._runtime.tiles import fill_by_tiles
 
 
 class CenterSearch:

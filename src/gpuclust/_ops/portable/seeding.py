@@ -2,21 +2,10 @@
 
 from operator import add
 
-from gpuclust._arrays import Array, as_float64, device_of, namespace
-from gpuclust._ops.portable.distance import Targets
-from gpuclust._ops.portable.tiles import fold_tiles, map_tiles
-
-
-def draw_rows(mass: Array, targets: Array) -> Array:
-    """The rows at which the running total of `mass` passes each target. Never a row of mass 0, unless all are."""
-    xp = namespace(mass)
-    (present,) = xp.nonzero(mass)
-    if present.shape[0] == 0:
-        return xp.zeros_like(targets, dtype=xp.int64)
-    # Naming the axis keeps CuPy off CUB's scan, whose rounding varies between runs.
-    running = xp.cumulative_sum(xp.take(mass, present), axis=0)
-    rank = xp.searchsorted(running, targets, side="right")
-    return xp.take(present, xp.where(rank < present.shape[0], rank, present.shape[0] - 1))
+from gpuclust._ops.product_filter import Targets
+from gpuclust._ops.seeding import draw_rows
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
+from gpuclust._runtime.tiles import fold_tiles, map_tiles
 
 
 class SeedingMass:

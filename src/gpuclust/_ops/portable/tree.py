@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from gpuclust._arrays import Array, as_float64, device_of, joined, namespace
-from gpuclust._ops.memory import tile_rows
-from gpuclust._ops.portable.distance import add_features
-from gpuclust._ops.portable.tiles import fill_by_tiles
-from gpuclust._ops.threads import spans
+from gpuclust._ops.product_filter import add_features
 from gpuclust._ops.tree import EVERYWHERE, Tree, fold_up, tree_shape
+from gpuclust._runtime.arrays import Array, as_float64, device_of, joined, namespace
+from gpuclust._runtime.memory import tile_rows
+from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles
 
 SPLIT_SAMPLE = 8  # rows that choose the feature to split a node on
 FIRST_LEVEL, LEVELS_PER_STEP = 8, 5  # wider steps test more boxes, in fewer calls
@@ -60,7 +60,9 @@ def _box_sides(tree: Tree, nodes: Array, first: Array, second: Array) -> tuple[A
 
 def locate(tree: Tree, queries: Tree, k: int) -> tuple[Array, Array]:
     """By position, a leaf near each query, and a squared radius around it that holds k rows."""
-    xp, n, first_leaf = namespace(tree.X), tree.X.shape[0], 1 << tree.depth
+    xp = namespace(tree.X)
+    n = tree.X.shape[0]
+    first_leaf = 1 << tree.depth
     if queries is tree:
         homes = xp.arange(tree.order.shape[0], dtype=xp.int32, device=device_of(tree.X)) // tree.leaf_rows
         return homes, xp.full(homes.shape, EVERYWHERE, dtype=xp.float64, device=device_of(homes))
@@ -103,13 +105,15 @@ def positions_under(tree: Tree, is_wanted: Callable[[Array], Array], most_rows: 
     while waiting:
         nodes, level = waiting.pop()
         nodes = nodes[is_wanted(nodes)]
-        is_leaf, step = level == tree.depth, min(LEVELS_PER_STEP, tree.depth - level)
+        is_leaf = level == tree.depth
+        step = min(LEVELS_PER_STEP, tree.depth - level)
         count = min(nodes.shape[0], max(1, most_rows // (tree.leaf_rows if is_leaf else 1 << step)))
         if count == 0:
             continue
         if count < nodes.shape[0]:
             waiting.append((nodes[count:], level))
-        firsts, width = nodes[:count][:, None], tree.leaf_rows if is_leaf else 1 << step
+        firsts = nodes[:count][:, None]
+        width = tree.leaf_rows if is_leaf else 1 << step
         below = xp.reshape((firsts - (1 << level) * is_leaf) * width + xp.arange(width, device=device), (-1,))
         if is_leaf:
             yield below

@@ -1,4 +1,4 @@
-// runtime.py puts Element (the type of the rows), THREADS and the limits of rounding.py before this text.
+// runtime.py declares Element, the type of the rows, and the constants of constants.py, rounding.py and tree.py.
 #include "ptx.cuh"
 using Index = long long;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;

@@ -2,8 +2,8 @@
 // The last two run the same tile: a block holds 128 rows while centres stream past, 64 at a time.
 #include "results.cuh"
 
-constexpr int SIDE = 16, OWN_ROWS = 8, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
-constexpr int TILE_ROWS = SIDE * OWN_ROWS, TILE_CENTERS = SIDE * OWN_CENTERS;
+constexpr int SIDE = 16, OWN_ROWS = TILE_ROWS / SIDE, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
+constexpr int TILE_CENTERS = SIDE * OWN_CENTERS;
 static_assert(SIDE * SIDE == THREADS);
 
 // Sixteen features of the tile, transposed. The padding spreads stores over the banks.
@@ -178,7 +178,7 @@ template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter&
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_narrow(FILTER_PARAMETERS) {
   const Filter filter = FILTER(THREADS);
-  if (filter.first + threadIdx.x < filter.stage.count) filter_few<7>(filter, k, tolerance, slack);
+  if (filter.first + threadIdx.x < filter.stage.count) filter_few<NARROW_FEATURES - 1>(filter, k, tolerance, slack);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) settle_nearest(const Element* X, int d, const double* centers,
@@ -195,10 +195,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) settle_nearest(const El
       reference.stage.settle(reference.stage.row(place), least[r].label, float(least[r].best * scale * scale),
                              float(least[r].second * scale * scale));
   }
-}
-
-extern "C" __global__ void own_distances(const Element* X, Index n, int d, const double* centers, const int* labels,
-                                         double* result) {
-  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
-  if (row < n) result[row] = reference_distance(X + row * d, centers + Index(labels[row]) * d, d);
 }

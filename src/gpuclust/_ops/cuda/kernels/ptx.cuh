@@ -10,14 +10,14 @@ __device__ __forceinline__ double widen(float value) {
 // The rest needs sm_80 or later.
 
 // Two f16 values in a word, each rounded to the nearest.
-__device__ __forceinline__ unsigned two_halves(float low, float high) {
+__device__ __forceinline__ unsigned two_f16(float low, float high) {
   unsigned word;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
 }
 
 // A warp's 16 x 8 sums gain the product of a 16 x 16 and a 16 x 8 matrix of f16.
-__device__ __forceinline__ void multiply_halves(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+__device__ __forceinline__ void multiply_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));

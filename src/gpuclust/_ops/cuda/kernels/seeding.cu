@@ -1,14 +1,13 @@
 // The k-means++ step. The host never sees a total, a draw or a choice.
-constexpr int CELL_ROWS = 1024, MOST_CANDIDATES = 8;  // as in seeding.py
 
-// One block adds up, for a cell of rows, what their mass would be with each candidate as a seed.
+// One block adds up, for a stripe of rows, what their mass would be with each candidate as a seed.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) weigh_candidates(
     const Element* X, Index n, int d, const double* weights, const Element* candidates, int count, int accept_first,
     double* closest, double* totals) {
   __shared__ double shared[THREADS];
-  const Index start = Index(blockIdx.x) * CELL_ROWS;
+  const Index start = Index(blockIdx.x) * STRIPE_ROWS;
   double masses[MOST_CANDIDATES] = {};
-  for (Index row = start + threadIdx.x; row < min(start + CELL_ROWS, n); row += THREADS) {
+  for (Index row = start + threadIdx.x; row < min(start + STRIPE_ROWS, n); row += THREADS) {
     double squared[MOST_CANDIDATES] = {};
     for (int feature = 0; feature < d; feature++) {
       const double value = widen(X[row * d + feature]);
@@ -38,11 +37,11 @@ template <class Mass> __device__ Index pass(Index start, Index stop, double& tar
   return found;
 }
 
-extern "C" __global__ void draw_rows(const Element* closest, Index n, const double* weights, const double* cell_masses,
+extern "C" __global__ void draw_rows(const Element* closest, Index n, const double* weights, const double* stripe_masses,
                                      const double* targets, Index count, Index* drawn) {
   const Index mine = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (mine >= count) return;
   double target = targets[mine];
-  const Index start = CELL_ROWS * pass(0, (n + CELL_ROWS - 1) / CELL_ROWS, target, [&](Index cell) { return cell_masses[cell]; });
-  drawn[mine] = pass(start, min(start + CELL_ROWS, n), target, [&](Index row) { return closest[row] * (weights ? weights[row] : 1.0); });
+  const Index start = STRIPE_ROWS * pass(0, (n + STRIPE_ROWS - 1) / STRIPE_ROWS, target, [&](Index stripe) { return stripe_masses[stripe]; });
+  drawn[mine] = pass(start, min(start + STRIPE_ROWS, n), target, [&](Index row) { return closest[row] * (weights ? weights[row] : 1.0); });
 }

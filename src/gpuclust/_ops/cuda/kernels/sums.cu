@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) add_pieces(const Element* 
 }
 
 // With few labels and features, no sort is needed: each warp adds its rows into a table of its own.
-constexpr int WARPS = THREADS / 32, TABLE_VALUES = 704, TABLE_ROWS = 16384;  // as in sums.py
+constexpr int WARPS = THREADS / WARP;
 
 // The first parameter only picks the build that the sums use.
 extern "C" __global__ void first_members(const Element*, const int* labels, Index n, int* firsts) {

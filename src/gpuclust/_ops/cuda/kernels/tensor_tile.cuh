@@ -1,10 +1,10 @@
 // The tensor-core tile: dot products of a block's 256 queries with targets, 64 at a time, in f16.
-// Rows come from pack_halves. With them, `lows[q] + lows[t] - 2 product` is a lower bound on the squared distance,
-// and adding both slacks gives an upper one, for any query whose low is under LARGEST_HALF_QUERY.
-constexpr int TILE_TARGETS = 64, SLAB_WORDS = 16, HELD_ROWS = 4;
+// Rows come from pack_f16. With them, `lows[q] + lows[t] - 2 product` is a lower bound on the squared distance,
+// and adding both slacks gives an upper one, for any query whose low is under LARGEST_F16_QUERY.
+constexpr int HELD_ROWS = 4;
 
 // While one slab of 32 features is multiplied, the next is on its way.
-struct alignas(16) HalfSlabs { unsigned queries[2][THREADS * SLAB_WORDS], targets[2][TILE_TARGETS * SLAB_WORDS]; };
+struct alignas(16) F16Slabs { unsigned queries[2][THREADS * SLAB_WORDS], targets[2][TILE_TARGETS * SLAB_WORDS]; };
 
 // A row's four 16-byte chunks are permuted, so that eight rows of one chunk fall in different banks.
 __device__ __forceinline__ int chunk_at(int row, int chunk) { return row * SLAB_WORDS + (chunk ^ row / 2 % 4) * 4; }
@@ -26,7 +26,7 @@ template <class T, class Get> __device__ __forceinline__ T for_own_row(Get value
 // Calls take(r, target, product) for this thread's share of the pairs. Every thread of the block must come here.
 template <class Take>
 __device__ __forceinline__ void tile_products(const unsigned* queries, const unsigned* targets, int words, int n_tiles,
-                                              HalfSlabs& slabs, Take take) {
+                                              F16Slabs& slabs, Take take) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, line = threadIdx.x / 4, chunk = threadIdx.x % 4;
   auto fetch = [&](int buffer, int tile, int word) {
 #pragma unroll
@@ -55,7 +55,7 @@ __device__ __forceinline__ void tile_products(const unsigned* queries, const uns
         for (int n = 0; n < 8; n += 2) {
           load_matrices(b, slabs.targets[buffer] + chunk_at(n * 8 + lane / 16 * 8 + lane % 8, step + lane / 8 % 2));
 #pragma unroll
-          for (int m = 0; m < 2; m++) multiply_halves(sums[m][n], a[m], b[0], b[1]), multiply_halves(sums[m][n + 1], a[m], b[2], b[3]);
+          for (int m = 0; m < 2; m++) multiply_f16(sums[m][n], a[m], b[0], b[1]), multiply_f16(sums[m][n + 1], a[m], b[2], b[3]);
         }
       }
     }

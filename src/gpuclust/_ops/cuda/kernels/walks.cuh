@@ -4,33 +4,33 @@
 //
 // A walk needs no stack. It counts leaves `at` 0, 1, 2, ... and visits leaf `at ^ home`, so it starts at home and
 // works outward. It stands on the node `height` levels above that leaf, and goes down or skips past.
-constexpr int PANEL = 16, NONE = 0x7fffffff, NO_MEMBERS = -1, MIXED = -2;
+constexpr int PANEL = PANEL_ROWS;
 using Bits = unsigned long long;
 
 // Every walking kernel starts with these. Positions come in whole blocks.
 #define WALK_PARAMETERS                                                                                       \
   const Element *panels, const Element *lows, const Element *highs, int d, int leaf_rows, int depth,          \
       double relative_error, double error_floor, const Element *queries, double scale, int words,             \
-      const unsigned *halves, const float *half_lows, const float *half_slacks, const unsigned *query_halves, \
+      const unsigned *packed, const float *target_lows, const float *target_slacks, const unsigned *query_words, \
       const float *query_lows, const float *query_slacks, Index first
 #define START_WALK                                                                                              \
   WALK_MEMORY;                                                                                                  \
   const Index position = first + Index(blockIdx.x) * THREADS + threadIdx.x;                                     \
   const Walker walker{panels, lows, highs, d, leaf_rows, depth, relative_error, error_floor,                    \
-                      row_in(queries, position, d), HALF_FILTER}
+                      row_in(queries, position, d), F16_FILTER}
 
 #if TENSOR_CORES
 constexpr int TOGETHER = THREADS, WALK_BLOCKS = 1;
-#define WALK_MEMORY __shared__ HalfSlabs slabs
-#define HALF_FILTER \
-  {slabs, scale, words, halves, half_lows, half_slacks, query_halves + (position - threadIdx.x) * words, query_lows[position], query_slacks[position]}
+#define WALK_MEMORY __shared__ F16Slabs slabs
+#define F16_FILTER \
+  {slabs, scale, words, packed, target_lows, target_slacks, query_words + (position - threadIdx.x) * words, query_lows[position], query_slacks[position]}
 __device__ __forceinline__ bool anyone(bool wants) { return __syncthreads_or(wants); }
 
 struct LeafFilter {
-  HalfSlabs& slabs;
+  F16Slabs& slabs;
   double scale;
   int words;
-  const unsigned* halves;
+  const unsigned* packed;
   const float *lows, *slacks;
   const unsigned* queries;
   float low, slack;
@@ -38,7 +38,7 @@ struct LeafFilter {
   // A bit for each of the leaf's 64 rows that may be within this thread's radius, and for each that surely is.
   __device__ __forceinline__ void sift(int start, double squared_radius, Bits& maybe, Bits& surely) const {
     const double radius = squared_radius * scale * scale;
-    const bool is_ordinary = low < LARGEST_HALF_QUERY;
+    const bool is_ordinary = low < LARGEST_F16_QUERY;
     const float outer = is_ordinary ? float(radius * (1 + 0x1p-20) - low) : infinity();
     const float inner = is_ordinary ? float(radius * (1 - 0x1p-20) - low - slack) : -infinity();
     float outers[HELD_ROWS], inners[HELD_ROWS];
@@ -46,7 +46,7 @@ struct LeafFilter {
 #pragma unroll
     for (int r = 0; r < HELD_ROWS; r++)
       outers[r] = __shfl_sync(WHOLE_WARP, outer, held_row(r) % 32), inners[r] = __shfl_sync(WHOLE_WARP, inner, held_row(r) % 32);
-    tile_products(queries, halves + Index(start) * words, words, 1, slabs, [&](int r, int target, float product) {
+    tile_products(queries, packed + Index(start) * words, words, 1, slabs, [&](int r, int target, float product) {
       const float score = fmaf(-2.f, product, lows[start + target]);
       maybes[r] |= Bits(!(score > outers[r])) << target, sures[r] |= Bits(score + slacks[start + target] < inners[r]) << target;
     });
@@ -57,7 +57,7 @@ struct LeafFilter {
 #else
 constexpr int TOGETHER = 32, WALK_BLOCKS = 2;
 #define WALK_MEMORY
-#define HALF_FILTER {}
+#define F16_FILTER {}
 __device__ __forceinline__ bool anyone(bool wants) { return __any_sync(WHOLE_WARP, wants); }
 
 struct LeafFilter {
@@ -145,13 +145,13 @@ struct Walker {
   __device__ int home_of(Index position) const { return position / TOGETHER * TOGETHER / leaf_rows; }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) weigh_neighbors(
-    WALK_PARAMETERS, double squared_radius, const double* weights, const double* node_weights, double need, double* totals) {
+extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) weigh_within(
+    WALK_PARAMETERS, double squared_radius, const double* weights, const double* node_weights, double enough, double* totals) {
   START_WALK;
   double total = 0;
   int counted_up_to = 0;
   auto wants = [&](int node, int at, int height) {
-    if (total >= need || at < counted_up_to || node_weights[node] == 0) return false;
+    if (total >= enough || at < counted_up_to || node_weights[node] == 0) return false;
     if (walker.box_distance(node) > squared_radius) return false;
     if (walker.box_distance<true>(node) > squared_radius) return true;
     total += node_weights[node], counted_up_to = at + (1 << height);
@@ -162,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) weigh_neighbo
   totals[position] = total;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) lower_labels(
+extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) least_label_within(
     WALK_PARAMETERS, double squared_radius, const int* labels, const int* node_labels, int* result) {
   START_WALK;
   int least = result[position];
@@ -172,7 +172,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) lower_labels(
   result[position] = least;
 }
 
-// Halves the path on the way. A race can only put another ancestor in a parent's place.
+// F16Rows the path on the way. A race can only put another ancestor in a parent's place.
 __device__ int find(volatile int* parents, int here) {
   for (;;) {
     const int parent = parents[here], above = parents[parent];
@@ -192,7 +192,7 @@ __device__ int unite(const int* order, int* parents, int one, int other) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) link_neighbors(
+extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) link_within(
     WALK_PARAMETERS, double squared_radius, const int* order, int* parents, const int* node_roots, int low, int high) {
   START_WALK;
   int root = parents[position];  // may be out of date: an equal root proves a link, and another only costs a look
@@ -234,7 +234,7 @@ struct Heap {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) find_nearest(
+extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) k_nearest(
     WALK_PARAMETERS, Index n, const int* order, const int* node_first_rows, const int* homes, const double* radii, int k,
     double* distances, int* rows) {
   START_WALK;

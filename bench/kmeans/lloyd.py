@@ -1,0 +1,184 @@
+"""Lloyd's loop, seeding and start-up."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from statistics import geometric_mean
+
+import numpy as np
+import sklearn.cluster
+from sklearn.metrics import pairwise_distances_argmin_min
+
+import gpuclust
+from bench.measure import lead, race, target
+from bench.workloads import KMEANS, KMEANS_ITERATIONS, KMEANS_NOISE, mixture, noise, random_start, spoiled
+
+EXACT_PEERS = ("scikit-learn", "sklearnex", "faiss")
+
+
+def fitted(estimator, X, start):
+    return estimator(len(start), init=start, n_init=1, max_iter=KMEANS_ITERATIONS, tol=0).fit(X)
+
+
+class Faiss:
+    def __init__(self, X, start):
+        import faiss
+
+        self.model = faiss.Kmeans(X.shape[1], len(start), niter=KMEANS_ITERATIONS, max_points_per_centroid=len(X))
+        self.model.train(X, init_centroids=start)
+        self.cluster_centers_ = self.model.centroids
+
+    def predict(self, X):
+        return self.model.assign(X)[1]
+
+
+class SuperKMeans:
+    """Approximate, and picks its own start."""
+
+    def __init__(self, X, start):
+        import superkmeans
+
+        whole = {"hierarchical": False, "sampling_fraction": 1.0, "max_points_per_cluster": len(X)}
+        self.model = superkmeans.SuperKMeans(*start.shape, iters=KMEANS_ITERATIONS, early_termination=False, **whole)
+        self.cluster_centers_ = self.model.train(X)
+
+    def predict(self, X):
+        return self.model.assign(X, self.cluster_centers_)
+
+
+def contenders(X, start):
+    fits = {"gpuclust": partial(fitted, gpuclust.KMeans), "scikit-learn": partial(fitted, sklearn.cluster.KMeans)}
+    if X.dtype == np.float32:
+        if os.uname().machine == "x86_64":
+            import sklearnex.cluster
+
+            fits["sklearnex"] = partial(fitted, sklearnex.cluster.KMeans)
+        fits |= {"faiss": Faiss, "SuperKMeans": SuperKMeans}
+    return {name: partial(fit, X, start) for name, fit in fits.items()}
+
+
+def inertia(X, centers):
+    return (pairwise_distances_argmin_min(X.astype(float), np.asarray(centers, float))[1] ** 2).sum()
+
+
+def wrong_labels(X, model, labels):
+    """The share of a sample whose label is not its nearest centre by float64 brute force."""
+    sample, centers = slice(None, None, len(X) // 2000), np.asarray(model.cluster_centers_, float)
+    return np.mean([((row - centers) ** 2).sum(axis=1).argmin() for row in X[sample]] != np.ravel(labels)[sample])
+
+
+def race_fits(title, X, k):
+    def compare(name, theirs, ours):
+        excess = inertia(X, theirs.cluster_centers_) / ours.inertia_ - 1
+        # faiss refills empty clusters in another way, and so may end in another optimum.
+        allowed = {"gpuclust": 1e-9, "faiss": 0.02, "SuperKMeans": np.inf}.get(name, 2e-3)
+        return abs(excess) <= allowed, f"inertia {excess:+.3%}"
+
+    return race(f"{title}: fit {len(X):,} x {X.shape[1]}, k={k}", contenders(X, random_start(X, k)), compare)
+
+
+def race_predictions(X, fits):
+    def compare(name, labels, _):
+        wrong = wrong_labels(X, fits[name].result, labels)
+        return wrong <= (0 if name == "gpuclust" else 0.01), f"{wrong:.2%} wrong"
+
+    runs = race("predict", {name: partial(run.result.predict, X) for name, run in fits.items()}, compare)
+    target("lead over the fastest peer", lead(runs), at_least=1)
+
+
+def lloyd():
+    leads = []
+    for n, d, k in KMEANS:
+        X = mixture(n, d, k // 2)
+        runs = race_fits("float32", X, k)
+        leads.append(lead(runs, *EXACT_PEERS))
+        target("lead over the fastest exact peer", leads[-1], at_least=3)
+        target("lead over SuperKMeans", lead(runs, "SuperKMeans"), at_least=1)
+        race_predictions(X, runs)
+        target("lead over scikit-learn", lead(race_fits("float64", X.astype(float), k)), at_least=2)
+    print("\nAll four inputs")
+    target("geometric mean of the leads", geometric_mean(leads), at_least=4)
+
+    n, d, k = KMEANS_NOISE
+    runs = race_fits("uniform noise", noise(n, d), k)
+    target("lead over the fastest peer", lead(runs), at_least=1.3)
+    race_predictions(noise(n, d), runs)
+
+
+def race_inputs(title, inputs, k):
+    def compare(name, model, _):
+        wrong = wrong_labels(inputs[name], model, model.labels_)
+        return wrong == 0, f"{wrong:.2%} wrong"
+
+    fits = {name: partial(fitted, gpuclust.KMeans, X, random_start(X, k)) for name, X in inputs.items()}
+    return race(title, fits, compare)
+
+
+def spoiled_inputs():
+    n, d, k = KMEANS[1]
+    clean = mixture(n, d, k // 2)
+    runs = race_inputs("gpuclust on spoiled data", {"clean": clean, **spoiled(clean)}, k)
+    target("slowest over clean", max(run.seconds for run in runs.values()) / runs["clean"].seconds, at_most=3)
+
+
+def scaling():
+    inputs = {"1M rows": mixture(1_000_000, 32, 50), "10M rows": mixture(10_000_000, 32, 50)}
+    small, large = race_inputs("gpuclust on 32 features, k=100", inputs, 100).values()
+    target("time for ten times the rows", large.seconds / small.seconds, at_most=12)
+    target("memory over the input's size", large.megabytes * 1e6 / inputs["10M rows"].nbytes, at_most=0.5)
+    X = inputs["10M rows"]
+    seeded = race(
+        "the same from k-means++",
+        {"10M rows": lambda: gpuclust.KMeans(100, max_iter=20, refine=False).fit(X)},
+        lambda *_: (True, ""),
+    )
+    target("memory over the input's size", seeded["10M rows"].megabytes * 1e6 / X.nbytes, at_most=0.5)
+
+
+def seeding():
+    seedings = {"gpuclust": gpuclust.kmeans_plusplus, "scikit-learn": sklearn.cluster.kmeans_plusplus}
+    for n, d, k in KMEANS:
+        X = mixture(n, d, k // 2)
+
+        def compare(_, theirs, ours, X=X):
+            excess = inertia(X, theirs[0]) / inertia(X, ours[0]) - 1
+            return abs(excess) < 0.1, f"inertia {excess:+.1%} for this seed"
+
+        runs = race(
+            f"k-means++ {n:,} x {d}, k={k}",
+            {name: partial(seed, X, k, random_state=0) for name, seed in seedings.items()},
+            compare,
+            warm_ups={name: partial(seed, X, 16) for name, seed in seedings.items()},
+        )
+        target("lead", lead(runs), at_least=5)
+    print("\nk-means++ 50,000 x 32, k=100, mean of 30 seeds")
+    X = mixture(50_000, 32, 50)
+    ours, theirs = (np.mean([inertia(X, f(X, 100, random_state=s)[0]) for s in range(30)]) for f in seedings.values())
+    target("inertia over scikit-learn's", ours / theirs, at_most=1.005)
+
+
+def start_up():
+    def fresh_process(data, cache):
+        code = f"""
+import time, numpy, gpuclust, sklearn.datasets
+X, times = {data}, []
+for _ in range(2):
+    started = time.perf_counter()
+    gpuclust.KMeans(3, random_state=0, max_iter=10).fit(X)
+    times.append(time.perf_counter() - started)
+print(*times)"""
+        output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": cache})
+        return [float(seconds) for seconds in output.split()]
+
+    print("\nStart-up, each in a new process")
+    with tempfile.TemporaryDirectory() as cache:
+        target(
+            "ms for the first fit of iris",
+            1e3 * fresh_process("sklearn.datasets.load_iris().data", cache)[0],
+            at_most=20,
+        )
+        for what, limit in ("s of compiling in the first tuned fit", 15), ("s added once that is cached", 1):
+            first, second = fresh_process("numpy.random.rand(100_000, 32).astype('f4')", cache)
+            target(what, first - second, at_most=limit)

@@ -1,0 +1,133 @@
+"""The data as k-means and PCA see it: blocks of rows, each of which gives a small partial result."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from gpuclust._ops.rounding import median_row, sample_of
+from gpuclust._runtime.arrays import Array, as_float64, current_device, namespace, placed_like, row_numbers, to_host
+
+if TYPE_CHECKING:
+    from gpuclust._data.in_memory import Rows
+
+Partial = TypeVar("Partial")
+
+SMALLEST_SCALE = 1e-140  # below this, squares vanish in float64
+
+
+class WeightTotals(NamedTuple):
+    largest: float
+    total: float
+    n_present: int
+
+
+@dataclass
+class Block:
+    X: Array
+    weights: Array | None
+    start: int
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.X.shape[0])
+
+    def weight_totals(self) -> WeightTotals:
+        if self.weights is None:
+            return WeightTotals(1.0, float(self.n_rows), self.n_rows)
+        xp, weights = namespace(self.weights), self.weights
+        return WeightTotals(float(xp.max(weights)), float(xp.sum(weights)), int(xp.count_nonzero(weights)))
+
+    def weighted_sum(self, values: Array) -> float:
+        return float(namespace(values).sum(values if self.weights is None else values * self.weights))
+
+    def where_present(self, values: Array, otherwise: float) -> Array:
+        """`values`, with `otherwise` for each row of weight 0."""
+        return values if self.weights is None else namespace(values).where(self.weights > 0, values, otherwise)
+
+    def origin(self) -> Array:
+        """A float64 point among the present rows, made of their own values, from which sums lose no accuracy."""
+        xp = namespace(self.X)
+        indices = row_numbers(self.X) if self.weights is None else xp.nonzero(self.weights)[0]
+        return as_float64(median_row(xp.take(self.X, sample_of(indices), axis=0)))
+
+
+class Dataset(ABC):
+    """Checked rows: in memory, streamed from the host, or on Dask. Inside `with`, their device is the current one.
+
+    Weights are held divided by a power of two, so that no sum over them leaves float64's range.
+    """
+
+    source: Any  # what the user passed
+    device_array: Array  # any array on the device where partial results and centres lie
+    n_rows: int
+    n_features: int
+    float_dtype: np.dtype  # of per-row results
+    largest_value: float
+    n_present: int  # rows of positive weight
+    total_weight: float
+    _weight_unit: float
+
+    def __enter__(self) -> Self:
+        self._device = current_device(self.device_array)
+        self._device.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._device.__exit__(*error)
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.device_array)
+
+    @abstractmethod
+    def fold(
+        self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
+    ) -> Partial:
+        """`work(block, *shared)` for every block, combined in order. Arrays, also in tuples, move as needed."""
+
+    @abstractmethod
+    def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
+        """`work(block, *shared)` for every block, as one array of the user's kind. `dtype` is NumPy's."""
+
+    @abstractmethod
+    def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:
+        """The same rows, whose blocks are `add_state(block, cache_bytes_per_row)`.
+
+        Blocks in memory keep their state from one pass to the next. Others start afresh, with no cache.
+        """
+
+    @abstractmethod
+    def in_memory(self, otherwise: Callable[[], "Rows"]) -> "Rows":
+        """These rows if they are in memory, else what `otherwise` makes in their place."""
+
+    @property
+    @abstractmethod
+    def origin(self) -> Array:
+        """As for a block."""
+
+    def on_device(self, x: Array) -> Array:
+        return placed_like(x, self.device_array)
+
+    def result(self, x: Array) -> Array:
+        """x in the kind that the user passed. NumPy where the rows are not in memory."""
+        return to_host(x)
+
+    def at_given_weights(self, weighted: Any) -> Any:
+        """Weights, or a sum over them, at the scale at which the user gave them."""
+        return weighted * self._weight_unit
+
+    def fittable(self) -> Self:
+        if 0 < self.largest_value < SMALLEST_SCALE:
+            raise ValueError(f"X has no value beyond ±{SMALLEST_SCALE:g}, so its squares vanish. Rescale it.")
+        if self.n_present == 0:
+            raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
+        return self
+
+    def _set_weight_totals(self, by_block: list[WeightTotals]) -> None:
+        self._weight_unit = math.ldexp(0.5, math.frexp(max(block.largest for block in by_block))[1])
+        self.total_weight = sum(block.total for block in by_block) / self._weight_unit
+        self.n_present = sum(block.n_present for block in by_block)

@@ -1,0 +1,99 @@
+"""Rows in memory."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from gpuclust._data.dataset import Block, Dataset, Partial
+from gpuclust._runtime.arrays import (
+    Array,
+    HostArray,
+    cast,
+    item_size,
+    joined,
+    placed_like,
+    row_numbers,
+    safe_from_flushing,
+)
+from gpuclust._runtime.memory import cache_bytes_per_row, require_result
+from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fold_tiles
+
+BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its row numbers in 32 bits
+
+
+class Rows(Dataset):
+    def __init__(self, X: Array, weights: Array | None = None, source: object = None) -> None:
+        self.X = self.device_array = safe_from_flushing(X)
+        self.source = X if source is None else source
+        self.n_rows, self.n_features = map(int, X.shape)
+        self.float_dtype = np.dtype(f"f{item_size(X)}")
+        self._set_weight_totals([Block(X, weights, 0).weight_totals()])
+        self.weights = None if weights is None else weights / self._weight_unit
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        parts = spans(self.n_rows, BLOCK_ROWS)
+        return [
+            Block(self.X[part, :], None if self.weights is None else self.weights[part], part.start) for part in parts
+        ]
+
+    def fold(
+        self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
+    ) -> Partial:
+        total = work(self.blocks[0], *shared)
+        for block in self.blocks[1:]:
+            total = combine(total, work(block, *shared))
+        return total
+
+    def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:
+        allowance = cache_bytes_per_row(self.n_rows, self.n_features * self.float_dtype.itemsize)
+        rows = copy(self)
+        rows.blocks = [add_state(block, allowance) for block in self.blocks]
+        return rows
+
+    def in_memory(self, otherwise: Callable[[], "Rows"]) -> "Rows":
+        return self
+
+    def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
+        require_result(self.n_rows, columns, dtype)
+        wanted = getattr(self.xp, np.dtype(dtype).name)
+        return self.result(joined([cast(work(block, *shared), wanted) for block in self.blocks]))
+
+    def float_result(self, values: Array) -> Array:
+        """Values for each row, in the kind and the float dtype that the user passed."""
+        return self.result(cast(values, getattr(self.xp, self.float_dtype.name)))
+
+    def result(self, x: Array) -> Array:
+        return placed_like(x, self.source)
+
+    @cached_property
+    def origin(self) -> Array:
+        return Block(self.X, self.weights, 0).origin()
+
+    def take(self, indices: HostArray) -> Array:
+        return self.xp.take(self.X, self.on_device(np.asarray(indices, np.int64)), axis=0)
+
+    def sample(self, size: int | None, rng: np.random.Generator, among: Array = None) -> Array:
+        """Up to `size` different row numbers, in order."""
+        among = row_numbers(self.X) if among is None else among
+        if size is None or size >= among.shape[0]:
+            return among
+        return self.xp.take(among, self.on_device(np.sort(rng.choice(among.shape[0], size, replace=False))))
+
+    def present(self, values: Array) -> Array:
+        """The values that belong to rows of positive weight."""
+        return values if self.weights is None or self.n_present == self.n_rows else values[self.weights > 0]
+
+    def varying_features(self) -> Array:
+        """For each feature, whether it has more than one value among the present rows."""
+        xp, usual = self.xp, self.xp.astype(self.origin, self.X.dtype)
+
+        def varies(part: slice) -> Array:
+            differs = self.X[part, :] != usual
+            return xp.any(differs if self.weights is None else differs & (self.weights[part] > 0)[:, None], axis=0)
+
+        return fold_tiles(varies, xp.logical_or, self.X, 8 * self.n_features)

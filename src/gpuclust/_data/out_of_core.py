@@ -1,0 +1,70 @@
+"""What streamed and Dask data share: blocks are loaded for each pass, after one pass that checks them all."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gpuclust._data.dataset import Block, Dataset
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.validation import as_matrix, as_weights, check_values
+from gpuclust._ops.rounding import median_row
+from gpuclust._runtime.arrays import Array, safe_from_flushing, to_host
+
+Embed = Callable[[Array, int], Array]
+"""From rows, and the number of the first, to the points that are clustered."""
+
+
+class Loader(NamedTuple):
+    """Makes a block of a stored chunk. Until the chunks have been checked, it leaves weights as they are stored."""
+
+    embed: Embed | None = None
+    weight_unit: float | None = None
+    add_state: Callable[[Block, int], Block] | None = None
+
+    def __call__(self, chunk: Array, weights: Any, start: int) -> Block:
+        X = safe_from_flushing(as_matrix(chunk))
+        if weights is not None and self.weight_unit is not None:
+            weights = as_weights(weights, X, start) / self.weight_unit
+        block = Block(X if self.embed is None else self.embed(X, start), weights, start)
+        return block if self.add_state is None else self.add_state(block, 0)
+
+
+class OutOfCoreDataset(Dataset):
+    loader = Loader()
+
+    def check_blocks(self, embed: Embed | None) -> Self:
+        reports = self.fold(_check_block, list.__add__, embed)
+        for report in reports:
+            if isinstance(report, ValueError):
+                raise report
+        largest_values, weight_totals, origins = zip(*reports, strict=True)
+        self.largest_value = max(largest_values)
+        self._set_weight_totals(list(weight_totals))
+        self._origins = [origin for origin in origins if origin is not None]
+        self.loader = Loader(embed, self._weight_unit)
+        return self
+
+    def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:
+        rows = copy(self)
+        rows.loader = self.loader._replace(add_state=add_state)
+        return rows
+
+    def in_memory(self, otherwise: Callable[[], Rows]) -> Rows:
+        return otherwise()
+
+    @property
+    def origin(self) -> Array:
+        return self.on_device(median_row(np.array(self._origins)))
+
+
+def _check_block(block: Block, embed: Embed | None) -> list[Any]:
+    """A problem is returned, not raised, so that the first one is reported in whatever order blocks run."""
+    try:
+        largest_value = check_values(block.X, first_row=block.start)
+        block = Loader(embed, 1.0)(block.X, block.weights, block.start)
+    except ValueError as problem:
+        return [problem]
+    totals = block.weight_totals()
+    return [(largest_value, totals, to_host(block.origin()) if totals.n_present else None)]

@@ -1,0 +1,129 @@
+"""The DBSCAN estimator."""
+
+import math
+from typing import Any, Self
+
+from sklearn.base import ClusterMixin
+
+from gpuclust._data.opening import open_rows
+from gpuclust._data.parameters import check_count, check_real
+from gpuclust._density.dbscan import dbscan, vote
+from gpuclust._estimator import Estimator
+from gpuclust._metrics import metric_named
+from gpuclust._ops.neighbors import NeighborIndex
+from gpuclust._runtime.arrays import Array, device_of, safe_from_flushing
+
+
+class DBSCAN(ClusterMixin, Estimator):
+    """Density-based clustering in linear memory, with exact neighbourhoods and labels for new rows.
+
+    A row is *core* if its closed ball of radius `eps` holds `min_samples` rows, itself included. Core
+    rows in reach of each other form a cluster, and clusters are numbered by their first core row. Any
+    other row takes the lowest cluster that has a core row in reach, or else -1 for noise.
+
+    Parameters
+    ----------
+    eps : float, default=0.5
+        In the metric's units. `suggest_eps` proposes one.
+    min_samples : int, default=5
+    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+        "cosine" is 1 - cos. "haversine" takes latitude and longitude in radians, and `eps` in
+        radians too: metres / 6,371,000 on Earth.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to fit. By default, where the data lies. Results come back in the input's kind.
+
+    Attributes
+    ----------
+    labels_ : int32 array of shape (n_samples,)
+        Equal to `predict(X)`.
+    core_sample_indices_ : int64 array of shape (n_core_samples,)
+    components_ : array of shape (n_core_samples, n_features)
+        A copy of the core rows.
+    eps_, metric_ : float, str
+        The values that the fit used, which `predict` also uses.
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features,)
+        Only where X has string column names.
+
+    Examples
+    --------
+    >>> from gpuclust import DBSCAN
+    >>> model = DBSCAN(eps=1.5, min_samples=2).fit([[0, 0], [0, 1], [9, 0], [9, 1], [50, 50]])
+    >>> model.labels_
+    array([ 0,  0,  1,  1, -1], dtype=int32)
+    >>> model.predict([[8, 0], [6, 0]])
+    array([ 1, -1], dtype=int32)
+    >>> model.predict([[6, 0]], n_neighbors=3)
+    array([1], dtype=int32)
+    """
+
+    labels_: Array
+    core_sample_indices_: Array
+    components_: Array
+    eps_: float
+    metric_: str
+
+    def __init__(
+        self, eps: float = 0.5, *, min_samples: int = 5, metric: str = "euclidean", device: str | None = None
+    ) -> None:
+        self.eps = eps
+        self.min_samples = min_samples
+        self.metric = metric
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X, of shape (n_samples, n_features).
+
+        A row counts towards `min_samples` by its weight. One of weight 0 can still be core.
+        """
+        eps = check_real(self.eps, "eps", above=0)
+        min_samples = check_count(self.min_samples, "min_samples")
+        metric = metric_named(self.metric)
+        with open_rows(X, sample_weight, device=self.device) as rows:
+            weights = None if rows.weights is None else rows.at_given_weights(rows.weights)
+            radius = metric.squared_radius(eps, rows.n_features)
+            labels, is_core = dbscan(NeighborIndex(metric.points(rows.X)), radius, min_samples, weights)
+            (cores,) = rows.xp.nonzero(is_core)
+            self._store_fit(
+                rows,
+                labels_=rows.result(labels),
+                core_sample_indices_=rows.result(cores),
+                components_=rows.float_result(rows.xp.take(rows.X, cores, axis=0)),
+                eps_=eps,
+                metric_=self.metric,
+            )
+        return self
+
+    def predict(self, X: Any, n_neighbors: int | None = None, max_distance: float | None = None) -> Array:
+        """Label new rows. The clusters don't change.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        n_neighbors : int, optional
+            By default a row takes the lowest cluster that has a core row within `eps`. With
+            `n_neighbors`, that many nearest core rows vote, and a tie goes to the lowest cluster.
+        max_distance : float, optional
+            Core rows beyond this don't vote. Needs `n_neighbors`.
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+            -1 where no core row is in reach.
+        """
+        if n_neighbors is not None:
+            n_neighbors = check_count(n_neighbors, "n_neighbors")
+        elif max_distance is not None:
+            raise ValueError("max_distance limits the vote, so it needs n_neighbors. Without that, the reach is eps.")
+        reach = math.inf if max_distance in (None, math.inf) else check_real(max_distance, "max_distance", at_least=0)
+        with self._new_rows(X) as rows:
+            xp, metric = rows.xp, metric_named(self.metric_)
+            queries = metric.points(rows.X)
+            if self.components_.shape[0] == 0:
+                return rows.result(xp.full(rows.n_rows, -1, dtype=xp.int32, device=device_of(queries)))
+            cores = NeighborIndex(metric.points(safe_from_flushing(rows.on_device(self.components_))))
+            labels = xp.take(rows.on_device(self.labels_), rows.on_device(self.core_sample_indices_))
+            if n_neighbors is None:
+                radius = metric.squared_radius(self.eps_, rows.n_features)
+                return rows.result(cores.least_label_within(radius, labels, queries))
+            return rows.result(vote(cores, labels, queries, n_neighbors, metric.squared_radius(reach, rows.n_features)))

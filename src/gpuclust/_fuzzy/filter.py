@@ -1,0 +1,99 @@
+"""The guided filter: in each window, memberships are replaced by a ridge fit to the features.
+
+That is a fixed linear map W. It is kept as a Gram block for each window, so a pass is free of the feature count.
+"""
+
+from gpuclust._data.in_memory import Rows
+from gpuclust._fuzzy.loop import sweep_over
+from gpuclust._fuzzy.windows import Windows, take_rows
+from gpuclust._ops.fuzzy import FuzzySums, membership_sums
+from gpuclust._runtime.arrays import Array, as_float64, device_of, item_size, namespace
+from gpuclust._runtime.linalg import mean_and_variance
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles
+
+MOST_AUTO_PASSES = 30
+KEPT_VARIANCE = 0.6  # "auto" smooths for as long as this share of the memberships' variance is left
+FITS_BYTES_PER_SLOT = 40  # bounds the windows' fits by taking a few clusters at a time
+
+
+class GuidedFilter:
+    def __init__(self, X: Array, windows: Windows, feature_weights: Array, ridges: Array) -> None:
+        self.xp = xp = namespace(X)
+        self.windows, size = windows, windows.members.shape[1]
+
+        def blocks(rows: slice) -> Array:
+            in_use = as_float64(windows.in_use[rows, :])[:, :, None]
+            counts = xp.sum(in_use, axis=1, keepdims=True)
+            offsets = as_float64(take_rows(X, windows.members[rows, :])) - as_float64(X[rows, :])[:, None, :]
+            offsets = (offsets - xp.sum(offsets, axis=1, keepdims=True) / counts) * in_use
+            variances = xp.sum(offsets * offsets, axis=1, keepdims=True) / counts
+            guides = xp.concat([in_use, offsets * xp.sqrt(feature_weights) / xp.sqrt(variances + ridges)], axis=2)
+            return guides @ xp.matrix_transpose(guides) / counts
+
+        self.blocks = fill_by_tiles(blocks, X, 16 * size * (size + 2 * X.shape[1]), X.dtype, (size, size))
+
+    def apply(self, values: Array) -> Array:
+        """W @ values."""
+        parts = spans(values.shape[1], FITS_BYTES_PER_SLOT // item_size(values))
+        return self.xp.concat(
+            [self._apply_to_few(self.xp.asarray(values[:, part], copy=True)) for part in parts], axis=1
+        )
+
+    def _apply_to_few(self, values: Array) -> Array:
+        xp, windows = self.xp, self.windows
+        size, width = windows.members.shape[1], values.shape[1]
+        bytes_per_row = 32 * size * width
+
+        def window_fits(rows: slice) -> Array:
+            return self.blocks[rows, ...] @ take_rows(values, windows.members[rows, :])
+
+        fits = xp.reshape(fill_by_tiles(window_fits, values, bytes_per_row, values.dtype, (size, width)), (-1, width))
+
+        def mean_fits(rows: slice) -> Array:
+            mine = take_rows(fits, xp.astype(windows.members[rows, :], xp.int64) * size + windows.mirror_slots[rows, :])
+            shares = xp.astype(windows.in_use[rows, :], values.dtype)
+            return (shares[:, None, :] @ mine)[:, 0, :] / xp.sum(shares, axis=1, keepdims=True)
+
+        return fill_by_tiles(mean_fits, values, bytes_per_row, values.dtype, (width,))
+
+    def choose_passes(self, memberships: Array, weights: Array) -> int:
+        def spread(values: Array) -> float:
+            return float(self.xp.sum(mean_and_variance(values, weights)[1]))
+
+        least = KEPT_VARIANCE * spread(memberships)
+        passes = 1
+        with progress("choosing passes", MOST_AUTO_PASSES) as advance:
+            for count in range(1, MOST_AUTO_PASSES + 1):
+                memberships = self.apply(memberships)
+                passes = count if spread(memberships) >= least else passes
+                advance()
+        return passes
+
+
+class FilteredSweep:
+    """A `FuzzySweep` whose memberships are smoothed before they weigh the rows."""
+
+    def __init__(self, rows: Rows, k: int, guided_filter: GuidedFilter, passes: int) -> None:
+        self.rows = rows
+        self.filter = guided_filter
+        self.passes = passes
+        self.raw = sweep_over(rows, k)
+        self.memberships = rows.xp.zeros((rows.n_rows, k), dtype=rows.X.dtype, device=device_of(rows.X))
+
+    def step(self, centers: Array, m: float, scales: Array) -> FuzzySums:
+        self.raw.step(centers, m, scales)
+        smoothed = self.raw.memberships
+        for _ in range(self.passes):
+            smoothed = self.filter.apply(smoothed)
+        earlier, self.memberships = self.memberships, as_memberships(smoothed)
+        return membership_sums(self.rows.X, self.rows.weights, self.rows.origin, self.memberships, earlier, m)
+
+
+def as_memberships(values: Array) -> Array:
+    """Rows that sum to 1 but may dip below 0, clipped and summed to 1 again."""
+    xp = namespace(values)
+    values = xp.where(values > 0, values, 0.0)
+    values /= xp.sum(values, axis=1, keepdims=True)
+    return values

@@ -1,0 +1,133 @@
+"""The FuzzyCMeans estimator."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from sklearn.base import ClusterMixin
+
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.opening import open_rows
+from gpuclust._data.parameters import check_count, check_real, random_generator
+from gpuclust._estimator import Estimator
+from gpuclust._fuzzy import loop
+from gpuclust._kmeans.assignment import nearest_labels
+from gpuclust._kmeans.seeding import SEEDING_BYTES_PER_ROW, check_cluster_count
+from gpuclust._kmeans.starts import Starts
+from gpuclust._runtime.arrays import Array, item_size
+from gpuclust._runtime.memory import require_memory
+
+
+class FuzzyCMeans(ClusterMixin, Estimator):
+    """Fuzzy c-means (Bezdek, 1981): each row belongs to every cluster, by a share that falls with distance.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    m : float or "auto", default="auto"
+        The fuzziness, above 1. "auto" is min(2, 1 + 2/d) for d features that vary. The customary 2
+        makes all memberships equal on much data of many features; if it does, there is a warning.
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
+        The starting centres, as for `KMeans`.
+    n_init : int, default=5
+        How many starts to try; the lowest objective is kept. Given centres always run once.
+    max_iter : int, default=300
+    tol : float, default=1e-3
+        Stop once no membership changes by this much.
+    random_state : int, Generator or RandomState, optional
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to fit. By default, where the data lies. Results come back in the input's kind.
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, n_features)
+    memberships_ : array of shape (n_samples, n_clusters)
+        Non-negative, and each row sums to 1.
+    labels_ : int32 array of shape (n_samples,)
+        The nearest centre, which has the highest membership. Equal to `predict(X)`.
+    objective_ : float
+        The sum of weight * membership ** m * squared distance.
+    m_ : float
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features,)
+        Only where X has string column names.
+
+    Examples
+    --------
+    >>> from gpuclust import FuzzyCMeans
+    >>> model = FuzzyCMeans(2, init=[[0], [4]]).fit([[0], [0], [4], [4]])
+    >>> model.predict_proba([[0], [1], [2]])
+    array([[1. , 0. ],
+           [0.9, 0.1],
+           [0.5, 0.5]])
+    """
+
+    cluster_centers_: Array
+    m_: float
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        m: float | str = "auto",
+        *,
+        init: str | Array | Callable[..., Array] = "k-means++",
+        n_init: int = 5,
+        max_iter: int = 300,
+        tol: float = 1e-3,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.m = m
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 moves nothing."""
+        given_m = loop.check_exponent(self.m)
+        starts = Starts(self.init, self.n_init, random_generator(self.random_state))
+        max_iter = check_count(self.max_iter, "max_iter")
+        tol = check_real(self.tol, "tol", at_least=0)
+        with open_rows(X, sample_weight, device=self.device) as rows:
+            k = check_cluster_count(self.n_clusters, rows)
+            _require_room(rows, k)
+            safe_m = loop.safe_exponent(int(rows.xp.count_nonzero(rows.varying_features())))
+            m = given_m or safe_m
+            ones = loop.equal_weights(rows.X, 1.0)
+            best = loop.best_of_starts(rows, k, starts, ones, m, max_iter, tol)
+            sweep = loop.sweep_over(rows, k)
+            labels = rows.on_device(nearest_labels(rows, best.centers))
+            objective = rows.at_given_weights(float(sweep.step(best.centers, m, ones).objective))
+            loop.warn_if_unfinished(best, "max_iter")
+            if not loop.warn_if_collapsed(rows.present(sweep.memberships), m, safe_m):
+                loop.warn_if_unused(rows.present(labels), k)
+            self._store_fit(
+                rows,
+                cluster_centers_=rows.result(best.centers),
+                memberships_=rows.float_result(sweep.memberships),
+                labels_=rows.result(labels),
+                objective_=objective,
+                m_=m,
+                n_iter_=best.n_iter,
+            )
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Each row's nearest centre, as int32 of shape (n_samples,)."""
+        with self._new_rows(X) as rows:
+            return nearest_labels(rows, self.cluster_centers_)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each row's memberships, of shape (n_samples, n_clusters)."""
+        with self._new_rows(X) as rows:
+            _require_room(rows, self.cluster_centers_.shape[0])
+            return rows.float_result(loop.memberships(rows.X, rows.on_device(self.cluster_centers_), self.m_))
+
+
+def _require_room(rows: Rows, k: int) -> None:
+    size = rows.n_rows * (k * item_size(rows.X) + SEEDING_BYTES_PER_ROW)
+    require_memory(size, f"A result of {rows.n_rows:,} rows by {k:,} memberships")

@@ -1,0 +1,110 @@
+"""The KMeans estimator."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any, Self
+
+from gpuclust._data.parameters import check_count, check_real, random_generator
+from gpuclust._kmeans.assignment import nearest_labels
+from gpuclust._kmeans.fit import check_metric, cluster_from, refining_generator, warn_if_unfilled
+from gpuclust._kmeans.model import CenterModel
+from gpuclust._kmeans.seeding import check_cluster_count
+from gpuclust._kmeans.starts import Starts
+from gpuclust._runtime.arrays import Array
+
+
+class KMeans(CenterModel):
+    """k-means clustering by Lloyd's algorithm, with exact labels and float64 centres.
+
+    X may also be a memory-mapped array of any size, or a Dask array.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
+        Greedy k-means++, rows drawn by weight, the given centres, or the centres that
+        `init(X, n_clusters, random_state=...)` returns. The callable gets the rows of positive
+        weight, on the device that computes, and a `RandomState`. Of data beyond memory, it gets a sample.
+    n_init : int or "auto", default="auto"
+        How many starts to try; the lowest inertia is kept. "auto" is 10 for "random" and for a
+        callable, else 1. Given centres always run once.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        Stop once the centres' summed squared movement is at most `tol` times the variance
+        *within* clusters, per feature. At 0, stop when no label changes.
+    refine : bool or "auto", default="auto"
+        After Lloyd converges, try moving the least useful centres to the worst-served clusters, and
+        keep what lowers the inertia. "auto" does so unless you give the start. False is plain Lloyd.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: centres have length 1, and distances and the inertia are 1 - cos.
+    random_state : int, Generator or RandomState, optional
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to fit. By default, where the data lies. Results come back in the input's kind.
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, n_features)
+    labels_ : int32 array of shape (n_samples,)
+        Equal to `predict(X)`.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their centres.
+    n_iter_ : int
+        Of Lloyd's loop, before any refining.
+    metric_ : str
+        The metric that the fit used, which the other methods also use.
+    gamma_ : float
+        The default for `affinity`.
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features,)
+        Only where X has string column names.
+
+    Examples
+    --------
+    >>> from gpuclust import KMeans
+    >>> model = KMeans(2, init=[[0, 0], [9, 0]]).fit([[0, 0], [0, 2], [9, 0], [9, 4]])
+    >>> model.cluster_centers_
+    array([[0., 1.],
+           [9., 2.]])
+    >>> model.predict([[8, 8]])
+    array([1], dtype=int32)
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: str | Array | Callable[..., Array] = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        refine: bool | str = "auto",
+        metric: str = "euclidean",
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.refine = refine
+        self.metric = metric
+        self.random_state = random_state
+        self.device = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
+        starts = Starts(self.init, self.n_init, random_generator(self.random_state))
+        metric = check_metric(self.metric)
+        options: dict[str, Any] = {
+            "max_iter": check_count(self.max_iter, "max_iter"),
+            "tol": check_real(self.tol, "tol", at_least=0),
+            "refine_with": refining_generator(self.refine, starts),
+        }
+        with self._training_dataset(X, sample_weight, metric) as rows:
+            k = check_cluster_count(self.n_clusters, rows)
+            best = starts.best(rows, k, partial(cluster_from, rows, metric=metric, **options), attrgetter("inertia"))
+            warn_if_unfilled(best, k)
+            self._store_clustering(rows, best, metric, labels_=nearest_labels(best.rows, best.centers))
+        return self

@@ -1,0 +1,103 @@
+"""Leaving a local found: move the least useful centres to the worst-served clusters, and keep what helps.
+
+The idea is that of Fritzke's breathing k-means (arXiv 2006.15666). Here the number of centres never changes, so
+Lloyd resumes with its bounds. Moves are chosen from the clusters' moments, with no pass over the rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust._kmeans.assignment import FarRow, farthest_rows
+from gpuclust._kmeans.lloyd import Clustering, lloyd
+from gpuclust._metrics import Metric
+from gpuclust._ops.neighbors import NeighborIndex
+from gpuclust._runtime.arrays import HostArray, to_host
+from gpuclust._runtime.progress import progress
+
+# The budget counts iterations, so it is the same on every machine, with or without bounds.
+WORK = 4e11  # pairs times features that refining may cost, within the next two limits
+LEAST_ITERATIONS, MOST_ITERATIONS = 60, 600
+TRIAL_ITERATIONS, TRIAL_TOL = 25, 1e-2  # a trial need only show whether it wins
+MOVED_SHARE = 8  # the first trial moves one centre in this many
+SPLIT_STEP = 0.01  # of a cluster's radius
+MOST_FAILURES = 6  # in a row, when moving a single centre
+LEAST_GAIN = 1e-9
+
+
+class _Clusters(NamedTuple):
+    centers: HostArray
+    weights: HostArray
+    errors: HostArray
+    partners: HostArray
+    merge_costs: HostArray  # what merging with that partner would add to the inertia
+
+
+def refine(first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator) -> Clustering:
+    rows, k = first.rows, first.centers.shape[0]
+    if k < 2 or first.inertia == 0:
+        return first
+    affordable = WORK / (rows.n_present * (k + 16) * (rows.n_features + 16))
+    budget = min(int(np.clip(affordable, LEAST_ITERATIONS, MOST_ITERATIONS)), 3 * max_iter)
+    best, clusters = first, _describe(first)
+    n_moves = max(1, k // MOVED_SHARE)
+    failures = 0
+    with progress("refining", budget // TRIAL_ITERATIONS) as advance:
+        while budget > 0 and failures < min(MOST_FAILURES, k // 2):
+            # A rare group inside a large cluster adds little to its error, so splitting alone would never find it.
+            far_rows = farthest_rows(rows, best.centers, 1) if failures == 1 else []
+            start = metric.project(rows.on_device(_moved(clusters, n_moves, failures, far_rows, rng)), best.centers)
+            trial = lloyd(rows, start, min(TRIAL_ITERATIONS, max_iter), max(tol, TRIAL_TOL), metric)
+            budget -= trial.n_iter + 1
+            if trial.inertia < (1 - LEAST_GAIN) * best.inertia:
+                best, clusters = trial, _describe(trial)
+                failures = 0
+            elif n_moves > 1:
+                n_moves //= 2
+            else:
+                failures += 1
+            advance()
+    if best is first:
+        return first
+    return lloyd(rows, best.centers, max_iter, tol, metric)._replace(n_iter=first.n_iter)
+
+
+def _describe(found: Clustering) -> _Clusters:
+    centers = to_host(found.centers)
+    weights = to_host(found.moments.weights).copy()
+    nearest = NeighborIndex(found.centers).k_nearest(min(5, len(centers)))
+    squared, others = (to_host(array)[:, 1:] for array in nearest)
+    together = weights[:, None] + weights[others]
+    # Ward's cost, with the same bits from both ends, so that rounding doesn't choose which centre is spare.
+    costs = squared * (weights[:, None] * weights[others]) / np.where(together > 0, together, 1)
+    partners = others[np.arange(len(centers)), costs.argmin(axis=1)]
+    return _Clusters(centers, weights, to_host(found.moments.squares_about(found.centers)), partners, costs.min(axis=1))
+
+
+def _moved(
+    clusters: _Clusters, n_moves: int, failures: int, far_rows: list[FarRow], rng: np.random.Generator
+) -> HostArray:
+    """New centres: the cheapest pairs merge, and the spare centres split the worst clusters or take the far row.
+
+    With each failure, more random noise goes into the ranking of both.
+    """
+    centers, weights = clusters.centers.copy(), clusters.weights
+    noise = np.exp(0.15 * failures * rng.standard_normal((2, len(centers))))
+    worst = np.argsort(-clusters.errors * noise[0], kind="stable")[:n_moves].tolist()
+    touched = set() if far_rows else set(worst)
+    for spare in np.argsort(clusters.merge_costs * noise[1], kind="stable").tolist():
+        partner = int(clusters.partners[spare])
+        if not worst or spare in touched or (partner in touched and n_moves > 1):
+            continue
+        touched |= {spare, partner}
+        centers[partner] += (
+            (centers[spare] - centers[partner]) * weights[spare] / (weights[spare] + weights[partner] or 1)
+        )
+        if far_rows:
+            centers[spare] = far_rows[0].values
+            break
+        split = worst.pop(0)
+        radius = np.sqrt(clusters.errors[split] / (weights[split] or 1) / centers.shape[1])
+        step = SPLIT_STEP * radius * rng.standard_normal(centers.shape[1])
+        centers[spare], centers[split] = centers[split] + step, centers[split] - step
+    return centers

@@ -1,0 +1,136 @@
+"""Where Lloyd's loop starts. Random numbers are drawn on the host, so every device sees the same ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust._data.dataset import Block, Dataset
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.opening import open_rows
+from gpuclust._data.parameters import check_count, random_generator
+from gpuclust._ops.seeding import draw_rows, seeding_mass
+from gpuclust._runtime.arrays import Array, HostArray, device_of, row_numbers, to_host
+from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.warn import warn
+
+SEEDING_BYTES_PER_ROW = 32
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    device: str | None = None,
+) -> tuple[Array, Array]:
+    """Choose starting centres by greedy k-means++.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    n_clusters : int
+    sample_weight : array-like of shape (n_samples,), optional
+        A row of weight 0 is never chosen.
+    random_state : int, Generator or RandomState, optional
+    n_local_trials : int, default=2 + ln(n_clusters)
+        Candidates for each centre, of which the best is kept. 1 is the original k-means++.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to compute. By default, where X lies.
+
+    Returns
+    -------
+    centers : float64 array of shape (n_clusters, n_features)
+    indices : int64 array of shape (n_clusters,)
+        The rows of X that were chosen. No index repeats.
+
+    Examples
+    --------
+    >>> from gpuclust import kmeans_plusplus
+    >>> centers, indices = kmeans_plusplus([[0.0], [0.0], [50.0]], 2, random_state=0)
+    >>> sorted(centers[:, 0].tolist())
+    [0.0, 50.0]
+    """
+    trials = None if n_local_trials is None else check_count(n_local_trials, "n_local_trials")
+    rng = random_generator(random_state)
+    with open_rows(X, sample_weight, device=device) as rows:
+        k = check_cluster_count(n_clusters, rows)
+        require_memory(SEEDING_BYTES_PER_ROW * rows.n_rows, "k-means++")
+        spread = spread_rows(rows, k, rng, trials)
+        if len(spread) < k:
+            warn_of_few_distinct_rows(len(spread), k)
+        indices = random_rows(rows, k, rng, spread)
+        return rows.result(rows.xp.astype(rows.take(indices), rows.xp.float64)), rows.result(indices)
+
+
+def check_cluster_count(n_clusters: Any, rows: Dataset) -> int:
+    k = check_count(n_clusters, "n_clusters")
+    if k > rows.n_present:
+        which = "" if rows.n_present == rows.n_rows else " of positive weight"
+        raise ValueError(f"n_clusters={k} is more than the number of rows{which}, n_samples={rows.n_present}.")
+    return k
+
+
+def warn_of_few_distinct_rows(n_distinct: int, k: int) -> None:
+    message = f"X has only {n_distinct} distinct rows, fewer than n_clusters={k}, so some clusters are empty."
+    warn(message, ConvergenceWarning)
+
+
+def spread_rows(rows: Rows, k: int, rng: np.random.Generator, n_trials: int | None = None) -> list[int]:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007). Fewer than k rows if no more are distinct."""
+    xp, first = rows.xp, random_rows(rows, 1, rng)
+    fractions = rows.on_device(rng.random((k - 1, n_trials or 2 + int(math.log(k)))))
+    masses = [seeding_mass(block.X, block.weights, rows.take(first), k) for block in rows.blocks]
+    chosen = [rows.on_device(first)]
+    with progress("k-means++", k - 1) as advance:
+        for step in range(k - 1):
+            totals = xp.stack([mass.total for mass in masses])
+            candidates = _draw(rows, totals, [mass.draw for mass in masses], fractions[step, :])
+            points = xp.take(rows.X, candidates, axis=0)
+            best = xp.argmin(sum(mass.totals_with(points) for mass in masses), axis=0, keepdims=True)
+            for mass in masses:
+                mass.accept(best)
+            chosen.append(xp.where(xp.any(totals > 0), xp.take(candidates, best), -1))
+            advance()
+    return [row for row in to_host(xp.concat(chosen)).tolist() if row >= 0]
+
+
+def random_rows(rows: Rows, k: int, rng: np.random.Generator, given: Sequence[int] = ()) -> HostArray:
+    """`given`, and more rows up to k, drawn by weight without replacement."""
+    chosen = list(given)
+    while len(chosen) < k:
+        masses = [_weights_without(chosen, block, rows) for block in rows.blocks]
+        totals = rows.xp.stack([rows.xp.sum(mass) for mass in masses])
+        fractions = rows.on_device(rng.random(k - len(chosen)))
+        drawn = _draw(rows, totals, [partial(draw_rows, mass) for mass in masses], fractions)
+        chosen += dict.fromkeys(to_host(drawn).tolist())
+    return np.array(chosen, np.int64)
+
+
+def _weights_without(taken: list[int], block: Block, rows: Rows) -> Array:
+    xp, weights = rows.xp, block.weights
+    if weights is None:
+        weights = xp.ones(block.n_rows, dtype=xp.float64, device=device_of(block.X))
+    if not taken:
+        return weights
+    stops = rows.on_device(np.sort([*taken, rows.n_rows]))
+    numbers = row_numbers(weights) + block.start
+    return xp.where(xp.take(stops, xp.searchsorted(stops, numbers)) == numbers, 0.0, weights)
+
+
+def _draw(rows: Rows, totals: Array, draws: Sequence[Callable[[Array], Array]], fractions: Array) -> Array:
+    """The row at each fraction of the whole mass. Every block answers, and the one that holds that place counts."""
+    xp = rows.xp
+    drawn = 0
+    targets = fractions * rows.xp.sum(totals)
+    for number, (block, draw) in enumerate(zip(rows.blocks, draws, strict=True)):
+        is_here = (targets >= 0) & (totals[number] > 0)
+        drawn = xp.where(is_here, block.start + draw(xp.where(is_here, targets, 0.0)), drawn)
+        targets = targets - totals[number]
+    return drawn

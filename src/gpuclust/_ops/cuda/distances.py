@@ -1,0 +1,33 @@
+"""Launchers for kernels/distances.cu."""
+
+import numpy as np
+
+from gpuclust._ops.cuda.runtime import blocks_for, launch
+from gpuclust._ops.distances import Measure
+from gpuclust._ops.portable.distances import distances as distances
+from gpuclust._ops.portable.distances import largest_magnitude as largest_magnitude
+from gpuclust._ops.portable.distances import safe_for_differences
+from gpuclust._runtime.arrays import Array, device_of, namespace
+
+
+class DistanceSums:
+    def __init__(self, X: Array, groups: Array, n_groups: int, measure: Measure) -> None:
+        self.X = safe_for_differences(X)
+        self.groups = groups
+        self.n_groups = n_groups
+        self.measure = measure
+
+    def from_rows(self, positions: Array) -> Array:
+        xp, (n, d), count = namespace(self.X), self.X.shape, positions.shape[0]
+        columns = xp.reshape(xp.take(self.X, positions, axis=0).T, (-1,))
+        sums = xp.empty((self.n_groups, count), dtype=xp.float64, device=device_of(self.X))
+        shape = n, np.int32(d), self.groups, np.int32(self.measure)
+        launch("distances.distance_sums", blocks_for(count), self.X, *shape, columns, count, sums)
+        return sums.T
+
+
+def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
+    xp, (n, d) = namespace(X), X.shape
+    result = xp.empty(n, dtype=xp.float64, device=device_of(X))
+    launch("distances.squared_distance_to_own", blocks_for(n), X, n, np.int32(d), centers, labels, result)
+    return result

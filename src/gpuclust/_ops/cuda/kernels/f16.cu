@@ -1,0 +1,30 @@
+// Rows for the tensor-core tile, and the tile on its own for the check of a new card.
+#include "tensor_tile.cuh"
+
+// One warp packs one slot: row `listed[first + slot]`, centred and scaled. Slots past the list get zeros, and are
+// far from everything, up to the end of the last block's tile.
+extern "C" __global__ void pack_f16(const Element* X, int d, const int* listed, const int* n_listed, Index first,
+                                       const double* origin, double scale, double tolerance, double error_floor,
+                                       int words, unsigned* packed, float* lows, float* slacks) {
+  const Index slot = (Index(blockIdx.x) * THREADS + threadIdx.x) / 32, count = *n_listed - first;
+  if (slot / THREADS * THREADS >= count) return;
+  const Element* row = X + Index(listed[first + min(slot, count - 1)]) * d;
+  auto scaled = [&](int feature) { return feature < d ? (widen(row[feature]) - origin[feature]) * scale : 0.0; };
+  const int lane = threadIdx.x % 32;
+  double norm = 0;
+  for (int feature = lane; feature < d; feature += 32) norm += scaled(feature) * scaled(feature);
+  norm = sum_across(norm, 32);
+  const bool is_far = slot >= count || !(norm <= LARGEST_F16_NORM);
+  for (int word = lane; word < words; word += 32)
+    packed[slot * words + word] = is_far ? 0 : two_f16(float(scaled(2 * word)), float(scaled(2 * word + 1)));
+  if (lane) return;
+  lows[slot] = slot >= count ? infinity() : is_far ? FAR_F16 : float((1 - tolerance) * norm - error_floor);
+  slacks[slot] = is_far ? infinity() : float(2 * (tolerance * norm + error_floor));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) plain_products(Element* products, const unsigned* queries,
+                                                                        const unsigned* targets, int words, int n_targets) {
+  __shared__ F16Slabs slabs;
+  tile_products(queries, targets, words, n_targets / TILE_TARGETS, slabs,
+                [&](int r, int target, float product) { products[held_row(r) * n_targets + target] = product; });
+}

@@ -1,0 +1,88 @@
+"""Distances as values."""
+
+from gpuclust._ops.distances import Measure
+from gpuclust._ops.product_filter import Targets, reference
+from gpuclust._runtime.arrays import Array, as_float64, device_of, item_size, namespace
+from gpuclust._runtime.memory import tile_rows
+from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
+
+COLUMNS = 512  # rows of X in one tile; more would leave too few queries in it
+
+# With every value 0 or in this range, no float32 difference's square overflows or vanishes.
+FLOAT32_MAGNITUDES = (2.0**-38, 2.0**50)
+MOST_FLOAT32_FEATURES = 3000  # keeps the error of a float32 distance under 1e-4
+
+
+def distances(X: Array, centers: Array) -> Array:
+    targets = Targets(centers)
+
+    def tile_distances(rows: slice) -> Array:
+        return targets.xp.sqrt(targets.squared_distances(X[rows, :]))
+
+    return fill_by_tiles(tile_distances, X, targets.bytes_per_row, X.dtype, (centers.shape[0],))
+
+
+def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
+    xp = namespace(X)
+
+    def tile_distances(rows: slice) -> Array:
+        return reference(X[rows, :], xp.take(centers, xp.astype(labels[rows], xp.int64), axis=0))
+
+    return fill_by_tiles(tile_distances, X, 32 * X.shape[1] + 24, xp.float64)
+
+
+def largest_magnitude(X: Array) -> float:
+    xp = namespace(X)
+
+    def largest(rows: slice) -> Array:
+        return xp.maximum(xp.max(X[rows, :]), -xp.min(X[rows, :]))
+
+    return float(fold_tiles(largest, xp.maximum, X, 16 * X.shape[1]))
+
+
+def safe_for_differences(X: Array) -> Array:
+    """X, in float64 if sums of squared differences would not be accurate in its own dtype."""
+    xp, (least, most) = namespace(X), FLOAT32_MAGNITUDES
+
+    def is_extreme(rows: slice) -> Array:
+        sizes = xp.abs(X[rows, :])
+        return xp.any((sizes > most) | ((sizes < least) & (sizes > 0)))
+
+    if item_size(X) == 4 and (
+        X.shape[1] > MOST_FLOAT32_FEATURES or fold_tiles(is_extreme, xp.logical_or, X, 8 * X.shape[1])
+    ):
+        return xp.astype(X, xp.float64)
+    return X
+
+
+class DistanceSums:
+    def __init__(self, X: Array, groups: Array, n_groups: int, measure: Measure) -> None:
+        self.X, self.groups, self.n_groups, self.measure = X, groups, n_groups, measure
+
+    def from_rows(self, positions: Array) -> Array:
+        xp, X = namespace(self.X), self.X
+        queries = xp.take(X, positions, axis=0)
+        sums = xp.zeros((queries.shape[0], self.n_groups), dtype=xp.float64, device=device_of(X))
+        for part in spans(X.shape[0], min(COLUMNS, tile_rows(X, 32 * X.shape[1]))):
+            first = int(self.groups[part.start])
+            stop = int(self.groups[part.stop - 1]) + 1
+            in_group = as_float64(
+                self.groups[part][:, None] == xp.arange(first, stop, dtype=xp.int32, device=device_of(X))
+            )
+            sums[:, first:stop] += self._tile_sums(queries, Targets(X[part, :]), in_group)
+        return sums
+
+    def _tile_sums(self, queries: Array, targets: Targets, in_group: Array) -> Array:
+        xp = targets.xp
+
+        def tile_sums(rows: slice) -> Array:
+            squared = targets.squared_distances(queries[rows, :])
+            if self.measure == Measure.HALF_SQUARE:
+                return squared @ in_group / 2
+            chords = xp.sqrt(squared)
+            return (
+                chords if self.measure == Measure.CHORD else 2 * xp.asin(xp.where(chords < 2, chords / 2, 1.0))
+            ) @ in_group
+
+        return fill_by_tiles(tile_sums, queries, targets.bytes_per_row, xp.float64, in_group.shape[1:])

@@ -1,0 +1,1 @@
+"""Arrays, devices, settings, threads and memory. Nothing here is about clustering."""

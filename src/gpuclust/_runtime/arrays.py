@@ -1,0 +1,182 @@
+"""What the array API leaves to each library: finding the namespace and crossing between libraries."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import array_api_compat.numpy
+import numpy as np
+
+from gpuclust._runtime import cards
+
+Array: TypeAlias = Any
+"""An array of any library that array-api-compat supports."""
+
+HostArray: TypeAlias = np.ndarray[Any, Any]
+
+DLPACK_HOST = (1, 3)  # DLPack's device types: ordinary and pinned memory
+DLPACK_CARD = (2, 13)  # CUDA's own and managed memory
+
+_namespaces: dict[type, Any] = {}
+
+
+def namespace(x: Array) -> Any:
+    if type(x) not in _namespaces:
+        _namespaces[type(x)] = compat.array_namespace(x)
+    return _namespaces[type(x)]
+
+
+def device_of(x: Array) -> Any:
+    return compat.device(x)
+
+
+def is_foreign(x: Any) -> bool:
+    """Whether x is an array of a library other than NumPy, and lies on one device."""
+    if isinstance(x, np.ndarray | np.generic) or (compat.is_jax_array(x) and len(x.devices()) > 1):
+        return False
+    return compat.is_array_api_obj(x) or card_of(x) is not None
+
+
+def card_of(x: Any) -> int | None:
+    """The number of the CUDA card on which CuPy can read x."""
+    if compat.is_cupy_array(x):
+        return x.device.id
+    memory, number = _dlpack_device(x)
+    return number if memory in DLPACK_CARD and _has_cupy() else None
+
+
+def borrowed(x: Array) -> Array:
+    """Another library's array as a NumPy or CuPy view of the same memory, if either can read it there."""
+    if not is_foreign(x) or compat.is_cupy_array(x):
+        return x
+    card = card_of(x)
+    if card is None and _dlpack_device(x)[0] not in DLPACK_HOST:
+        return x
+    if "bfloat16" in str(getattr(x, "dtype", "")):  # which neither has
+        x = namespace(x).astype(x, namespace(x).float32)
+    if card is None:
+        return to_host(x)
+    import cupy
+
+    with cupy.cuda.Device(card):
+        return cupy.from_dlpack(x.detach() if compat.is_torch_array(x) else x)
+
+
+def to_host(x: Array) -> HostArray:
+    if not is_foreign(x):
+        return np.asarray(x)
+    if compat.is_dask_array(x):
+        return chunks_on_host(x).compute()
+    if card_of(x) is not None:
+        with current_device(on_card := borrowed(x)):
+            return on_card.get()
+    if compat.is_torch_array(x):
+        return x.numpy(force=True)
+    return np.asarray(x) if compat.is_jax_array(x) else np.from_dlpack(x, device="cpu")
+
+
+def chunks_on_host(x: Any) -> Any:
+    """A Dask array with NumPy chunks. Dask would join CuPy chunks on the current card, wherever they lie."""
+    return x.map_blocks(to_host, meta=np.empty((0,) * x.ndim, x.dtype))
+
+
+def to_card(x: Array, card: int) -> Array:
+    """x as a CuPy array on this card. Nothing is copied if it is already there."""
+    import cupy
+
+    with cupy.cuda.Device(card):
+        if card_of(x) is None:
+            return cards.upload(to_host(x))
+        return borrowed(x) if card_of(x) == card else cards.copy_to_current_card(borrowed(x))
+
+
+def placed_like(x: Array, other: Any) -> Array:
+    """x in the library and on the device of `other`; NumPy unless `other` is another library's array."""
+    if not is_foreign(other):
+        return to_host(x)
+    if type(x) is type(other) and compat.is_array_api_obj(x) and device_of(x) == device_of(other):
+        return x
+    if (card := card_of(other)) is None:
+        x = np.require(to_host(x), requirements=["C", "W"])  # torch takes no reversed or read-only array
+    else:
+        x = contiguous(to_card(x, card))
+    if compat.is_cupy_array(other) or not compat.is_array_api_obj(other):
+        return x
+    with current_device(x), _keeping_float64(other):
+        return namespace(other).asarray(x, device=device_of(other)) if card is None else namespace(other).from_dlpack(x)
+
+
+def current_device(x: Array) -> AbstractContextManager[Any]:
+    """CuPy allocates and launches on the current card, whichever card holds the operands."""
+    return x.device if compat.is_cupy_array(x) else nullcontext()
+
+
+def contiguous(x: Array) -> Array:
+    """x laid out as kernels read it: C order and aligned. Copies only if it must."""
+    if compat.is_numpy_array(x):
+        return np.require(x, requirements=["C", "A"])
+    if compat.is_cupy_array(x) and not x.flags.c_contiguous:
+        with x.device:
+            return x.copy(order="C")
+    return x.detach() if compat.is_torch_array(x) else x
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """x in one of its library's dtypes. Nothing is copied if it has that dtype already."""
+    if x.dtype == dtype:
+        return x
+    return cards.cast(x, dtype) if compat.is_cupy_array(x) else namespace(x).astype(x, dtype)
+
+
+def as_float64(x: Array) -> Array:
+    return cast(x, namespace(x).float64)
+
+
+def safe_from_flushing(X: Array) -> Array:
+    """X, in float64 if it holds float32 values so small that CuPy would compute with them as 0."""
+    return as_float64(X) if compat.is_cupy_array(X) and X.dtype == np.float32 and cards.holds_tiny_values(X) else X
+
+
+def item_size(x: Array) -> int:
+    return int(namespace(x).finfo(x.dtype).bits) // 8
+
+
+def row_numbers(x: Array) -> Array:
+    return namespace(x).arange(x.shape[0], device=device_of(x))
+
+
+def joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts)
+
+
+def map_arrays(change: Callable[[Array], Array], value: Any) -> Any:
+    """`value`, with each array in it changed, through dictionaries and tuples."""
+    if isinstance(value, dict):
+        return {key: map_arrays(change, item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map_arrays(change, item) for item in value)
+    return change(value) if is_foreign(value) or isinstance(value, np.ndarray) else value
+
+
+def _dlpack_device(x: Any) -> tuple[int | None, int]:
+    try:
+        return x.__dlpack_device__()
+    except (AttributeError, BufferError, TypeError, ValueError):  # not an exporter, or not of this array
+        return None, 0
+
+
+def _keeping_float64(like: Array) -> AbstractContextManager[Any]:
+    """JAX would round float64 centres to float32."""
+    if not compat.is_jax_array(like):
+        return nullcontext()
+    import jax
+
+    return jax.enable_x64(True)
+
+
+@cache
+def _has_cupy() -> bool:
+    return find_spec("cupy") is not None

@@ -1,0 +1,72 @@
+"""How working memory is shared out.
+
+Under a `memory_limit`, per-row state and results may take half, caches a quarter, and tiles a quarter.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from gpuclust._runtime.arrays import Array
+from gpuclust._runtime.settings import settings
+
+HOST_TILE_BYTES = 8 << 20  # larger tiles amortise Python's overhead; smaller ones stay in cache
+DEVICE_TILE_BYTES = 512 << 20  # enough rows to fill a card
+CACHE_SHARE_OF_INPUT = 0.3  # more bounds prune more, but must stay well under the input's size
+SMALL_CACHE_BYTES = 64 << 20  # a cache this small is allowed whatever the input's size
+
+
+def tile_rows(X: Array, bytes_per_row: int) -> int:
+    """How many rows of X to work on at once. Never depends on the thread count."""
+    budget = DEVICE_TILE_BYTES if compat.is_cupy_array(X) else HOST_TILE_BYTES
+    if limit := settings().memory_limit:
+        budget = min(budget, limit // 4)
+    return max(1, budget // bytes_per_row)
+
+
+def tiles_at_once(bytes_per_tile: int) -> int | None:
+    limit = settings().memory_limit
+    return max(1, limit // 4 // bytes_per_tile) if limit else None
+
+
+def cache_bytes_per_row(n_rows: int, input_bytes_per_row: int) -> int:
+    budget = max(SMALL_CACHE_BYTES / n_rows, CACHE_SHARE_OF_INPUT * input_bytes_per_row)
+    if limit := settings().memory_limit:
+        budget = min(budget, limit / 4 / n_rows)
+    return int(budget)
+
+
+def fits_memory(n_bytes: int) -> bool:
+    return 2 * n_bytes <= (settings().memory_limit or math.inf)
+
+
+def require_result(n_rows: int, columns: tuple[int, ...], dtype: Any) -> None:
+    shape = f"{n_rows:,} rows" + "".join(f" by {size:,} columns" for size in columns)
+    require_memory(n_rows * math.prod(columns) * np.dtype(dtype).itemsize, f"A result of {shape}")
+
+
+def require_memory(n_bytes: int, purpose: str) -> None:
+    """Refuse, before any work is done, what can't fit `memory_limit`."""
+    if not fits_memory(n_bytes):
+        limit = settings().memory_limit
+        raise MemoryError(
+            f"{purpose} needs a memory_limit of at least {2 * n_bytes:,} bytes, and it is {limit:,}. "
+            "Raise the limit, or pass fewer rows."
+        )
+
+
+def retry_in_smaller_tiles(work: Callable[[slice], None], rows: slice, bytes_per_row: int) -> None:
+    """Do the work, in smaller tiles if memory runs out. Only for work whose result doesn't depend on its tiles."""
+    try:
+        return work(rows)
+    except MemoryError as error:
+        if rows.stop - rows.start == 1:
+            raise MemoryError(
+                f"Out of memory even one row at a time, which needs {bytes_per_row:,} bytes. {error}"
+            ) from error
+    middle = (rows.start + rows.stop) // 2
+    retry_in_smaller_tiles(work, slice(rows.start, middle), bytes_per_row)
+    retry_in_smaller_tiles(work, slice(middle, rows.stop), bytes_per_row)

@@ -1,0 +1,54 @@
+"""Sorting rows by label, and what the array API can do only through a sort."""
+
+from gpuclust._runtime.arrays import Array, device_of, namespace
+from gpuclust._runtime.tiles import fold_tiles
+
+SAMPLE_ROWS = 4096
+
+
+def sort_by_label(labels: Array, n_labels: int, within: Array = None) -> tuple[Array, Array]:
+    """The rows in order of label, and the n_labels + 1 places at which the labels' runs start and end.
+
+    Rows of one label keep the order that they have in `within`, a permutation, or else their own.
+    """
+    xp = namespace(labels)
+    if within is None:
+        order = xp.argsort(labels, stable=True)
+    else:
+        order = xp.take(within, xp.argsort(xp.take(labels, within), stable=True))
+    numbers = xp.arange(n_labels + 1, dtype=labels.dtype, device=device_of(labels))
+    return order, xp.searchsorted(xp.take(labels, order), numbers)
+
+
+def first_by_label(order: Array, starts: Array) -> Array:
+    """The row that starts each run of `sort_by_label`. An empty run gets any row."""
+    xp = namespace(order)
+    return xp.take(order, xp.where(starts[:-1] < order.shape[0], starts[:-1], 0))
+
+
+def least_by_label(values: Array, labels: Array, n_labels: int) -> tuple[Array, Array]:
+    """Each label's least value, and the first row that has it. A label with no rows gets infinity."""
+    xp = namespace(values)
+
+    def tile_least(rows: slice) -> tuple[Array, Array]:
+        order, starts = sort_by_label(labels[rows], n_labels, within=xp.argsort(values[rows], stable=True))
+        first = first_by_label(order, starts) + rows.start
+        return xp.where(starts[1:] > starts[:-1], xp.take(values, first), xp.inf), first
+
+    return fold_tiles(tile_least, lesser_by_label, values, 64)
+
+
+def lesser_by_label(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+    xp, better = namespace(later[0]), later[0] < earlier[0]
+    return xp.where(better, later[0], earlier[0]), xp.where(better, later[1], earlier[1])
+
+
+def largest_values(values: Array, count: int) -> tuple[Array, Array]:
+    """The `count` largest values in falling order, and their rows. Ties go to the lowest row."""
+    xp = namespace(values)
+    # The largest of a sample are a floor under the largest of all, which spares sorting everything.
+    sample = xp.sort(values[:: max(1, values.shape[0] // max(count, SAMPLE_ROWS))], stable=False)
+    (rows,) = xp.nonzero(values >= sample[max(0, sample.shape[0] - count)])
+    order = xp.argsort(-xp.take(values, rows), stable=True)
+    rows = xp.take(rows, order[: min(count, order.shape[0])])
+    return xp.take(values, rows), rows

@@ -1,0 +1,65 @@
+"""The library's one thread pool. Results never depend on how many threads there are."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.settings import thread_count
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+MOST_THREADS = 1024  # the pool starts a thread only when none is idle
+
+
+def _start_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="gpuclust")
+
+
+_pool: ThreadPoolExecutor
+_start_pool()
+if hasattr(os, "register_at_fork"):  # a forked child has none of the pool's threads
+    os.register_at_fork(after_in_child=_start_pool)
+
+
+def spans(n: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, n)) for start in range(0, n, step)]
+
+
+def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int | None = None) -> list[Result]:
+    """Return `[work(task) for task in tasks]`, computed on the pool and on this thread.
+
+    Tasks must be short: this thread sees Ctrl-C only between two of them.
+    """
+    if len(tasks) == 1:
+        return [work(tasks[0])]
+    results: list[Any] = [None] * len(tasks)
+    waiting = list(reversed(range(len(tasks))))
+
+    def drain(after_each: Callable[[], object]) -> None:
+        try:
+            while True:
+                try:
+                    index = waiting.pop()
+                except IndexError:
+                    return
+                results[index] = work(tasks[index])
+                after_each()
+        finally:
+            waiting.clear()
+
+    n_threads = min(thread_count(), len(tasks), at_once or MOST_THREADS)
+    with progress("gpuclust", len(tasks)) as advance:
+        # A cancelled helper stays in the pool's queue until a thread wakes. It must not keep the work's arrays alive.
+        job = [drain]
+        helpers = [_pool.submit(copy_context().run, lambda: job[0](advance)) for _ in range(n_threads - 1)]
+        drain(advance)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        job.clear()
+    return results

@@ -1,0 +1,182 @@
+"""The silhouette (Rousseeuw, 1987), exact and in linear memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.labels import encode_labels
+from gpuclust._data.opening import open_rows
+from gpuclust._data.parameters import check_count, random_generator
+from gpuclust._metrics import Metric, metric_named
+from gpuclust._ops.distances import distance_sums
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, item_size, joined, namespace, row_numbers
+from gpuclust._runtime.linalg import product
+from gpuclust._runtime.memory import require_memory, tile_rows
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.sorting import sort_by_label
+from gpuclust._runtime.threads import spans
+
+MOST_GROUPS = 1000  # labelings share a pass over the distances while their common refinement is this small
+MOST_PAIRS_PER_BATCH, LEAST_BATCH = 1 << 36, 256  # Ctrl-C and the progress bar are seen between batches
+
+
+def silhouette_samples(
+    X: Any, labels: Any, *, metric: str = "euclidean", noise: str = "exclude", device: str | None = None
+) -> Array:
+    """Each row's silhouette, (b - a) / max(a, b).
+
+    a is the row's mean distance to the rest of its cluster, and b its least mean distance to another
+    cluster. A row alone in its cluster scores 0.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    labels : array-like of shape (n_samples,)
+        Integers or strings. -1 is noise.
+    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+    noise : {"exclude", "zero", "cluster"}, default="exclude"
+        With "exclude" and "zero", noise is no cluster, and its rows score NaN or 0. "cluster" treats
+        it as one more cluster, as scikit-learn does.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to compute. By default, where X lies.
+
+    Returns
+    -------
+    array of shape (n_samples,)
+
+    Examples
+    --------
+    >>> from gpuclust import silhouette_samples
+    >>> silhouette_samples([[0], [1], [5], [99]], [0, 0, 1, -1])
+    array([0.8 , 0.75, 0.  ,  nan])
+    """
+    with open_rows(X, device=device) as rows:
+        _, codes = cluster_codes(labels, rows, noise)
+        (scores,) = silhouettes(rows.X, metric_named(metric), [codes], row_numbers(codes))
+        if noise == "zero":
+            scores = rows.xp.where(codes < 0, 0.0, scores)
+        return rows.float_result(scores)
+
+
+def silhouette_score(
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    noise: str = "exclude",
+    sample_size: int | None = None,
+    random_state: Any = None,
+    device: str | None = None,
+) -> float:
+    """The mean of `silhouette_samples`, over the rows that have one.
+
+    Parameters
+    ----------
+    X, labels, metric, noise, device
+        As for `silhouette_samples`.
+    sample_size : int, optional
+        Score only this many rows, each against *all* rows. The estimate is unbiased, and sees every cluster.
+    random_state : int, Generator or RandomState, optional
+        Draws the sample.
+
+    Examples
+    --------
+    >>> from gpuclust import silhouette_score
+    >>> silhouette_score([[0], [0], [5], [5]], ["a", "a", "b", "b"])
+    1.0
+    """
+    size = None if sample_size is None else check_count(sample_size, "sample_size")
+    rng = random_generator(random_state)
+    with open_rows(X, device=device) as rows:
+        xp, (_, codes) = rows.xp, cluster_codes(labels, rows, noise)
+        (clustered,) = xp.nonzero(codes >= 0)
+        (scores,) = silhouettes(rows.X, metric_named(metric), [codes], rows.sample(size, rng, clustered))
+        return float(xp.mean(scores)) * (clustered.shape[0] / rows.n_rows if noise == "zero" else 1)
+
+
+def silhouettes(X: Array, metric: Metric, labelings: Sequence[Array], queries: Array) -> list[Array]:
+    """For each labeling, the float64 scores of the query rows, or NaN where the label is -1.
+
+    A labeling numbers at least two clusters from 0, with no gaps.
+    """
+    xp, (n, d) = namespace(X), X.shape
+    require_memory(n * (d * item_size(X) + 64) + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows")
+    points = metric.points(X)
+    scores: list[Array] = []
+    for groups, sharing in _refinements(labelings):
+        n_groups = int(xp.max(groups)) + 1
+        order, starts = sort_by_label(groups, n_groups)
+        firsts = xp.take(order, starts[:-1])
+        sizes = as_float64(starts[1:] - starts[:-1])
+        scorers = [_Scorer(labels, xp.take(labels, firsts), sizes) for labels in sharing]
+        sums = distance_sums(xp.take(points, order, axis=0), xp.take(groups, order), n_groups, metric.measure)
+        positions = xp.take(xp.argsort(order, stable=False), queries)
+
+        batch = min(tile_rows(X, 16 * (n_groups + d)), max(LEAST_BATCH, MOST_PAIRS_PER_BATCH // n))
+        parts: list[list[Array]] = [[] for _ in sharing]
+        with progress("silhouette", -(-queries.shape[0] // batch)) as advance:
+            for part in spans(queries.shape[0], batch):
+                by_group = sums.from_rows(positions[part])
+                for scorer, found in zip(scorers, parts, strict=True):
+                    found.append(scorer.scores(by_group, queries[part]))
+                advance()
+        scores += map(joined, parts)
+    return scores
+
+
+def _refinements(labelings: Sequence[Array]) -> Iterator[tuple[Array, list[Array]]]:
+    """Labelings that can share a pass, with the int32 groups of rows on which they all agree."""
+    xp = namespace(labelings[0])
+    sharing: list[Array] = []
+    groups = xp.zeros_like(labelings[0])
+    for labels in labelings:
+        values, finer = xp.unique_inverse(xp.astype(groups, xp.int64) * 2**32 + labels)
+        if sharing and values.shape[0] > MOST_GROUPS:
+            yield groups, sharing
+            finer = xp.unique_inverse(labels)[1]
+            sharing = []
+        groups = xp.astype(finer, xp.int32)
+        sharing = [*sharing, labels]
+    yield groups, sharing
+
+
+class _Scorer:
+    """Turns sums of distances by group into one labeling's silhouettes."""
+
+    def __init__(self, labels: Array, group_labels: Array, group_sizes: Array) -> None:
+        self.xp = xp = namespace(labels)
+        self.labels = labels
+        self.clusters = xp.arange(int(xp.max(labels)) + 1, dtype=xp.int32, device=device_of(labels))
+        self.in_cluster = None
+        if group_labels.shape[0] <= MOST_GROUPS:
+            self.in_cluster = as_float64(group_labels[:, None] == self.clusters)
+        self.sizes = self._by_cluster(group_sizes[None, :])[0, :]
+
+    def _by_cluster(self, by_group: Array) -> Array:
+        if self.in_cluster is None:  # so many groups are one labeling's own clusters, after any noise
+            return by_group[:, -self.clusters.shape[0] :]
+        return product(by_group, self.in_cluster)
+
+    def scores(self, by_group: Array, rows: Array) -> Array:
+        xp = self.xp
+        sums = self._by_cluster(by_group)
+        own = self.xp.take(self.labels, rows)
+        is_own = own[:, None] == self.clusters
+        companions = xp.take(self.sizes, xp.where(own < 0, 0, own)) - 1
+        a = xp.sum(xp.where(is_own, sums, 0.0), axis=1) / xp.where(companions > 0, companions, 1.0)
+        b = xp.min(xp.where(is_own, xp.inf, sums / self.sizes), axis=1)
+        larger = xp.maximum(a, b)
+        return xp.where(own < 0, xp.nan, xp.where(companions > 0, (b - a) / xp.where(larger > 0, larger, 1.0), 0.0))
+
+
+def cluster_codes(labels: Any, rows: Rows, noise: str) -> tuple[HostArray, Array]:
+    if noise not in ("exclude", "zero", "cluster"):
+        raise ValueError(f"noise must be 'exclude', 'zero' or 'cluster', got {noise!r}.")
+    classes, codes = encode_labels(labels, rows, "labels")
+    n_clusters, has_noise = len(classes), bool(rows.xp.any(codes < 0))
+    if noise == "cluster" and has_noise:
+        n_clusters, codes = n_clusters + 1, codes + 1
+    if n_clusters < 2:
+        besides = " besides noise" if has_noise and noise != "cluster" else ""
+        raise ValueError(f"A silhouette needs at least 2 clusters, and labels has {n_clusters}{besides}.")
+    return classes, codes

@@ -1,0 +1,93 @@
+"""What the plots draw."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from reference import blobs, nearest, same_partition, squared_distances
+
+from gpuclust import PCA, FuzzyCMeans, KMeans, choose_k, plot, silhouette_samples
+
+
+@pytest.fixture
+def ax():
+    figure = Figure()
+    yield figure.subplots()
+    figure.draw_without_rendering()
+
+
+def as_labels(colors):
+    return np.unique(colors, axis=0, return_inverse=True)[1].ravel()
+
+
+@pytest.mark.parametrize("d", [1, 2, 6])
+def test_each_cell_is_where_its_center_is_nearest(path, ax, monkeypatch, d):
+    monkeypatch.setattr(plot._planes, "GRID", 60)
+    X = blobs(np.random.default_rng(0).normal(0, 5, (4, d)), 40, 1.0)[0]
+    model = KMeans(4, random_state=0).fit(path.put(X))
+    assert plot.voronoi(model, path.put(X), ax=ax) is ax
+    assert same_partition(as_labels(ax.collections[0].get_facecolors()), path.get(model.labels_))
+    left, right, bottom, top = ax.images[0].get_extent()
+    pixels = np.stack(np.meshgrid(np.linspace(left, right, 60), np.linspace(bottom, top, 60)), axis=2).reshape(-1, 2)
+    pixels = pixels[:, :d] if d <= 2 else PCA(2).fit(X).inverse_transform(pixels)
+    colors = np.asarray(ax.images[0].get_array()).reshape(-1, 3)
+    inside = colors.min(axis=1) > 0.5
+    assert same_partition(as_labels(colors[inside]), nearest(pixels, path.get(model.cluster_centers_))[inside])
+    assert ax.get_xlabel().startswith("PC 1 (" if d > 2 else "feature 0")
+
+
+def test_a_million_points_are_thinned(ax):
+    X = np.random.default_rng(0).random((1_000_000, 2), dtype=np.float32)
+    plot.voronoi(KMeans(3, random_state=0).fit(X[:100]), X, ax=ax)
+    assert len(ax.collections[0].get_offsets()) == 20_000 and "20,000 of 1,000,000 rows" in ax.get_title()
+
+
+def test_shared_memberships_fade_to_grey(path, ax):
+    model = FuzzyCMeans(2, init=[[0, 0], [4, 0]]).fit(path.put([[0, 0], [4, 0]]))
+    colors = plot.memberships(model, path.put([[0, 0], [1, 0], [2, 0]]), ax=ax).collections[0].get_facecolors()[:, :3]
+    saturation = np.ptp(colors, axis=1)
+    assert_allclose(saturation / saturation[0], [1, 0.8, 0], atol=1e-9)
+
+
+def test_the_diagram_shows_each_clusters_scores_in_order(path, ax):
+    X, groups = blobs([[0, 0], [3, 0], [9, 9]], 30, 1.0)
+    plot.silhouette(path.put(X), path.put(groups - 1), ax=ax)
+    scores = silhouette_samples(X, groups - 1)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["0", "1"]
+    for group, patch in zip((1, 2), ax.patches, strict=True):
+        assert_allclose(patch.get_data().values, np.sort(scores[groups == group])[::-1], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("draw", "curve", "marked"), [(plot.elbow, "inertia", "elbow_k"), (plot.silhouette, "silhouette", "best_k")]
+)
+def test_curves_of_a_choice(ax, draw, curve, marked):
+    choice = choose_k(blobs(9 * np.eye(4), 30, 1.0)[0], range(1, 8), random_state=0)
+    line, mark = draw(choice, ax=ax).lines[:2]
+    assert_allclose(line.get_xydata(), np.c_[choice.ks, getattr(choice, curve)])
+    assert mark.get_xdata()[0] == getattr(choice, marked) == 4
+
+
+def test_the_k_distance_curve(path, ax):
+    X = np.random.default_rng(0).random((90, 3))
+    curve, mark = plot.k_distance(path.put(X), 4, eps=0.2, ax=ax).lines
+    assert_allclose(curve.get_ydata(), np.sort(np.sqrt(np.sort(squared_distances(X, X), axis=1)[:, 3])))
+    assert mark.get_ydata()[0] == 0.2
+
+
+def test_users_text_stays_text(ax):
+    names = [r"$\frac{$", "from $5 to $9_^"]
+    frame = pd.DataFrame(np.random.default_rng(0).random((20, 2)), columns=names)
+    plot.memberships(FuzzyCMeans(2, random_state=0).fit(frame), frame, ax=ax)
+    assert [ax.get_xlabel(), ax.get_ylabel()] == names
+    diagram = plot.silhouette(frame, names * 10, ax=ax.figure.add_subplot())
+    assert [label.get_text() for label in diagram.get_yticklabels()] == names
+
+
+def test_missing_matplotlib_names_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match=r'pip install ".\[plot\]"'):
+        plot.k_distance(np.eye(5))

@@ -1,0 +1,139 @@
+"""Devices, settings and `python -m gpuclust`."""
+
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuclust.__main__ as command
+from gpuclust import KMeans, backend, kmeans_plusplus
+from gpuclust._ops.paths import path_name
+from gpuclust._ops.sums import Moments
+from gpuclust._runtime.settings import settings, thread_count
+
+X = np.random.default_rng(0).random((60, 3))
+
+
+def cupy_with(cards):
+    def count():
+        if isinstance(cards, str):
+            raise RuntimeError(cards)
+        return cards
+
+    return SimpleNamespace(
+        ndarray=type("ndarray", (), {}), cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=count))
+    )
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", cupy_with("cudaErrorNoDevice"))
+
+
+@pytest.mark.parametrize(
+    ("cupy", "message"),
+    [
+        (cupy_with("cudaErrorInsufficientDriver"), "no working NVIDIA driver"),
+        (cupy_with("cudaErrorNoDevice"), "no CUDA card"),
+        (cupy_with(1), "no card 'cuda:1'"),
+    ],
+)
+def test_what_is_missing_is_named(monkeypatch, cupy, message):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    for call in (KMeans(2, device="cuda:1").fit, lambda X: kmeans_plusplus(X, 2, device="cuda:1")):
+        with pytest.raises(backend.DeviceUnavailableError, match=message):
+            call(X)
+
+
+def test_missing_cupy_names_the_install_command(monkeypatch):
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.setattr(sys, "path", [])
+    with pytest.raises(backend.DeviceUnavailableError, match=r"needs CuPy.*pip install"):
+        KMeans(2, device="cuda").fit(X)
+
+
+def test_auto_takes_the_cpu_without_a_gpu(no_gpu):
+    assert backend.available_devices() == ["cpu"]
+    assert backend.to_device(X, "auto") is X
+
+
+def test_the_call_outranks_config_which_outranks_the_environment(no_gpu, monkeypatch):
+    monkeypatch.setenv("GPUCLUST_DEVICE", "cuda")
+    with pytest.raises(backend.DeviceUnavailableError):
+        KMeans(2).fit(X)
+    with backend.config(device="cpu"):
+        KMeans(2).fit(X)
+        with pytest.raises(backend.DeviceUnavailableError):
+            KMeans(2, device="cuda").fit(X)
+    monkeypatch.setenv("GPUCLUST_DEVICE", "gpu")
+    with pytest.raises(ValueError, match="GPUCLUST_DEVICE"):
+        KMeans(2).fit(X)
+
+
+@pytest.mark.parametrize("device", ["cpu", "auto"])
+def test_results_come_back_in_the_inputs_kind_wherever_they_were_computed(path, device):
+    model = KMeans(3, init=X[:3], device=device).fit(path.put(X))
+    assert_array_equal(path.get(model.labels_), KMeans(3, init=X[:3], device="cpu").fit(X).labels_)
+    assert_array_equal(model.predict(X.tolist()), path.get(model.predict(path.put(X))))
+
+
+def test_settings_nest_and_stay_in_their_thread():
+    seen = []
+    with backend.config(n_threads=3, memory_limit="1.5 GB"), backend.config(kernels="portable"):
+        assert (thread_count(), settings().memory_limit, settings().kernels) == (3, 1_500_000_000, "portable")
+        thread = threading.Thread(target=lambda: seen.append(settings()))
+        thread.start()
+        thread.join()
+    assert seen == [settings()] and settings().kernels == "auto"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"device": "tpu"},
+        {"kernels": "fast"},
+        {"n_threads": 0},
+        {"memory_limit": "lots"},
+        {"memory_limit": -1},
+        {"progress": "y"},
+    ],
+)
+def test_bad_settings_are_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))), backend.config(**setting):
+        pass
+
+
+def test_threads_follow_omp_num_threads(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
+    assert thread_count() == 5
+
+
+def test_auto_compiles_only_for_large_input():
+    assert path_name(np.empty((1797, 64)), 10) == "portable"
+    assert path_name(np.empty((273_280, 3)), 64) == "cpu"
+
+
+def test_the_command_checks_each_path(no_gpu, capsys):
+    assert command.main([]) == 0
+    verdicts = [line for line in capsys.readouterr().out.splitlines() if line.startswith("cpu")]
+    assert len(verdicts) == 2 and all(" ok " in line for line in verdicts)
+
+
+def test_the_command_fails_on_a_wrong_answer(no_gpu, monkeypatch, capsys):
+    monkeypatch.setattr(Moments, "means", lambda self, where_empty: where_empty)
+    assert command.main([]) == 1
+    assert "FAILED" in capsys.readouterr().out
+
+
+def test_the_command_can_require_a_gpu(no_gpu):
+    assert command.main(["--require-gpu"]) == 1
+
+
+@pytest.mark.gpu
+def test_the_command_checks_each_card(capsys):
+    assert command.main(["--require-gpu"]) == 0
+    verdicts = [line for line in capsys.readouterr().out.splitlines() if line.startswith("cuda:0")]
+    assert len(verdicts) == 2 and all(" ok " in line for line in verdicts)
