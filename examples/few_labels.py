@@ -30,7 +30,7 @@ def measure(seed):
         "50 representatives": accuracy(chosen),
         "propagated to 80% of each cluster": accuracy(inner.transduction_),
         "propagated to whole clusters": accuracy(whole.transduction_),
-        "nearest labelled centre (predict)": (inner.score(X_test, digits_test), 1.0),
+        "nearest centre or label (predict)": (inner.score(X_test, digits_test), 1.0),
     }
 
 

@@ -37,16 +37,19 @@ def suggest_eps(X, weights, labels, unit, device):
 
 
 def silhouette(X, weights, labels, unit, device):
-    return tuple(gpuclust.silhouette_samples(X, labels, metric=name, device=device) for name in ("euclidean", "cosine"))
+    return tuple(
+        gpuclust.silhouette_samples(X, labels, metric=name, sample_weight=weights, device=device)
+        for name in ("euclidean", "cosine")
+    )
 
 
 def choose_k(X, weights, labels, unit, device):
-    choice = gpuclust.choose_k(X, [3], random_state=0, device=device)
+    choice = gpuclust.choose_k(X, [3], sample_weight=weights, random_state=0, device=device)
     return float(choice.silhouette[0]), float(choice.inertia[0])
 
 
 def pca(X, weights, labels, unit, device):
-    model = gpuclust.PCA(2, device=device).fit(X)
+    model = gpuclust.PCA(2, device=device).fit(X, sample_weight=weights)
     return model.explained_variance_, model.transform(X), model.inverse_transform(model.transform(X))
 
 
@@ -61,7 +64,7 @@ def guided(X, weights, labels, unit, device):
 
 
 def propagation(X, weights, labels, unit, device):
-    model = gpuclust.ClusterLabelPropagation(3, random_state=0, device=device).fit(X, labels)
+    model = gpuclust.ClusterLabelPropagation(3, random_state=0, device=device).fit(X, labels, sample_weight=weights)
     return model.transduction_, model.predict(X), model.score(X, labels, sample_weight=weights)
 
 

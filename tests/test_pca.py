@@ -41,7 +41,7 @@ def test_the_variances_are_those_of_the_svd_on_awkward_data(path, X):
     expected = np.linalg.svd((offsets - offsets.mean(axis=0)).astype(float), compute_uv=False)
     model = PCA().fit(path.put(X))
     components = path.get(model.components_)
-    assert_allclose(path.get(model.singular_values_), expected, rtol=0, atol=1e-6 * expected[0])
+    assert_allclose(path.get(model.singular_values_), expected, rtol=0, atol=1e-11 * expected[0])
     assert_allclose(components @ components.T, np.eye(len(components)), atol=1e-12)
 
 
@@ -99,3 +99,69 @@ def test_a_bad_component_count_is_named(wanted):
 def test_inverse_transform_checks_its_columns():
     with pytest.raises(ValueError, match="3 columns, but this PCA has 2"):
         PCA(2).fit(np.eye(3)).inverse_transform(np.eye(3))
+
+
+def with_spectrum(n, d, sizes):
+    """Centred rows with these singular values, in no special directions."""
+    rng = np.random.default_rng(0)
+    left = np.linalg.qr(np.c_[np.ones(n), rng.standard_normal((n, len(sizes)))])[0][:, 1:]
+    return left * sizes @ np.linalg.qr(rng.standard_normal((d, len(sizes))))[0].T
+
+
+@pytest.mark.parametrize("wanted", [None, 1, 2, 4])
+@pytest.mark.parametrize(("n", "d"), [(300, 6), (7, 40)])
+def test_small_directions_and_the_noise_are_as_right_as_an_svds(path, n, d, wanted):
+    X = with_spectrum(n, d, 10.0 ** np.array([0, -4, -7, -9, -10, -11]))
+    peer, model = sklearn.decomposition.PCA(wanted, svd_solver="full").fit(X), PCA(wanted).fit(path.put(X))
+    assert_allclose(path.get(model.singular_values_), peer.singular_values_, rtol=1e-9, atol=1e-15)
+    assert_allclose(path.get(model.components_)[:6], peer.components_[:6], atol=1e-4)
+    assert model.noise_variance_ == pytest.approx(peer.noise_variance_, rel=1e-5, abs=0)
+
+
+def test_the_noise_beside_a_huge_feature(path):
+    X = np.random.default_rng(0).standard_normal((300, 4)) * [3e7, 2, 1, 0.5]
+    assert PCA(2).fit(path.put(X)).noise_variance_ == pytest.approx(0.60294, rel=1e-4)
+
+
+def test_start_and_end_times_keep_their_duration(path):
+    start = 1.79e9 + np.random.default_rng(0).uniform(0, 3e7, 400)
+    X = np.c_[start, start + np.random.default_rng(1).normal(0.1, 0.03, 400)]
+    expected = np.linalg.svd(X - X.mean(axis=0))[1] ** 2 / 399
+    assert_allclose(path.get(PCA().fit(path.put(X)).explained_variance_), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(50, 5), (6, 20)])
+def test_the_kept_share_exceeds_one_that_is_a_running_total(shape):
+    for seed in range(40):
+        X = np.random.default_rng(seed).standard_normal(shape)
+        assert PCA(PCA().fit(X).explained_variance_ratio_.cumsum()[2]).fit(X).n_components_ == 4
+
+
+def test_tied_loadings_keep_their_signs_in_any_row_order():
+    X = correlated(200, 2)
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    signs = {np.sign(PCA().fit(np.random.default_rng(seed).permutation(X)).components_).tobytes() for seed in range(30)}
+    assert len(signs) == 1
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (9, 30)])
+def test_weights_count_as_copies(path, shape):
+    X, counts = correlated(*shape), np.arange(shape[0]) % 4
+    X[counts == 0] = 1e20
+    peer = sklearn.decomposition.PCA(3, whiten=True, svd_solver="full").fit(np.repeat(X, counts, axis=0))
+    model = PCA(3, whiten=True).fit(path.put(X), sample_weight=counts)
+    for name in ("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "mean_"):
+        assert_allclose(path.get(getattr(model, name)), getattr(peer, name), atol=1e-9)
+    assert_allclose(path.get(model.transform(path.put(X[1:4]))), peer.transform(X[1:4]), atol=1e-9)
+
+
+def test_light_weights_give_the_unbiased_weighted_variance(path):
+    X, weights = correlated(60, 3), np.random.default_rng(0).dirichlet(np.ones(60))
+    expected = np.linalg.eigvalsh(np.cov(X.T, aweights=weights))[::-1]
+    assert_allclose(path.get(PCA().fit(path.put(X), sample_weight=weights).explained_variance_), expected)
+
+
+def test_one_heavy_row_far_from_the_rest(path):
+    X, weights = np.r_[[[1e9, 1e9]], correlated(50, 2)], np.r_[1e30, np.ones(50)]
+    expected = np.linalg.svd(X[1:] - X[0])[1]
+    assert_allclose(path.get(PCA().fit(path.put(X), sample_weight=weights).singular_values_), expected, rtol=1e-5)

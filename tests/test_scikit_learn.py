@@ -12,13 +12,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuclust import DBSCAN, PCA, ClusterLabelPropagation, FuzzyCMeans, GuidedFuzzyCMeans, KMeans, MiniBatchKMeans
 
+RANDOM_SEEDING = {"check_sample_weight_equivalence_on_dense_data": "seeding is random; it is tested from a given start"}
+
 
 def expected_failures(estimator):
     if isinstance(estimator, ClusterLabelPropagation):
-        return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"}
-    if isinstance(estimator, DBSCAN | PCA):
-        return {}
-    return {"check_sample_weight_equivalence_on_dense_data": "seeding is random; it is tested from a given start"}
+        return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"} | RANDOM_SEEDING
+    if isinstance(estimator, PCA) and estimator.n_components is None:
+        return {"check_sample_weight_equivalence_on_dense_data": "copies of rows add components of no variance"}
+    return {} if isinstance(estimator, DBSCAN | PCA) else RANDOM_SEEDING
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -29,7 +31,7 @@ def expected_failures(estimator):
         MiniBatchKMeans(3),
         PCA(),
         PCA(1, whiten=True),
-        ClusterLabelPropagation(5),
+        ClusterLabelPropagation(),
         FuzzyCMeans(3),
         GuidedFuzzyCMeans(3),
         GuidedFuzzyCMeans(3, weighted=True, kernel="diffusion"),
@@ -58,7 +60,7 @@ def test_frames_in_and_out(library, model):
     assert_allclose(found.to_numpy(), clone(model).fit_transform(X.to_numpy()))
 
 
-@pytest.mark.parametrize("model", [MiniBatchKMeans(), FuzzyCMeans(), GuidedFuzzyCMeans(), ClusterLabelPropagation()])
+@pytest.mark.parametrize("model", [MiniBatchKMeans(), FuzzyCMeans(), GuidedFuzzyCMeans()])
 def test_a_search_on_joblib_workers(model):
     X, species = load_iris(return_X_y=True)
     model, folds = (

@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices, blobs, peak_bytes, squared_distances
+from sklearn.datasets import load_wine
+from sklearn.preprocessing import scale
 
-from gpuclust import _silhouette, backend, silhouette_samples, silhouette_score
+from gpuclust import DBSCAN, _silhouette, backend, silhouette_samples, silhouette_score
+from gpuclust._data.in_memory import Rows
 from gpuclust._metrics import metric_named
 
 
@@ -28,7 +31,7 @@ def test_the_definition(path, X, k):
     X = np.r_[X, X[:1], X[:1]]
     labels = np.r_[np.random.default_rng(k).integers(-1, k, len(X) - 2) * 7, 14, -21]
     labels[labels == -7] = -1
-    found = path.get(silhouette_samples(path.put(X), path.put(labels)), X.dtype)
+    found = path.get(silhouette_samples(path.put(X), path.put(labels), noise="exclude"), X.dtype)
     assert_allclose(found, by_definition(X, labels), atol=1e-5 if X.dtype == np.float32 else 1e-9)
 
 
@@ -49,7 +52,7 @@ def test_labelings_that_share_a_pass_score_as_they_do_alone(path, monkeypatch, m
     labelings = [rng.integers(low, k, 160, dtype=np.int32) for low, k in ((0, 2), (-1, 3), (0, 5), (-1, 9))]
     with backend.config(memory_limit="60kB"):
         found = _silhouette.silhouettes(
-            path.put(X), metric_named("euclidean"), list(map(path.put, labelings)), path.put(queries)
+            Rows(path.put(X)), metric_named("euclidean"), list(map(path.put, labelings)), path.put(queries)
         )
     for labels, scores in zip(labelings, found, strict=True):
         assert_allclose(path.get(scores), by_definition(X, labels)[queries], atol=1e-9)
@@ -97,14 +100,15 @@ NAMES = np.array(["b", "a", "-1", "b", "a", "a"])
 )
 def test_kinds_of_labels(labels):
     X = np.random.default_rng(0).random((6, 2))
-    assert_allclose(silhouette_samples(X, labels), by_definition(X, np.array([1, 0, -1, 1, 0, 0])))
+    assert_allclose(silhouette_samples(X, labels), np.nan_to_num(by_definition(X, np.array([1, 0, -1, 1, 0, 0]))))
 
 
 @pytest.mark.parametrize(
     ("labels", "options", "message"),
     [
         ([0, 0, 0], {}, "at least 2 clusters"),
-        ([0, 0, -1], {}, "besides noise"),
+        ([-1, -1, -1], {"noise": "exclude"}, "only noise"),
+        ([0, 0, 1], {"sample_weight": [1, 1, 0]}, "at least 2 clusters"),
         ([0, 1], {}, r"shape \(3,\)"),
         ([0, np.nan, 1], {}, "row 1 is nan"),
         (["a", "b", None], {}, "missing value at row 2"),
@@ -126,3 +130,49 @@ def test_little_memory_and_the_same_bits_with_a_cluster_for_every_other_row(host
         with backend.config(n_threads=n_threads):
             assert peak_bytes(lambda: results.add(silhouette_samples(X, labels).tobytes())) < 40e6
     assert len(results) == 1
+
+
+def test_a_sweep_over_eps_does_not_pick_the_most_noise():
+    X, cultivars = load_wine(return_X_y=True)
+    found = [DBSCAN(eps).fit_predict(scale(X)) for eps in np.arange(1.0, 3.5, 0.1)]
+    best = max(found, key=lambda labels: silhouette_score(scale(X), labels))
+    assert np.mean(best < 0) < 0.35 and sklearn.metrics.adjusted_rand_score(cultivars, best) > 0.3
+
+
+@pytest.mark.parametrize("labels", [[0, 0, -1], [-1, -1, -1]])
+def test_fewer_than_two_clusters_beside_noise_score_zero(path, labels):
+    assert silhouette_score(path.put(np.eye(3)), labels) == 0
+    assert not path.get(silhouette_samples(path.put(np.eye(3)), labels)).any()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine"])
+def test_weights_count_as_copies(path, metric, dtype):
+    rng = np.random.default_rng(0)
+    X, labels, counts = rng.random((203, 2)).astype(dtype), rng.integers(-1, 4, 203), rng.integers(4, size=203)
+    counts[labels == 2] = 0
+    copies = np.repeat(X, counts, axis=0), np.repeat(labels, counts)
+    expected = np.zeros(counts.sum())
+    expected[copies[1] >= 0] = sklearn.metrics.silhouette_samples(
+        *(x[copies[1] >= 0].astype(float) for x in copies), metric=metric
+    )
+    found = path.get(silhouette_samples(path.put(X), labels, metric=metric, sample_weight=counts))
+    assert_allclose(np.repeat(found, counts), expected, atol=1e-5)
+    assert silhouette_score(path.put(X), labels, metric=metric, sample_weight=counts) == pytest.approx(
+        expected.mean(), abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("weight", [1e-200, 1 / 600, 1])
+def test_equal_light_weights_change_nothing(path, weight):
+    X, groups = blobs([[0, 0], [3, 0]], 30, 1.0)
+    assert_allclose(path.get(silhouette_samples(path.put(X), groups, sample_weight=weight)), by_definition(X, groups))
+
+
+def test_a_sample_follows_the_weights():
+    X, groups = blobs([[0, 0], [3, 0], [90, 0]], [2000, 2000, 10], 1.0)
+    weights = np.where(groups == 2, 400, 1)
+    exact = silhouette_score(X, groups, sample_weight=weights)
+    assert silhouette_score(X, groups, sample_weight=weights, sample_size=900, random_state=0) == pytest.approx(
+        exact, abs=0.02
+    )

@@ -10,8 +10,8 @@ from gpuclust._fuzzy.plain import FuzzyCMeans
 from gpuclust._kmeans.estimator import KMeans
 from gpuclust._kmeans.minibatch import MiniBatchKMeans
 from gpuclust._kmeans.seeding import kmeans_plusplus
-from gpuclust._pca import PCA
-from gpuclust._propagation import ClusterLabelPropagation
+from gpuclust._pca.estimator import PCA
+from gpuclust._propagation.estimator import ClusterLabelPropagation
 from gpuclust._silhouette import silhouette_samples, silhouette_score
 
 __version__ = "0.1.0"

@@ -3,11 +3,14 @@
 import math
 from typing import Any
 
+from gpuclust._data.dataset import Block
+from gpuclust._data.in_memory import Rows
 from gpuclust._ops.distances import Measure
 from gpuclust._runtime.arrays import Array, as_float64, namespace
 from gpuclust._runtime.tiles import fill_by_tiles
 
 ANGLE_ROUNDING = 1e-6  # π/2 in float32 is a little more than π/2
+OFF_THE_SPHERE = 4.0  # every coordinate of an absent zero vector, which is then in reach of no row
 
 
 class Metric:
@@ -15,15 +18,26 @@ class Metric:
 
     name = "euclidean"
     measure = Measure.CHORD
-    embed: Any = None  # a method from rows, and the number of the first, to points; None where they are the same
+    embed: Any = None  # a method from a block to its points; None where they are its rows
 
-    def points(self, X: Array) -> Array:
+    def points(self, X: Array, weights: Array | None = None) -> Array:
         """The rows as points whose Euclidean distances rise with their distances in this metric."""
-        return X if self.embed is None else self.embed(X, 0)
+        return X if self.embed is None else self.embed(Block(X, weights, 0))
+
+    def exact_rows(self, rows: Rows) -> Rows:
+        """Rows with the same distances in this metric, in which long integers lose as little as possible."""
+        return rows.near_zero() if self.embed is None else rows
+
+    def check_reach(self, distance: float, name: str) -> None:
+        """Refuse a distance that can only be in the wrong unit."""
 
     def project(self, means: Array, where_undefined: Array) -> Array:
         """The valid point nearest each mean of points."""
         return means
+
+    def valid_centers(self, centers: Array, name: str) -> Array:
+        """A user's centres as points."""
+        return centers
 
     def squared_radius(self, distance: float, n_features: int) -> float:
         """The squared distance between points within which lie the rows that are this far apart."""
@@ -49,6 +63,15 @@ class _Spherical(Metric):
         is_unit = xp.abs(lengths - 1) <= 2.0**-50  # these stay as they are, so that identical rows keep their centre
         return xp.where(lengths > 0, means / xp.where((lengths > 0) & ~is_unit, lengths, 1.0), where_undefined)
 
+    def valid_centers(self, centers: Array, name: str) -> Array:
+        xp = namespace(centers)
+        squares = xp.sum(centers * centers, axis=1)
+        if xp.all(xp.abs(squares - 1) < 1e-12):  # fitted centres must keep their bits
+            return centers
+        if not xp.all(squares > 0):
+            raise ValueError(f"{name} holds a zero vector, which has no direction for metric={self.name!r}.")
+        return self.project(centers, centers)
+
     @staticmethod
     def _closed(chord: float, n_features: int) -> float:
         """A squared chord, widened by the embedding's rounding, so that a pair at exactly this distance is inside."""
@@ -61,18 +84,22 @@ class _Cosine(_Spherical):
     name = "cosine"
     measure = Measure.HALF_SQUARE
 
-    def embed(self, X: Array, first_row: int) -> Array:
-        xp = namespace(X)
+    def embed(self, block: Block) -> Array:
+        X, xp = block.X, namespace(block.X)
         largest = xp.maximum(xp.max(X, axis=1), -xp.min(X, axis=1))
-        if not xp.all(largest > 0):
-            row = first_row + int(xp.nonzero(largest == 0)[0][0])
+        is_zero = largest == 0
+        if xp.any(is_refused := is_zero if block.weights is None else is_zero & (block.weights > 0)):
+            row = block.start + int(xp.nonzero(is_refused)[0][0])
             raise ValueError(
-                f"Row {row} of X is a zero vector, which has no direction for metric='cosine'. Drop such rows."
+                f"Row {row} of X is a zero vector, which has no direction for metric='cosine'. Drop such rows, or give "
+                "them a weight of 0."
             )
 
         def normalise(rows: slice) -> Array:
-            tile = as_float64(X[rows, :]) / as_float64(largest[rows])[:, None]
-            return tile / xp.sqrt(xp.sum(tile * tile, axis=1, keepdims=True))
+            is_absent = is_zero[rows][:, None]
+            tile = as_float64(X[rows, :]) / xp.where(is_absent, 1.0, as_float64(largest[rows])[:, None])
+            lengths = xp.sqrt(xp.sum(tile * tile, axis=1, keepdims=True))
+            return xp.where(is_absent, OFF_THE_SPHERE, tile / xp.where(is_absent, 1.0, lengths))
 
         return fill_by_tiles(normalise, X, 32 * X.shape[1], xp.float64, (X.shape[1],))
 
@@ -95,15 +122,15 @@ class _Haversine(_Spherical):
     name = "haversine"
     measure = Measure.ARC
 
-    def embed(self, X: Array, first_row: int) -> Array:
-        xp = namespace(X)
+    def embed(self, block: Block) -> Array:
+        X, xp = block.X, namespace(block.X)
         if X.shape[1] != 2:
             raise ValueError(f"metric='haversine' needs 2 features, latitude and longitude, but X has {X.shape[1]}.")
         outside = (xp.abs(X[:, 0]) > math.pi / 2 + ANGLE_ROUNDING) | (xp.abs(X[:, 1]) > 2 * math.pi + ANGLE_ROUNDING)
         if xp.any(outside):
             row = int(xp.nonzero(outside)[0][0])
             raise ValueError(
-                f"metric='haversine' takes latitude, then longitude, in radians, but row {first_row + row} is "
+                f"metric='haversine' takes latitude, then longitude, in radians, but row {block.start + row} is "
                 f"({float(X[row, 0]):g}, {float(X[row, 1]):g}). If these are degrees, pass numpy.radians(X)."
             )
 
@@ -116,6 +143,13 @@ class _Haversine(_Spherical):
 
     def squared_radius(self, distance: float, n_features: int) -> float:
         return self._closed(2 * math.sin(min(distance, math.pi) / 2), n_features)
+
+    def check_reach(self, distance: float, name: str) -> None:
+        if math.pi + ANGLE_ROUNDING < distance < math.inf:
+            raise ValueError(
+                f"{name}={distance:g} is more than π, but metric='haversine' measures in radians. On Earth, divide "
+                "kilometres by 6,371."
+            )
 
     def distance(self, squared: float) -> float:
         return 2 * math.asin(min(math.sqrt(squared) / 2, 1))

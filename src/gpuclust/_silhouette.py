@@ -5,15 +5,17 @@ from typing import Any
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.labels import encode_labels
+from gpuclust._data.long_integers import LONG
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.distances import distance_sums
+from gpuclust._ops.sums import label_sums
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, item_size, joined, namespace, row_numbers
-from gpuclust._runtime.linalg import product
+from gpuclust._runtime.linalg import matrix_product, weighted_mean
 from gpuclust._runtime.memory import require_memory, tile_rows
 from gpuclust._runtime.progress import progress
-from gpuclust._runtime.sorting import sort_by_label
+from gpuclust._runtime.sorting import first_by_label, sort_by_label
 from gpuclust._runtime.threads import spans
 
 MOST_GROUPS = 1000  # labelings share a pass over the distances while their common refinement is this small
@@ -21,12 +23,18 @@ MOST_PAIRS_PER_BATCH, LEAST_BATCH = 1 << 36, 256  # Ctrl-C and the progress bar 
 
 
 def silhouette_samples(
-    X: Any, labels: Any, *, metric: str = "euclidean", noise: str = "exclude", device: str | None = None
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    noise: str = "zero",
+    sample_weight: Any = None,
+    device: str | None = None,
 ) -> Array:
     """Each row's silhouette, (b - a) / max(a, b).
 
     a is the row's mean distance to the rest of its cluster, and b its least mean distance to another
-    cluster. A row alone in its cluster scores 0.
+    cluster. A row alone in its cluster scores 0, and so does the only cluster beside noise.
 
     Parameters
     ----------
@@ -34,9 +42,12 @@ def silhouette_samples(
     labels : array-like of shape (n_samples,)
         Integers or strings. -1 is noise.
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
-    noise : {"exclude", "zero", "cluster"}, default="exclude"
-        With "exclude" and "zero", noise is no cluster, and its rows score NaN or 0. "cluster" treats
-        it as one more cluster, as scikit-learn does.
+    noise : {"zero", "exclude", "cluster"}, default="zero"
+        With "zero" and "exclude", noise is no cluster, and its rows score 0 or NaN. Leaving them out
+        rewards a clustering for discarding rows. "cluster" treats noise as one more cluster, as
+        scikit-learn does.
+    sample_weight : array-like of shape (n_samples,), optional
+        A row counts as that many copies.
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to compute. By default, where X lies.
 
@@ -48,11 +59,11 @@ def silhouette_samples(
     --------
     >>> from gpuclust import silhouette_samples
     >>> silhouette_samples([[0], [1], [5], [99]], [0, 0, 1, -1])
-    array([0.8 , 0.75, 0.  ,  nan])
+    array([0.8 , 0.75, 0.  , 0.  ])
     """
-    with open_rows(X, device=device) as rows:
+    with open_rows(X, sample_weight, device=device) as rows:
         _, codes = cluster_codes(labels, rows, noise)
-        (scores,) = silhouettes(rows.X, metric_named(metric), [codes], row_numbers(codes))
+        (scores,) = silhouettes(rows, metric_named(metric), [codes], row_numbers(codes))
         if noise == "zero":
             scores = rows.xp.where(codes < 0, 0.0, scores)
         return rows.float_result(scores)
@@ -63,16 +74,17 @@ def silhouette_score(
     labels: Any,
     *,
     metric: str = "euclidean",
-    noise: str = "exclude",
+    noise: str = "zero",
+    sample_weight: Any = None,
     sample_size: int | None = None,
     random_state: Any = None,
     device: str | None = None,
 ) -> float:
-    """The mean of `silhouette_samples`, over the rows that have one.
+    """The weighted mean of `silhouette_samples`, over the rows that have one.
 
     Parameters
     ----------
-    X, labels, metric, noise, device
+    X, labels, metric, noise, sample_weight, device
         As for `silhouette_samples`.
     sample_size : int, optional
         Score only this many rows, each against *all* rows. The estimate is unbiased, and sees every cluster.
@@ -87,29 +99,44 @@ def silhouette_score(
     """
     size = None if sample_size is None else check_count(sample_size, "sample_size")
     rng = random_generator(random_state)
-    with open_rows(X, device=device) as rows:
-        xp, (_, codes) = rows.xp, cluster_codes(labels, rows, noise)
-        (clustered,) = xp.nonzero(codes >= 0)
-        (scores,) = silhouettes(rows.X, metric_named(metric), [codes], rows.sample(size, rng, clustered))
-        return float(xp.mean(scores)) * (clustered.shape[0] / rows.n_rows if noise == "zero" else 1)
+    with open_rows(X, sample_weight, device=device) as rows:
+        _, codes = cluster_codes(labels, rows, noise)
+        share = clustered_share(rows, codes) if noise == "zero" else 1.0
+        if share == 0:
+            return 0.0
+        queries, weights = rows.sample_by_weight(size, rng, among=rows.xp.nonzero(codes >= 0)[0])
+        (scores,) = silhouettes(rows, metric_named(metric), [codes], queries)
+        return share * weighted_mean(scores, weights)
 
 
-def silhouettes(X: Array, metric: Metric, labelings: Sequence[Array], queries: Array) -> list[Array]:
+def clustered_share(rows: Rows, codes: Array) -> float:
+    return weighted_mean(as_float64(codes >= 0), rows.weights)
+
+
+def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries: Array) -> list[Array]:
     """For each labeling, the float64 scores of the query rows, or NaN where the label is -1.
 
-    A labeling numbers at least two clusters from 0, with no gaps.
+    A labeling numbers its clusters from 0, with no gaps.
     """
-    xp, (n, d) = namespace(X), X.shape
-    require_memory(n * (d * item_size(X) + 64) + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows")
-    points = metric.points(X)
+    rows = metric.exact_rows(rows)
+    xp, X, (n, d) = rows.xp, rows.X, rows.X.shape
+    bytes_per_row = d * (item_size(X) if metric.embed is None else 16) + 64
+    require_memory(n * bytes_per_row + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows", X)
+    points = metric.points(X, rows.weights)
     scores: list[Array] = []
     for groups, sharing in _refinements(labelings):
         n_groups = int(xp.max(groups)) + 1
         order, starts = sort_by_label(groups, n_groups)
-        firsts = xp.take(order, starts[:-1])
-        sizes = as_float64(starts[1:] - starts[:-1])
-        scorers = [_Scorer(labels, xp.take(labels, firsts), sizes) for labels in sharing]
-        sums = distance_sums(xp.take(points, order, axis=0), xp.take(groups, order), n_groups, metric.measure)
+        if rows.weights is None and rows.largest_value <= LONG:
+            sizes = as_float64(starts[1:] - starts[:-1])
+        else:
+            moments = label_sums(points, rows.weights, n_groups).moments(groups)
+            sizes = moments.weights
+            if metric.embed is None:
+                rows.check_resolved(float(xp.sum(moments.scatter())) / rows.total_weight)
+        scorers = [_Scorer(rows, labels, xp.take(labels, first_by_label(order, starts)), sizes) for labels in sharing]
+        weights = None if rows.weights is None else xp.take(rows.weights, order)
+        sums = distance_sums(xp.take(points, order, axis=0), weights, xp.take(groups, order), n_groups, metric.measure)
         positions = xp.take(xp.argsort(order, stable=False), queries)
 
         batch = min(tile_rows(X, 16 * (n_groups + d)), max(LEAST_BATCH, MOST_PAIRS_PER_BATCH // n))
@@ -143,10 +170,11 @@ def _refinements(labelings: Sequence[Array]) -> Iterator[tuple[Array, list[Array
 class _Scorer:
     """Turns sums of distances by group into one labeling's silhouettes."""
 
-    def __init__(self, labels: Array, group_labels: Array, group_sizes: Array) -> None:
+    def __init__(self, rows: Rows, labels: Array, group_labels: Array, group_sizes: Array) -> None:
         self.xp = xp = namespace(labels)
+        self.rows = rows
         self.labels = labels
-        self.clusters = xp.arange(int(xp.max(labels)) + 1, dtype=xp.int32, device=device_of(labels))
+        self.clusters = xp.arange(max(int(xp.max(labels)), 0) + 1, dtype=xp.int32, device=device_of(labels))
         self.in_cluster = None
         if group_labels.shape[0] <= MOST_GROUPS:
             self.in_cluster = as_float64(group_labels[:, None] == self.clusters)
@@ -155,28 +183,40 @@ class _Scorer:
     def _by_cluster(self, by_group: Array) -> Array:
         if self.in_cluster is None:  # so many groups are one labeling's own clusters, after any noise
             return by_group[:, -self.clusters.shape[0] :]
-        return product(by_group, self.in_cluster)
+        return matrix_product(by_group, self.in_cluster)
 
-    def scores(self, by_group: Array, rows: Array) -> Array:
+    def scores(self, by_group: Array, queries: Array) -> Array:
         xp = self.xp
         sums = self._by_cluster(by_group)
-        own = self.xp.take(self.labels, rows)
+        own = xp.take(self.labels, queries)
         is_own = own[:, None] == self.clusters
-        companions = xp.take(self.sizes, xp.where(own < 0, 0, own)) - 1
+        companions = xp.take(self.sizes, xp.where(own < 0, 0, own)) - self._own_weights(queries)
         a = xp.sum(xp.where(is_own, sums, 0.0), axis=1) / xp.where(companions > 0, companions, 1.0)
-        b = xp.min(xp.where(is_own, xp.inf, sums / self.sizes), axis=1)
+        is_other = ~is_own & (self.sizes > 0)
+        b = xp.min(xp.where(is_other, sums / xp.where(self.sizes > 0, self.sizes, 1.0), xp.inf), axis=1)
+        b = xp.where((companions > 0) & (b < xp.inf), b, a)  # with nothing to compare, the score is 0
         larger = xp.maximum(a, b)
-        return xp.where(own < 0, xp.nan, xp.where(companions > 0, (b - a) / xp.where(larger > 0, larger, 1.0), 0.0))
+        return xp.where(own < 0, xp.nan, (b - a) / xp.where(larger > 0, larger, 1.0))
+
+    def _own_weights(self, queries: Array) -> Any:
+        """What each row leaves out of its cluster as itself: one copy, or all of a lighter weight."""
+        if self.rows.weights is None:
+            return 1.0
+        weights, one_copy = self.xp.take(self.rows.weights, queries), 1 / self.rows.at_given_weights(1.0)
+        return self.xp.where(weights < one_copy, weights, one_copy)
 
 
 def cluster_codes(labels: Any, rows: Rows, noise: str) -> tuple[HostArray, Array]:
-    if noise not in ("exclude", "zero", "cluster"):
-        raise ValueError(f"noise must be 'exclude', 'zero' or 'cluster', got {noise!r}.")
+    if noise not in ("zero", "exclude", "cluster"):
+        raise ValueError(f"noise must be 'zero', 'exclude' or 'cluster', got {noise!r}.")
     classes, codes = encode_labels(labels, rows, "labels")
-    n_clusters, has_noise = len(classes), bool(rows.xp.any(codes < 0))
-    if noise == "cluster" and has_noise:
-        n_clusters, codes = n_clusters + 1, codes + 1
-    if n_clusters < 2:
-        besides = " besides noise" if has_noise and noise != "cluster" else ""
-        raise ValueError(f"A silhouette needs at least 2 clusters, and labels has {n_clusters}{besides}.")
+    xp = rows.xp
+    if noise == "cluster" and xp.any(codes < 0):
+        codes = codes + 1
+    present = rows.present(codes)
+    least, most = int(xp.min(present)), int(xp.max(present))
+    if least == most >= 0:
+        raise ValueError("A silhouette needs at least 2 clusters, or one beside noise, and labels has 1.")
+    if most < 0 and noise == "exclude":
+        raise ValueError("labels has only noise, so noise='exclude' leaves no row to score.")
     return classes, codes

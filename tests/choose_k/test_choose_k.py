@@ -8,7 +8,9 @@ import sklearn.cluster
 import sklearn.metrics
 from numpy.testing import assert_allclose
 from reference import blobs, same_partition
+from sklearn.datasets import load_wine
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
 
 from gpuclust import DBSCAN, PCA, FuzzyCMeans, KMeans, choose_k
 
@@ -88,9 +90,60 @@ def test_an_estimators_name_stays_text_in_a_notebook():
         ({"ks": [2, 0]}, "each of ks"),
         ({"ks": [2, 5000]}, "more than the number of rows"),
         ({"ks": [2], "estimator": DBSCAN()}, "n_clusters parameter"),
+        ({"ks": [2], "estimator": sklearn.cluster.AgglomerativeClustering(metric="l1")}, "its own metric"),
+        ({"ks": [2], "estimator": sklearn.cluster.Birch(), "sample_weight": 2}, "takes no sample_weight"),
         ({"ks": [2], "sample_size": "all"}, "sample_size"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         choose_k(X, **arguments)
+
+
+def test_a_pipeline_is_scored_on_the_rows_that_it_clusters():
+    wine, pipeline = (
+        load_wine().data,
+        make_pipeline(StandardScaler(), make_pipeline("passthrough", KMeans(random_state=0))),
+    )
+    choice, expected = choose_k(wine, range(2, 7), pipeline), choose_k(scale(wine), range(2, 7), KMeans(random_state=0))
+    assert choice.best_k == 3 and not hasattr(pipeline[0], "mean_")
+    assert_allclose([choice.silhouette, choice.inertia], [expected.silhouette, expected.inertia])
+    assert choice.best_model.predict(wine).tolist() == expected.best_model.labels_.tolist()
+
+
+def test_scores_follow_the_metric(path):
+    rows, _ = blobs(np.eye(5, 16) + 0.5, 40, 0.05)
+    rows *= np.random.default_rng(1).lognormal(0, 1.5, (200, 1))
+    choice = choose_k(path.put(rows), [2, 5, 7], KMeans(metric="cosine", random_state=0), random_state=0)
+    labels = path.get(choice.best_model.labels_)
+    assert choice.best_k == 5 and choice.stands_out and choice.inertia[1] == pytest.approx(choice.best_model.inertia_)
+    assert choice.silhouette[1] == pytest.approx(sklearn.metrics.silhouette_score(rows, labels, metric="cosine"))
+
+
+NOISE = {
+    "exponential": lambda rng, shape: rng.exponential(size=shape),
+    "lognormal": lambda rng, shape: rng.lognormal(size=shape),
+    "correlated": lambda rng, shape: rng.exponential(size=shape) + 3 * rng.exponential(size=(shape[0], 1)),
+    "heavy tails": lambda rng, shape: rng.standard_t(4, shape),
+    "left-skewed": lambda rng, shape: -rng.gamma(0.7, size=shape),
+}
+
+
+@pytest.mark.parametrize("d", [1, 2, 6])
+@pytest.mark.parametrize("kind", NOISE)
+def test_no_k_stands_out_in_skewed_noise(kind, d):
+    assert not choose_k(NOISE[kind](np.random.default_rng(0), (2000, d)), range(2, 7), random_state=0).stands_out
+
+
+@pytest.mark.parametrize("sizes", [[500, 500], [900, 100], [600, 300, 100]])
+def test_unequal_groups_still_stand_out(sizes):
+    choice = choose_k(blobs([[0, 0], [12, 0], [0, 12]][: len(sizes)], sizes, 1.0)[0], range(2, 7), random_state=0)
+    assert choice.stands_out and choice.best_k == len(sizes)
+
+
+def test_weights_count_as_copies(path):
+    rows, counts = blobs([[0, 0], [9, 0], [0, 9]], 30, 1.0)[0], np.arange(90) % 4
+    model = make_pipeline(PCA(whiten=True), KMeans(random_state=0))
+    weighted = choose_k(path.put(rows), [3], model, sample_weight=counts)
+    copies = choose_k(np.repeat(rows, counts, axis=0), [3], model)
+    assert_allclose([weighted.silhouette, weighted.inertia], [copies.silhouette, copies.inertia])

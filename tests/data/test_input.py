@@ -1,5 +1,8 @@
 """Ordinary input works, and bad input is named."""
 
+import datetime
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +17,7 @@ from gpuclust import (
     FuzzyCMeans,
     GuidedFuzzyCMeans,
     KMeans,
+    MiniBatchKMeans,
     choose_k,
     kmeans_plusplus,
     silhouette_score,
@@ -147,7 +151,7 @@ MASKED = np.ma.masked_equal([[1, 2], [3, 4], [5, -9999], [7, 8]], -9999)
     ],
 )
 def test_missing_values_are_named(make):
-    with pytest.raises(ValueError, match=r"missing or masked.* row 2, column 1"):
+    with pytest.raises(ValueError, match=r"missing or masked.* row 2, column (1|'b')"):
         KMeans(2).fit(make())
 
 
@@ -266,3 +270,88 @@ def test_the_model_shares_no_memory_with_its_input(host_path):
     assert_array_equal(X, CLEAN[:3])
     X[:] = init[:] = 0
     assert_array_equal(model.cluster_centers_, CLEAN[:3])
+
+
+def test_nullable_arrays():
+    holes = pd.array([0, 1, None] * 100, "Int64")
+    with pytest.raises(ValueError, match=r"sample_weight holds NaN.* row 2"):
+        KMeans(2).fit(CLEAN, sample_weight=holes)
+    with pytest.raises(ValueError, match="missing value at row 2"):
+        silhouette_score(CLEAN, holes)
+    assert silhouette_score(CLEAN, holes.fillna(2), sample_weight=holes.fillna(1)) > 0.9
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("kind", ["date", "category", "nan", "infinity", "huge", "lists"])
+def test_a_frames_bad_column_is_named(library, kind):
+    module = pytest.importorskip(library)
+    values = {
+        "date": [datetime.date(2020, 1, day) for day in (1, 2, 3)],
+        "category": module.Series(list("abc"), dtype="category" if library == "pandas" else module.Categorical),
+        "nan": [1.0, np.nan, 3],
+        "infinity": [1.0, np.inf, 3],
+        "huge": [1.0, 1e200, 3],
+        "lists": [[1], [2, 3], [4]],
+    }[kind]
+    with pytest.raises(ValueError, match="'joined'"):
+        KMeans(2).fit(module.DataFrame({"a": [1.0, 2, 3], "joined": values}))
+
+
+def test_numeric_categories_are_numbers():
+    frame = pd.DataFrame(CLEAN).astype({1: "category"})
+    assert_array_equal(*(KMeans(3, init=CLEAN[:3]).fit(X).cluster_centers_ for X in (frame, CLEAN)))
+
+
+@pytest.mark.parametrize(
+    ("make", "n_rows"),
+    [(lambda: polars_frame(CLEAN).lazy(), 300), (lambda: CLEAN.reshape(20, 15, 3), 300), (lambda: [1, 2, 9], 3)],
+)
+def test_the_advice_in_an_error_works(make, n_rows):
+    with pytest.raises((TypeError, ValueError)) as caught:
+        KMeans(2).fit(make())
+    advice = re.search(r"X\.collect\(\)|X\.reshape\(.*?\)|numpy\.reshape\(.*?\)\)", str(caught.value))[0]
+    assert len(KMeans(2).fit_predict(eval(advice, {"X": make(), "numpy": np}))) == n_rows
+
+
+def test_cosine_takes_a_zero_row_of_weight_zero(path):
+    rows, weights, labels = path.put(np.r_[CLEAN, [[0, 0, 0]]]), np.r_[np.ones(300), 0], np.r_[GROUPS, 0]
+    model = KMeans(3, init=CLEAN[:3], metric="cosine")
+    expected = model.fit(CLEAN).inertia_
+    assert path.get(model.fit_transform(rows, sample_weight=weights)).shape == (301, 3)
+    assert model.inertia_ == pytest.approx(expected) == -model.score(rows, sample_weight=weights)
+    assert path.get(DBSCAN(0.6, metric="cosine").fit(rows, sample_weight=weights).labels_).tolist() == [*GROUPS, -1]
+    score = silhouette_score(rows, labels, metric="cosine", sample_weight=weights)
+    assert score == pytest.approx(silhouette_score(CLEAN, GROUPS, metric="cosine"))
+
+
+def test_a_count_is_not_taken_for_weights():
+    with pytest.raises(ValueError, match="a weight for each row, got 5"):
+        KMeans(3).fit(CLEAN).representatives(CLEAN, 5)
+
+
+def test_a_haversine_distance_past_pi_mentions_radians():
+    places = np.random.default_rng(0).random((50, 2))
+    with pytest.raises(ValueError, match=r"eps=30 .*radians"):
+        DBSCAN(30, metric="haversine").fit(places)
+    with pytest.raises(ValueError, match=r"max_distance=30 .*radians"):
+        DBSCAN(np.pi, metric="haversine").fit(places).predict(places, n_neighbors=1, max_distance=30)
+
+
+@pytest.mark.parametrize("hold", [np.array, np.float32, list, pd.DataFrame])
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans, FuzzyCMeans])
+def test_centres_set_by_hand(path, estimator, hold):
+    model, rows = estimator(2), path.put([[1.0, 0], [3, 9]])
+    model.cluster_centers_ = hold([[0, 0], [3, 4]])
+    assert path.get(model.predict(rows)).tolist() == [0, 1]
+    if estimator is FuzzyCMeans:
+        assert_allclose(path.get(model.predict_proba(rows))[0], [20 / 21, 1 / 21])
+    else:
+        assert path.get(model.transform(rows)).diagonal().tolist() == [1, 5] and model.score(rows) == -26
+    with pytest.raises(ValueError, match="3 features, but cluster_centers_ has 2"):
+        model.predict(CLEAN)
+
+
+def test_cosine_centres_set_by_hand_need_no_unit_length():
+    model = KMeans(2, metric="cosine")
+    model.cluster_centers_ = [[100, 0], [0, 0.1]]
+    assert model.predict([[1, 0.9], [0.9, 1]]).tolist() == [0, 1]

@@ -16,7 +16,7 @@ X, GROUPS = blobs(40 + 150 * np.eye(6)[:4], [1500, 1490, 5, 5], 8.0)
 @pytest.fixture
 def device(streaming_path, monkeypatch):
     """Streams every file, in seven blocks or so, to the path's device."""
-    monkeypatch.setattr(opening, "SHARE_OF_CARD", -1)
+    monkeypatch.setattr(opening, "SHARE_OF_DEVICE", -1)
     monkeypatch.setattr(streamed, "BLOCK_BYTES", 25_000)
     return "cpu" if streaming_path.xp is np else "cuda"
 
@@ -54,7 +54,7 @@ def test_seeding_finds_rare_groups_and_skips_absent_rows(device, tmp_path, model
 
 
 def test_draws_follow_the_weights_across_blocks(host_path, monkeypatch):
-    monkeypatch.setattr(opening, "SHARE_OF_CARD", -1)
+    monkeypatch.setattr(opening, "SHARE_OF_DEVICE", -1)
     monkeypatch.setattr(streamed, "BLOCK_BYTES", 48)
     rng, weights = np.random.default_rng(0), np.array([1, 0, 0, 0, 6, 1, 2])
     with open_dataset(np.arange(7.0)[:, None], weights, device=None) as rows:

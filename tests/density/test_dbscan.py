@@ -160,7 +160,7 @@ def test_haversine_across_the_date_line(path, dtype):
     ],
 )
 def test_the_ball_is_closed_on_the_sphere(path, metric, X, eps):
-    for radius, labels in ((eps, [0, 0]), (10 * eps, [0, 0]), (eps * (1 - 1e-6), [-1, -1])):
+    for radius, labels in ((eps, [0, 0]), (np.pi, [0, 0]), (eps * (1 - 1e-6), [-1, -1])):
         assert path.get(DBSCAN(radius, min_samples=2, metric=metric).fit(path.put(X)).labels_).tolist() == labels
 
 

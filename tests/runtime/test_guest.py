@@ -15,6 +15,7 @@ from operator import add
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from everything import digest_of_everything
 from reference import peak_bytes
@@ -23,7 +24,7 @@ from threadpoolctl import threadpool_info
 
 import gpuclust
 from gpuclust import KMeans, backend
-from gpuclust._runtime import progress, threads
+from gpuclust._runtime import capacity, progress, threads
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.tiles import fold_tiles, map_tiles
 
@@ -87,7 +88,7 @@ def test_everything_agrees_after_fork_and_spawn_and_on_one_core_under_a_memory_c
         try:
             gpuclust.KMeans(500, refine=False).fit(np.arange(500)[:, None]).transform(np.ones((10**6, 1)))
         except MemoryError as error:
-            print(len(digests), "GiB" in str(error))
+            print(len(digests), "GB" in str(error))
     """
     assert run(code, kernels, PYTHONPATH=WITH_TESTS) == "1 True"
 
@@ -142,6 +143,34 @@ def test_tuned_kernels_run_where_no_cache_can_be_written(installed_copy):
     blocked.touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     assert run(TUNED_FIT, PYTHONPATH=str(installed_copy.parent), **homes) == f"{installed_copy / '__init__.py'} 2.0"
+
+
+DISTANCES = """
+    from gpuclust._ops.distances import distances
+    with gpuclust.backend.config(kernels="tuned"):
+        print(*(distances(np.array([[4]], dtype), np.array([[1.0]])).item() for dtype in ("f4", "f8")))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on file sizes")
+def test_a_damaged_cache_or_a_full_disk_changes_nothing(tmp_path):
+    def cached(pattern):
+        return sorted(tmp_path.rglob(pattern))
+
+    def check(code=""):
+        assert run(textwrap.dedent(code) + textwrap.dedent(DISTANCES), NUMBA_CACHE_DIR=str(tmp_path)) == "3.0 3.0"
+
+    check("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))")
+    assert not cached("*.nbc")
+    check()
+    first, second = cached("*.nbc")
+    first.write_bytes(second.read_bytes())  # the code for the other dtype
+    second.write_bytes(second.read_bytes()[:100])
+    check()
+    (index,) = cached("*.nbi")
+    index.write_bytes(index.read_bytes()[:50])
+    check()
+    assert min(file.stat().st_size for file in (index, first, second)) > 100, "the cache was not repaired"
 
 
 def test_an_edit_to_a_callee_in_another_file_is_compiled(installed_copy):
@@ -252,6 +281,28 @@ def test_work_that_cannot_fit_is_refused_with_its_size(path):
         model.fit(X)
     with backend.config(memory_limit=10**5), pytest.raises(MemoryError, match=r"by 100 columns.*1,600,000 bytes"):
         model.transform(X)
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (KMeans(6000).fit_transform, (2_000_000, 2)),
+        (gpuclust.MiniBatchKMeans(6000).fit_transform, (2_000_000, 2)),
+        (gpuclust.GuidedFuzzyCMeans(n_neighbors=300).fit, (200_000, 2)),
+        (gpuclust.FuzzyCMeans(6000).fit, (2_000_000, 2)),
+        (gpuclust.PCA().fit, (5000, 5000)),
+        (gpuclust.DBSCAN().fit, (10**10, 2)),
+    ],
+)
+def test_work_that_the_machine_cannot_hold_is_refused_before_it_starts(monkeypatch, call, shape):
+    monkeypatch.setattr(capacity, "_machine_bytes", lambda: psutil.Process().memory_info().rss + 10**9)
+    with pytest.raises(MemoryError, match=r"needs [\d.,]+ GB, and this process can have only"):
+        call(np.broadcast_to(np.uint8(1), shape))
+
+
+def test_work_that_the_card_cannot_hold_is_refused(cuda_path):
+    with pytest.raises(MemoryError, match=r"needs 1,600.0 GB, and card 0 can have only"):
+        KMeans(200_000).fit_transform(cuda_path.put(np.ones((1_000_000, 1))))
 
 
 def test_a_helper_that_never_started_holds_no_array(monkeypatch):

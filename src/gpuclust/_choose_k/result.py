@@ -31,7 +31,7 @@ class KChoice(metaclass=PublicClass):
     best_model
         The estimator, fitted at `best_k`.
     baseline : float
-        The silhouette at `best_k` of uniform noise with the data's principal variances.
+        The silhouette at `best_k` of noise: uniform, or as skewed as the data, whichever scores more.
     """
 
     ks: HostArray

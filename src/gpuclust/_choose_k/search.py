@@ -2,28 +2,29 @@
 
 import math
 from collections.abc import Iterable
-from functools import reduce
 from operator import add
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from gpuclust._choose_k.baseline import baseline
+from gpuclust._choose_k.pipelines import clusterer_in, ending_in, fit_earlier_steps, metric_of, weight_argument
 from gpuclust._choose_k.result import KChoice
+from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.labels import encode_labels
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._kmeans.estimator import KMeans
-from gpuclust._metrics import metric_named
-from gpuclust._ops.sums import label_sums
-from gpuclust._pca import PCA
-from gpuclust._runtime.arrays import Array, HostArray, to_host
+from gpuclust._metrics import Metric
+from gpuclust._ops.sums import Moments, label_sums
+from gpuclust._runtime.arrays import Array, HostArray
+from gpuclust._runtime.linalg import weighted_mean
 from gpuclust._runtime.progress import progress
-from gpuclust._silhouette import silhouette_score, silhouettes
+from gpuclust._silhouette import silhouettes
 
 MOST_PAIRS, LEAST_SAMPLE = 2 * 10**9, 2000  # "auto" scores as many rows as make this many distances
-BASELINE_ROWS = 2000
 
 ELBOW_REACH = math.log(1.3)  # wider is steadier against one unlucky fit; narrower finds a sharper bend
 
@@ -33,6 +34,7 @@ def choose_k(
     ks: Iterable[int],
     estimator: Any = None,
     *,
+    sample_weight: Any = None,
     sample_size: int | str | None = "auto",
     random_state: Any = None,
     device: str | None = None,
@@ -46,7 +48,10 @@ def choose_k(
         At least one must be 2 or more.
     estimator : estimator, optional
         Anything with `n_clusters` and `fit_predict`, or a pipeline that ends in one. It is cloned for each
-        k, and scored on X as passed, in Euclidean distance. By default, `KMeans`.
+        k, and scored in its own `metric`, on the rows that it sees. A pipeline's earlier steps are fitted
+        once. By default, `KMeans`.
+    sample_weight : array-like of shape (n_samples,), optional
+        For the scores, the estimator, and each earlier step that takes it.
     sample_size : int, "auto" or None, default="auto"
         How many rows to score, each against all rows. "auto" scores all of up to 44,000 rows, and a sample
         beyond. None scores all. The fits always use every row.
@@ -71,26 +76,31 @@ def choose_k(
     rng = random_generator(random_state)
     if estimator is None:
         estimator = KMeans(random_state=int(rng.integers(2**31)), device=device)
-    parameter = _cluster_count_parameter(estimator)
-    with open_rows(X, device=device) as rows:
-        if counts[-1] > rows.n_rows:
-            raise ValueError(f"ks goes up to {counts[-1]}, which is more than the number of rows, {rows.n_rows}.")
-        queries = rows.sample(_sample_size(sample_size, rows.n_rows), rng)
-        models = {}
-        inertias = []
+    clusterer = clusterer_in(estimator)
+    metric = metric_of(clusterer)
+    weights = weight_argument(clusterer, sample_weight)
+    if sample_weight is not None and not weights:
+        raise ValueError(f"{type(clusterer).__name__} takes no sample_weight.")
+    fitted_steps = clone(estimator)
+    X = fit_earlier_steps(fitted_steps, X, sample_weight)
+    with open_rows(X, sample_weight, device=device) as rows:
+        if counts[-1] > rows.n_present:
+            raise ValueError(f"ks goes up to {counts[-1]}, which is more than the number of rows, {rows.n_present}.")
+        queries, query_weights = rows.sample_by_weight(_sample_size(sample_size, rows.n_rows), rng)
+        points = Rows(metric.points(metric.exact_rows(rows).X, rows.weights), rows.weights)
+        models, inertias = {}, []
         labelings: dict[int, Array] = {}
         with progress("choose_k", len(counts)) as advance:
             for k in counts:
-                models[k] = clone(estimator).set_params(**{parameter: k})
-                classes, labels = encode_labels(models[k].fit_predict(X), rows, "labels")
-                inertias.append(_inertia(rows, labels, len(classes)))
+                models[k] = clone(clusterer).set_params(n_clusters=k)
+                classes, labels = encode_labels(models[k].fit_predict(X, **weights), rows, "labels")
+                inertias.append(rows.at_given_weights(_inertia(points, labels, len(classes), metric)))
                 labelings |= {k: labels} if len(classes) > 1 else {}
                 advance()
         if not labelings:
             raise ValueError("No k gave more than one cluster, so there is no silhouette to choose by.")
-        scores = silhouettes(rows.X, metric_named("euclidean"), list(labelings.values()), queries)
-        summaries = {k: _mean_and_error(found, rows) for k, found in zip(labelings, scores, strict=True)}
-        means, errors = np.array([summaries.get(k, (math.nan, 0.0)) for k in counts]).T
+        scores = dict(zip(labelings, silhouettes(rows, metric, list(labelings.values()), queries), strict=True))
+        means, errors = np.array([_mean_and_error(scores.get(k), query_weights, rows) for k in counts]).T
         best_k = counts[np.nanargmax(means)]
         return KChoice(
             ks=np.array(counts),
@@ -100,26 +110,32 @@ def choose_k(
             n_scored=queries.shape[0],
             elbow_k=_elbow(counts, np.array(inertias)),
             best_k=best_k,
-            best_model=models[best_k],
-            baseline=_baseline(rows, best_k, rng),
+            best_model=ending_in(fitted_steps, models[best_k]),
+            baseline=baseline(points, metric, best_k, rng),
         )
 
 
-def _inertia(rows: Rows, labels: Array, k: int) -> float:
+def _inertia(points: Rows, labels: Array, k: int, metric: Metric) -> float:
     """From the labels, so that it means the same for any estimator. Noise is left out."""
-    by_block = (
-        label_sums(block.X, None, k + 1).moments(labels[block.start : block.start + block.n_rows] + 1)
-        for block in rows.blocks
-    )
-    return float(rows.xp.sum(reduce(add, by_block).scatter()[1:]))
+
+    def block_moments(block: Block) -> Moments:
+        return label_sums(block.X, block.weights, k + 1).moments(labels[block.start : block.start + block.n_rows] + 1)
+
+    moments = points.fold(block_moments, add)
+    centers = metric.project(moments.means(moments.anchors), moments.anchors)
+    return metric.inertia(points.at_given_weights(float(points.xp.sum(moments.squares_about(centers)[1:]))))
 
 
-def _mean_and_error(scores: Array, rows: Rows) -> tuple[float, float]:
-    xp, unsampled = rows.xp, 1 - scores.shape[0] / rows.n_rows
-    scores = scores[~xp.isnan(scores)]
-    if scores.shape[0] < 2:
+def _mean_and_error(scores: Array, weights: Array | None, rows: Rows) -> tuple[float, float]:
+    """Noise scores 0."""
+    if scores is None:
         return math.nan, 0.0
-    return float(xp.mean(scores)), math.sqrt(float(xp.var(scores, correction=1)) * unsampled / scores.shape[0])
+    xp, size = rows.xp, scores.shape[0]
+    scores = xp.where(xp.isnan(scores), 0.0, scores)
+    if size == rows.n_present:
+        return weighted_mean(scores, weights), 0.0
+    unsampled = 1 - size / rows.n_rows if rows.weights is None else 1  # draws by weight may repeat
+    return float(xp.mean(scores)), math.sqrt(float(xp.var(scores, correction=1)) * unsampled / size)
 
 
 def _elbow(ks: list[int], inertia: HostArray) -> int | None:
@@ -136,15 +152,6 @@ def _elbow(ks: list[int], inertia: HostArray) -> int | None:
     return ks[1 + int(np.argmax(slope_after - slope_before))]
 
 
-def _baseline(rows: Rows, k: int, rng: np.random.Generator) -> float:
-    some = rows.xp.take(rows.X, rows.sample(BASELINE_ROWS, rng), axis=0)
-    spreads = np.sqrt(PCA(device="cpu").fit(to_host(some)).explained_variance_ratio_)
-    noise = rng.random((max(some.shape[0], 2 * k), len(spreads))) * (spreads if spreads.any() else 1)
-    return silhouette_score(
-        noise, KMeans(k, refine=False, random_state=rng, device="cpu").fit_predict(noise), device="cpu"
-    )
-
-
 def _check_ks(ks: Any) -> list[int]:
     counts = sorted({check_count(k, "each of ks") for k in ks}) if isinstance(ks, Iterable) else []
     if not counts or counts[-1] < 2:
@@ -158,12 +165,3 @@ def _sample_size(size: Any, n_rows: int) -> int | None:
     if size == "auto":
         return max(LEAST_SAMPLE, MOST_PAIRS // n_rows)
     return None if size is None else check_count(size, "sample_size, if not 'auto',", least=2)
-
-
-def _cluster_count_parameter(estimator: Any) -> str:
-    if hasattr(estimator, "steps"):
-        name, last = estimator.steps[-1]
-        return f"{name}__{_cluster_count_parameter(last)}"
-    if not hasattr(estimator, "n_clusters"):
-        raise ValueError(f"estimator must have an n_clusters parameter, and {type(estimator).__name__} has none.")
-    return "n_clusters"

@@ -78,6 +78,9 @@ class DaskRows(OutOfCoreDataset):
         result = self.X.map_blocks(run, chunks=(self.X.chunks[0], like.shape[1]), meta=meta)
         return result if columns else result[:, 0]
 
+    def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
+        """Results are lazy."""
+
     def _task(self, work: Callable[..., Any]) -> _Task:
         options = {name: getattr(settings(), name) for name in ("kernels", "n_threads", "memory_limit")}
         return _Task(work, self.loader, self.device, options | {"progress": False})

@@ -8,8 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from gpuclust._data.containers import column_name
+from gpuclust._data.long_integers import LEAST_STEPS, LONG, blurred_columns
 from gpuclust._ops.rounding import median_row, sample_of
-from gpuclust._runtime.arrays import Array, as_float64, current_device, namespace, placed_like, row_numbers, to_host
+from gpuclust._runtime.arrays import (
+    Array,
+    as_float64,
+    current_device,
+    joined,
+    namespace,
+    placed_like,
+    row_numbers,
+    to_host,
+)
 
 if TYPE_CHECKING:
     from gpuclust._data.in_memory import Rows
@@ -30,10 +41,20 @@ class Block:
     X: Array
     weights: Array | None
     start: int
+    residuals: Array = None  # what rounding long integers to float64 took from X, if anything
 
     @property
     def n_rows(self) -> int:
         return int(self.X.shape[0])
+
+    def part(self, rows: slice) -> "Block":
+        weights, residuals = (None if x is None else x[rows, ...] for x in (self.weights, self.residuals))
+        return Block(self.X[rows, :], weights, self.start + rows.start, residuals)
+
+    def offsets_from(self, origin: Array) -> Array:
+        """X - origin in float64, with long integers counted at their exact values."""
+        offsets = as_float64(self.X) - origin
+        return offsets if self.residuals is None else offsets + self.residuals
 
     def weight_totals(self) -> WeightTotals:
         if self.weights is None:
@@ -94,6 +115,10 @@ class Dataset(ABC):
         """`work(block, *shared)` for every block, as one array of the user's kind. `dtype` is NumPy's."""
 
     @abstractmethod
+    def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
+        """Refuse now if `per_row` would not have the memory."""
+
+    @abstractmethod
     def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:
         """The same rows, whose blocks are `add_state(block, cache_bytes_per_row)`.
 
@@ -108,6 +133,16 @@ class Dataset(ABC):
     @abstractmethod
     def origin(self) -> Array:
         """As for a block."""
+
+    def present_rows(self) -> Block:
+        """All rows of positive weight, loaded as one block."""
+        fields = zip(*self.fold(_present_fields, tuple.__add__), strict=True)
+        X, weights, residuals = ([x if x is None else self.on_device(x) for x in field] for field in fields)
+        block = Block(joined(X), None if weights[0] is None else joined(weights), 0)
+        if any(rest is not None for rest in residuals):
+            filled = [self.xp.zeros_like(x) if rest is None else rest for x, rest in zip(X, residuals, strict=True)]
+            block.residuals = joined(filled)
+        return block
 
     def on_device(self, x: Array) -> Array:
         return placed_like(x, self.device_array)
@@ -127,7 +162,28 @@ class Dataset(ABC):
             raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
         return self
 
+    def check_resolved(self, mean_square: float) -> None:
+        """Refuse clusters of this mean squared radius if rounding long integers has blurred them."""
+        spread = math.sqrt(mean_square)
+        if self.largest_value <= LONG or spread >= LEAST_STEPS * math.ulp(self.largest_value):
+            return
+        if columns := self.fold(_blurred_columns, list.__add__, spread):
+            raise ValueError(
+                f"Column {column_name(self.source, columns[0])} of X holds integers past 2**53, which float64 rounds "
+                "too coarsely to tell clusters this tight apart. Subtract a nearby integer from it first, such as its "
+                "minimum."
+            )
+
     def _set_weight_totals(self, by_block: list[WeightTotals]) -> None:
         self._weight_unit = math.ldexp(0.5, math.frexp(max(block.largest for block in by_block))[1])
         self.total_weight = sum(block.total for block in by_block) / self._weight_unit
         self.n_present = sum(block.n_present for block in by_block)
+
+
+def _blurred_columns(block: Block, spread: float) -> list[int]:
+    return [] if block.residuals is None else blurred_columns(block.X, block.residuals, spread)
+
+
+def _present_fields(block: Block) -> tuple[Any, ...]:
+    fields = block.X, block.weights, block.residuals
+    return (tuple(x if x is None or block.weights is None else x[block.weights > 0] for x in fields),)

@@ -8,6 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset, Partial
+from gpuclust._data.long_integers import moved_near_zero
+from gpuclust._ops.distances import largest_magnitude
+from gpuclust._ops.seeding import draw_rows
 from gpuclust._runtime.arrays import (
     Array,
     HostArray,
@@ -26,6 +29,9 @@ BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its
 
 
 class Rows(Dataset):
+    residuals: Array = None  # as for a block
+    largest_value = 0.0
+
     def __init__(self, X: Array, weights: Array | None = None, source: object = None) -> None:
         self.X = self.device_array = safe_from_flushing(X)
         self.source = X if source is None else source
@@ -36,10 +42,8 @@ class Rows(Dataset):
 
     @cached_property
     def blocks(self) -> list[Block]:
-        parts = spans(self.n_rows, BLOCK_ROWS)
-        return [
-            Block(self.X[part, :], None if self.weights is None else self.weights[part], part.start) for part in parts
-        ]
+        whole = Block(self.X, self.weights, 0, self.residuals)
+        return [whole] if self.n_rows <= BLOCK_ROWS else list(map(whole.part, spans(self.n_rows, BLOCK_ROWS)))
 
     def fold(
         self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
@@ -59,9 +63,13 @@ class Rows(Dataset):
         return self
 
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
-        require_result(self.n_rows, columns, dtype)
+        self.require_result(columns, dtype)
         wanted = getattr(self.xp, np.dtype(dtype).name)
         return self.result(joined([cast(work(block, *shared), wanted) for block in self.blocks]))
+
+    def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
+        for place in (self.X, self.source):
+            require_result(self.n_rows, columns, dtype, place)
 
     def float_result(self, values: Array) -> Array:
         """Values for each row, in the kind and the float dtype that the user passed."""
@@ -74,6 +82,16 @@ class Rows(Dataset):
     def origin(self) -> Array:
         return Block(self.X, self.weights, 0).origin()
 
+    def near_zero(self) -> "Rows":
+        """The same rows for work in which only differences matter: long integers are moved to where they are exact."""
+        if self.residuals is None:
+            return self
+        rows = copy(self)
+        vars(rows).pop("blocks", None)
+        rows.X, rows.residuals = moved_near_zero(self.X, self.residuals)
+        rows.largest_value = largest_magnitude(rows.X)
+        return rows
+
     def take(self, indices: HostArray) -> Array:
         return self.xp.take(self.X, self.on_device(np.asarray(indices, np.int64)), axis=0)
 
@@ -83,6 +101,18 @@ class Rows(Dataset):
         if size is None or size >= among.shape[0]:
             return among
         return self.xp.take(among, self.on_device(np.sort(rng.choice(among.shape[0], size, replace=False))))
+
+    def sample_by_weight(self, size: int | None, rng: np.random.Generator, among: Array = None) -> tuple[Array, Array]:
+        """Up to `size` row numbers, and weights (None if equal) with which they stand for all rows."""
+        if self.weights is None:
+            return self.sample(size, rng, among), None
+        among = row_numbers(self.X) if among is None else among
+        among = among[self.xp.take(self.weights, among) > 0]
+        weights = self.xp.take(self.weights, among)
+        if size is None or size >= among.shape[0]:
+            return among, weights
+        targets = self.on_device(np.sort(rng.random(size))) * self.xp.sum(weights)
+        return self.xp.take(among, draw_rows(weights, targets)), None
 
     def present(self, values: Array) -> Array:
         """The values that belong to rows of positive weight."""

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from gpuclust._data.containers import is_masked, with_nan_for_missing
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.validation import computable, with_nan_for_missing
+from gpuclust._data.validation import computable
 from gpuclust._runtime.arrays import Array, HostArray, current_device, is_foreign, namespace, to_host
 
 
@@ -36,11 +37,14 @@ def encode_labels(labels: Any, rows: Rows, name: str, *, none_is_unlabelled: boo
 def _host_labels(labels: Any, name: str, none_is_unlabelled: bool) -> HostArray:
     if labels is None:
         raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
-    if np.ma.is_masked(labels):
+    if is_masked(labels):
         labels = np.where(labels.mask, None, labels.data)
     array = np.asarray(labels)
     if array.ndim == 2 and array.shape[1] == 1:
         array = column_or_1d(array, warn=True)
+    if array.dtype.kind == "f" and type(labels).__module__.startswith(("pandas", "polars")) and np.isnan(array).any():
+        # There NaN marks a missing value, and turns integers into floats.
+        array = np.array([int(value) if value.is_integer() else value for value in array.tolist()], object)
     if array.dtype.kind != "O":
         # NumPy would turn a NaN in a list of strings into "nan".
         if not (isinstance(labels, list | tuple) and array.dtype.kind == "U"):

@@ -9,19 +9,22 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust._data.dataset import Dataset
+from gpuclust._data.containers import is_masked
+from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.long_integers import LONG, rounding_residuals
 from gpuclust._data.out_of_core import Embed
 from gpuclust._data.streamed import StreamedRows
 from gpuclust._data.validation import as_matrix, as_weights, check_values, float_dtype_for
-from gpuclust._runtime.arrays import Array, current_device
+from gpuclust._runtime.arrays import Array, current_device, item_size
+from gpuclust._runtime.capacity import capacity
 from gpuclust._runtime.devices import device_if_present, to_device
 from gpuclust._runtime.memory import fits_memory, require_memory
 from gpuclust._runtime.settings import chosen_device
 
 STATE_BYTES_PER_ROW = 40  # labels, seeding and temporaries, for rows in memory
 LARGEST_MAPPED_COPY = 1 << 30  # a memory-mapped file is never converted into more than this at once
-SHARE_OF_CARD = 0.6
+SHARE_OF_DEVICE = 0.6  # of its memory; input whose copies need more is streamed
 
 
 def open_rows(X: Any, sample_weight: Any = None, *, device: str | None) -> Rows:
@@ -44,9 +47,11 @@ def _load(X: Any, sample_weight: Any, device: str | None) -> Rows:
     matrix = as_matrix(X)
     matrix = matrix if device is None else to_device(matrix, device)
     with current_device(matrix):
-        largest_value = check_values(matrix)
+        largest_value = check_values(matrix, source=X)
         rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
-    rows.largest_value = largest_value
+        rows.largest_value = largest_value
+        if largest_value > LONG and item_size(matrix) == 8:
+            rows.residuals = rounding_residuals(X, matrix)
     return rows
 
 
@@ -56,7 +61,7 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -
 
         return DaskRows(X, sample_weight, device).check_blocks(embed)
 
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and not np.ma.is_masked(X):
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and not is_masked(X):
         like = to_device(np.empty(0), device or "cpu")
         if _is_too_large(X, like, embed):
             with StreamedRows(np.asarray(X), sample_weight, like) as streamed:
@@ -64,8 +69,9 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -
 
     with _load(X, sample_weight, device) as rows:
         bytes_per_row = STATE_BYTES_PER_ROW + 8 * rows.n_features * bool(embed)
-        require_memory(rows.n_rows * bytes_per_row, f"Holding {rows.n_rows:,} rows")
-        rows.X = rows.X if embed is None else embed(rows.X, 0)
+        require_memory(rows.n_rows * bytes_per_row, f"Holding {rows.n_rows:,} rows", rows.X)
+        if embed is not None:
+            rows.X, rows.residuals = embed(Block(rows.X, rows.weights, 0)), None
         return rows
 
 
@@ -75,9 +81,4 @@ def _is_too_large(X: np.ndarray, like: Array, embed: Embed | None) -> bool:
     copies = X.size * (dtype.itemsize * (not is_usable) + 8 * bool(embed))
     needed = copies + STATE_BYTES_PER_ROW * len(X)
     is_large_file = isinstance(X, np.memmap) and compat.is_numpy_array(like) and copies > LARGEST_MAPPED_COPY
-    return is_large_file or not fits_memory(needed) or needed > SHARE_OF_CARD * _card_bytes(like)
-
-
-def _card_bytes(like: Array) -> float:
-    """All of the card's memory, not what is free now, which must not steer a result."""
-    return like.device.mem_info[1] if compat.is_cupy_array(like) else float("inf")
+    return is_large_file or not fits_memory(needed) or needed > SHARE_OF_DEVICE * capacity(like)

@@ -8,12 +8,13 @@ import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.long_integers import LONG, rounding_residuals
 from gpuclust._data.validation import as_matrix, as_weights, check_values
 from gpuclust._ops.rounding import median_row
 from gpuclust._runtime.arrays import Array, safe_from_flushing, to_host
 
-Embed = Callable[[Array, int], Array]
-"""From rows, and the number of the first, to the points that are clustered."""
+Embed = Callable[[Block], Array]
+"""From a block's rows to the points that are clustered."""
 
 
 class Loader(NamedTuple):
@@ -21,13 +22,18 @@ class Loader(NamedTuple):
 
     embed: Embed | None = None
     weight_unit: float | None = None
+    has_long_values: bool = False
     add_state: Callable[[Block, int], Block] | None = None
 
     def __call__(self, chunk: Array, weights: Any, start: int) -> Block:
         X = safe_from_flushing(as_matrix(chunk))
         if weights is not None and self.weight_unit is not None:
             weights = as_weights(weights, X, start) / self.weight_unit
-        block = Block(X if self.embed is None else self.embed(X, start), weights, start)
+        block = Block(X, weights, start)
+        if self.embed is not None:
+            block.X = self.embed(block)
+        elif self.has_long_values:
+            block.residuals = rounding_residuals(chunk, X)
         return block if self.add_state is None else self.add_state(block, 0)
 
 
@@ -43,7 +49,7 @@ class OutOfCoreDataset(Dataset):
         self.largest_value = max(largest_values)
         self._set_weight_totals(list(weight_totals))
         self._origins = [origin for origin in origins if origin is not None]
-        self.loader = Loader(embed, self._weight_unit)
+        self.loader = Loader(embed, self._weight_unit, self.largest_value > LONG)
         return self
 
     def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:

@@ -36,18 +36,25 @@ class StreamedRows(OutOfCoreDataset):
         return reduce(combine, (work(block, *shared) for block in self._blocks()))
 
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
-        require_result(self.n_rows, columns, dtype)
+        self.require_result(columns, dtype)
         result = np.empty((self.n_rows, *columns), dtype)
         width = max(1, (columns or (1,))[0] // self.n_features)  # so that a piece's result is no larger than a block
         for block in self._blocks():
             for part in spans(block.n_rows, -(-block.n_rows // width)):
-                piece = Block(block.X[part, :], None, block.start + part.start)
+                piece = block.part(part)
                 result[piece.start : piece.start + piece.n_rows] = to_host(work(piece, *shared))
         return result
 
+    def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
+        require_result(self.n_rows, columns, dtype, self.source)
+
     def _blocks(self) -> Iterator[Block]:
+        stored = self.source.dtype
+        dtype = (
+            stored.newbyteorder("=") if stored.kind in "iu" else self.float_dtype
+        )  # long integers must not be rounded yet
         with progress("reading blocks", len(self.parts)) as advance:
             for part in self.parts:
-                chunk = self.on_device(np.asarray(self.source[part], self.float_dtype, order="C"))
+                chunk = self.on_device(np.asarray(self.source[part], dtype, order="C"))
                 yield self.loader(chunk, None if self.weights is None else self.weights[part], part.start)
                 advance()

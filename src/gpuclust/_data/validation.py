@@ -1,18 +1,16 @@
 """Turn ordinary input into clean float arrays, and name what is wrong with bad input."""
 
-import re
-import sys
+import math
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 import scipy.sparse
-from sklearn.utils import check_array
 
+from gpuclust._data.containers import column_name, host_numbers
 from gpuclust._ops.distances import largest_magnitude
 from gpuclust._runtime.arrays import (
     Array,
-    HostArray,
     as_float64,
     borrowed,
     cast,
@@ -23,6 +21,7 @@ from gpuclust._runtime.arrays import (
     placed_like,
     to_host,
 )
+from gpuclust._runtime.capacity import require_room
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.threads import spans
@@ -39,22 +38,30 @@ def as_matrix(X: Any, name: str = "X") -> Array:
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
+        if len(shape) < 2:
+            advice = f"numpy.reshape({name}, (-1, 1)) for one feature, or numpy.reshape({name}, (1, -1)) for one row"
+        else:
+            advice = (
+                f"{name}.reshape(-1, {shape[-1]}) for a row for each pixel, or {name}.reshape({shape[0]}, -1) for a "
+                "row for each image"
+            )
         raise ValueError(
             f"{name} must be a 2D array of rows by features, got a {len(shape)}D array of shape {shape}. "
-            f"Reshape your data: {name}.reshape(-1, 1) for one feature, or {name}.reshape(1, -1) for one row."
+            f"Reshape your data: {advice}."
         )
     for size, unit in zip(shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(f"{name} is empty: it has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
-def check_values(X: Array, name: str = "X", *, first_row: int = 0) -> float:
+def check_values(X: Array, name: str = "X", *, first_row: int = 0, source: Any = None) -> float:
     """Refuse NaN, infinity and huge values. Returns the largest magnitude."""
     largest = largest_magnitude(X)
     if not largest <= LARGEST_VALUE:
         row, column = _first_bad_cell(X)
         value = float(X[row, column])
-        place = f"at row {first_row + row}" + (f", column {column}" if X.shape[1] > 1 else "")
+        has_columns = X.shape[1] > 1 or hasattr(source, "columns")
+        place = f"at row {first_row + row}" + (f", column {column_name(source, column)}" if has_columns else "")
         if np.isfinite(value):
             raise ValueError(
                 f"{name} holds {value:g} {place}: beyond ±{LARGEST_VALUE:g}, squares overflow. Rescale it."
@@ -120,39 +127,15 @@ def _as_floats(x: Any, name: str) -> Array:
         )
     x = computable(x)
     if not is_foreign(x):
-        x = _host_numbers(x, name)
+        x = host_numbers(x, name)
     xp = namespace(x)
     if xp.isdtype(x.dtype, "complex floating"):
         raise ValueError(f"Complex data not supported: pass the real and imaginary parts of {name} as features.")
     is_narrow = xp.isdtype(x.dtype, "real floating") and xp.finfo(x.dtype).bits <= 32
-    return contiguous(cast(x, xp.float32 if is_narrow else xp.float64))
-
-
-def _host_numbers(x: Any, name: str) -> Array:
-    """A NumPy array of numbers, with NaN wherever a value is missing or masked."""
-    if isinstance(x, list | tuple) and np.ma.MaskedArray in set(map(type, x)):
-        x = np.ma.stack(x)
-    if np.ma.is_masked(x):
-        return np.where(x.mask, np.nan, _host_numbers(x.data, name))
-    advice = f"{name} must hold numbers. Encode text, and turn dates into seconds."
-    if hasattr(x, "columns") and hasattr(x, "dtypes"):
-        for column, dtype in zip(x.columns, x.dtypes, strict=True):
-            if re.match("date|time|duration|period|str", str(dtype), re.IGNORECASE):
-                raise ValueError(f"{advice} Column {column!r} has dtype {dtype}.")
-    if hasattr(x, "iloc") and not np.any(x.dtypes == np.dtype(object)):  # pandas, whose nullable dtypes this converts
-        x = check_array(x, ensure_all_finite=False, ensure_2d=False, ensure_min_samples=0, input_name=name)
-    x = np.asarray(x)
-    if x.dtype.kind in "biufc":
-        return x.astype(x.dtype.newbyteorder("="), copy=False)
-    if x.dtype.kind != "O":
-        raise ValueError(f"{advice} Its dtype is {x.dtype}.")
-    return with_nan_for_missing(x).astype(np.float64)
-
-
-def with_nan_for_missing(objects: HostArray) -> HostArray:
-    """pandas has missing values of its own, which neither convert to a float nor compare."""
-    pandas = sys.modules.get("pandas")
-    return np.where(pandas.isna(objects), np.nan, objects) if pandas else objects
+    dtype = xp.float32 if is_narrow else xp.float64
+    if x.dtype != dtype:
+        require_room(math.prod(x.shape) * (4 if is_narrow else 8), f"Converting {name} to floats", x)
+    return contiguous(cast(x, dtype))
 
 
 def _first_bad_cell(X: Array) -> tuple[int, int]:

@@ -5,13 +5,15 @@ from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.long_integers import with_gaps_closed
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, check_real
 from gpuclust._density.dbscan import dbscan, vote
 from gpuclust._estimator import Estimator
-from gpuclust._metrics import metric_named
+from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.neighbors import NeighborIndex
-from gpuclust._runtime.arrays import Array, device_of, safe_from_flushing
+from gpuclust._runtime.arrays import Array, as_float64, device_of, safe_from_flushing
 
 
 class DBSCAN(ClusterMixin, Estimator):
@@ -60,6 +62,7 @@ class DBSCAN(ClusterMixin, Estimator):
     labels_: Array
     core_sample_indices_: Array
     components_: Array
+    _core_residuals: Array  # what rounding took from long integers in `components_`, if anything
     eps_: float
     metric_: str
 
@@ -79,16 +82,22 @@ class DBSCAN(ClusterMixin, Estimator):
         eps = check_real(self.eps, "eps", above=0)
         min_samples = check_count(self.min_samples, "min_samples")
         metric = metric_named(self.metric)
+        metric.check_reach(eps, "eps")
         with open_rows(X, sample_weight, device=self.device) as rows:
             weights = None if rows.weights is None else rows.at_given_weights(rows.weights)
             radius = metric.squared_radius(eps, rows.n_features)
-            labels, is_core = dbscan(NeighborIndex(metric.points(rows.X)), radius, min_samples, weights)
+            residuals = rows.residuals if metric.embed is None else None
+            points = (
+                metric.points(rows.X, rows.weights) if residuals is None else with_gaps_closed(rows.X, residuals, eps)
+            )
+            labels, is_core = dbscan(NeighborIndex(points), radius, min_samples, weights)
             (cores,) = rows.xp.nonzero(is_core)
             self._store_fit(
                 rows,
                 labels_=rows.result(labels),
                 core_sample_indices_=rows.result(cores),
                 components_=rows.float_result(rows.xp.take(rows.X, cores, axis=0)),
+                _core_residuals=None if residuals is None else rows.result(rows.xp.take(residuals, cores, axis=0)),
                 eps_=eps,
                 metric_=self.metric,
             )
@@ -118,12 +127,29 @@ class DBSCAN(ClusterMixin, Estimator):
         reach = math.inf if max_distance in (None, math.inf) else check_real(max_distance, "max_distance", at_least=0)
         with self._new_rows(X) as rows:
             xp, metric = rows.xp, metric_named(self.metric_)
-            queries = metric.points(rows.X)
-            if self.components_.shape[0] == 0:
+            metric.check_reach(reach, "max_distance")
+            reach = self.eps_ if n_neighbors is None else reach
+            cores, queries = self._cores_and_queries(rows, metric, reach)
+            if cores.shape[0] == 0:
                 return rows.result(xp.full(rows.n_rows, -1, dtype=xp.int32, device=device_of(queries)))
-            cores = NeighborIndex(metric.points(safe_from_flushing(rows.on_device(self.components_))))
             labels = xp.take(rows.on_device(self.labels_), rows.on_device(self.core_sample_indices_))
+            index, radius = NeighborIndex(cores), metric.squared_radius(reach, rows.n_features)
             if n_neighbors is None:
-                radius = metric.squared_radius(self.eps_, rows.n_features)
-                return rows.result(cores.least_label_within(radius, labels, queries))
-            return rows.result(vote(cores, labels, queries, n_neighbors, metric.squared_radius(reach, rows.n_features)))
+                return rows.result(index.least_label_within(radius, labels, queries))
+            return rows.result(vote(index, labels, queries, n_neighbors, radius))
+
+    def _cores_and_queries(self, rows: Rows, metric: Metric, reach: float) -> tuple[Array, Array]:
+        xp, cores = rows.xp, rows.on_device(self.components_)
+        if cores.shape[0] == 0:
+            return cores, metric.points(rows.X)
+        cores = safe_from_flushing(cores)
+        if metric.embed is not None or (self._core_residuals is None and rows.residuals is None):
+            return metric.points(cores), metric.points(rows.X)
+        values = as_float64(cores), as_float64(rows.X)
+        held = zip(values, (self._core_residuals, rows.residuals), strict=True)
+        residuals = [xp.zeros_like(x) if rest is None else rows.on_device(rest) for x, rest in held]
+        both = with_gaps_closed(xp.concat(values), xp.concat(residuals), reach)
+        return both[: cores.shape[0], :], both[cores.shape[0] :, :]
+
+    def _migrate_from_format_1(self) -> None:
+        self._core_residuals = None

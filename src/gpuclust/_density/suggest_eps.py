@@ -74,7 +74,7 @@ def _index_and_sample(rows: Rows, metric: Metric, k: int, rng: np.random.Generat
     """The sample is None where it would be all rows."""
     if rows.n_rows < k:
         raise ValueError(f"min_samples={k} needs at least {k} rows, got {rows.n_rows}.")
-    points = metric.points(rows.X)
+    points = metric.points(metric.exact_rows(rows).X)
     sample = None if rows.n_rows <= SAMPLE_ROWS else rows.xp.take(points, rows.sample(SAMPLE_ROWS, rng), axis=0)
     return NeighborIndex(points), sample
 

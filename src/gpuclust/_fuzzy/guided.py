@@ -14,7 +14,7 @@ from gpuclust._fuzzy.distinct import distinct_rows
 from gpuclust._fuzzy.feature_maps import LANDMARKS, FeatureMap, features
 from gpuclust._fuzzy.filter import FITS_BYTES_PER_SLOT, as_memberships
 from gpuclust._fuzzy.guided_fit import Settings, guided_fit
-from gpuclust._fuzzy.update import new_centers
+from gpuclust._fuzzy.update import dispersions, new_centers
 from gpuclust._kmeans.seeding import check_cluster_count
 from gpuclust._ops.fuzzy import membership_sums
 from gpuclust._ops.neighbors import NeighborIndex
@@ -138,12 +138,14 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
             _require_room(rows, k, settings)
             (varying,) = xp.nonzero(rows.varying_features())
             if varying.shape[0] == 0:
+                rows.check_resolved(0)
                 raise ValueError(
                     f"All rows are identical (n_samples={rows.n_present}), so there is nothing to cluster."
                 )
             present = rows.present(rows.X)
             firsts, weights, places = distinct_rows(present, rows.present(rows.weights))
             if firsts.shape[0] < k:
+                rows.check_resolved(0)
                 raise ValueError(f"n_clusters={k} is more than the number of distinct rows, {firsts.shape[0]}.")
             distinct = Rows(contiguous(xp.take(xp.take(present, firsts, axis=0), varying, axis=1)), weights)
 
@@ -157,6 +159,7 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
             labels = _highest(memberships)
             loop.warn_if_unused(xp.take(labels, firsts), k)
             sums = membership_sums(rows.X, rows.weights, rows.origin, memberships, memberships, found.m)
+            rows.check_resolved(max(float(xp.sum(dispersions(sums)) / xp.sum(sums.masses)), 0))
             learned = {"feature_weights_": _with_zeros(found.feature_weights, varying, rows)} if self.weighted else {}
             self._store_fit(
                 rows,
@@ -184,7 +187,7 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
 
     def _memberships(self, rows: Rows) -> Array:
         k = self.memberships_.shape[1]
-        require_memory(32 * rows.n_rows * k, f"A result of {rows.n_rows:,} rows by {k:,} memberships")
+        require_memory(32 * rows.n_rows * k, f"A result of {rows.n_rows:,} rows by {k:,} memberships", rows.X)
         fitted = {name: rows.on_device(array) for name, array in self._fitted.items()}
         known = rows.xp.take(rows.on_device(self.memberships_), fitted["firsts"], axis=0)
         return _memberships_of(rows, fitted, self._kernel, self.m_, known)
@@ -240,4 +243,4 @@ def _require_room(rows: Rows, k: int, settings: Settings) -> None:
     window = 0 if settings.passes == 0 else min(settings.n_neighbors + 1, rows.n_rows)
     values = window * window + 2 * rows.n_features + 6 * k + LANDMARKS["rbf"] * (settings.kernel == "rbf")
     size = rows.n_rows * (values * item_size(rows.X) + window * (FITS_BYTES_PER_SLOT + 9))
-    require_memory(size, f"The guided filter on {rows.n_rows:,} rows")
+    require_memory(size, f"The guided filter on {rows.n_rows:,} rows", rows.X)

@@ -102,6 +102,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             sweep = loop.sweep_over(rows, k)
             labels = rows.on_device(nearest_labels(rows, best.centers))
             objective = rows.at_given_weights(float(sweep.step(best.centers, m, ones).objective))
+            rows.check_resolved(objective / rows.at_given_weights(rows.total_weight))
             loop.warn_if_unfinished(best, "max_iter")
             if not loop.warn_if_collapsed(rows.present(sweep.memberships), m, safe_m):
                 loop.warn_if_unused(rows.present(labels), k)
@@ -119,15 +120,17 @@ class FuzzyCMeans(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,)."""
         with self._new_rows(X) as rows:
-            return nearest_labels(rows, self.cluster_centers_)
+            return nearest_labels(rows, self._centers_for(rows))
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's memberships, of shape (n_samples, n_clusters)."""
         with self._new_rows(X) as rows:
-            _require_room(rows, self.cluster_centers_.shape[0])
-            return rows.float_result(loop.memberships(rows.X, rows.on_device(self.cluster_centers_), self.m_))
+            centers = self._centers_for(rows)
+            _require_room(rows, centers.shape[0])
+            m = getattr(self, "m_", None) or loop.check_exponent(self.m) or loop.safe_exponent(rows.n_features)
+            return rows.float_result(loop.memberships(rows.X, centers, m))
 
 
 def _require_room(rows: Rows, k: int) -> None:
     size = rows.n_rows * (k * item_size(rows.X) + SEEDING_BYTES_PER_ROW)
-    require_memory(size, f"A result of {rows.n_rows:,} rows by {k:,} memberships")
+    require_memory(size, f"A result of {rows.n_rows:,} rows by {k:,} memberships", rows.X)

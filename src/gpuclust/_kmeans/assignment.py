@@ -24,7 +24,7 @@ class AssignedBlock(Block):
     """A block with a search and sums that do less work when the centres have moved little."""
 
     def __init__(self, k: int, block: Block, cache_bytes_per_row: int) -> None:
-        super().__init__(block.X, block.weights, block.start)
+        super().__init__(block.X, block.weights, block.start, block.residuals)
         self._search = center_search(block.X, k, cache_bytes_per_row)
         self._sums = label_sums(block.X, block.weights, k)
         self._centers = None

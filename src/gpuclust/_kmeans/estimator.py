@@ -5,9 +5,10 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
+from gpuclust._data.dataset import Dataset
 from gpuclust._data.parameters import check_count, check_real, random_generator
 from gpuclust._kmeans.assignment import nearest_labels
-from gpuclust._kmeans.fit import check_metric, cluster_from, refining_generator, warn_if_unfilled
+from gpuclust._kmeans.fit import check_clustering, check_metric, cluster_from, refining_generator
 from gpuclust._kmeans.model import CenterModel
 from gpuclust._kmeans.seeding import check_cluster_count
 from gpuclust._kmeans.starts import Starts
@@ -95,16 +96,21 @@ class KMeans(CenterModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
+        with self._training_dataset(X, sample_weight, check_metric(self.metric)) as rows:
+            self._fit(rows)
+        return self
+
+    def _fit(self, rows: Dataset) -> None:
         starts = Starts(self.init, self.n_init, random_generator(self.random_state))
         metric = check_metric(self.metric)
-        options: dict[str, Any] = {
-            "max_iter": check_count(self.max_iter, "max_iter"),
-            "tol": check_real(self.tol, "tol", at_least=0),
-            "refine_with": refining_generator(self.refine, starts),
-        }
-        with self._training_dataset(X, sample_weight, metric) as rows:
-            k = check_cluster_count(self.n_clusters, rows)
-            best = starts.best(rows, k, partial(cluster_from, rows, metric=metric, **options), attrgetter("inertia"))
-            warn_if_unfilled(best, k)
-            self._store_clustering(rows, best, metric, labels_=nearest_labels(best.rows, best.centers))
-        return self
+        solve = partial(
+            cluster_from,
+            rows,
+            max_iter=check_count(self.max_iter, "max_iter"),
+            tol=check_real(self.tol, "tol", at_least=0),
+            metric=metric,
+            refine_with=refining_generator(self.refine, starts),
+        )
+        best = starts.best(rows, check_cluster_count(self.n_clusters, rows), solve, attrgetter("inertia"))
+        check_clustering(rows, best)
+        self._store_clustering(rows, best, metric, labels_=nearest_labels(best.rows, best.centers))

@@ -24,12 +24,9 @@ BYTES_PER_CENTER_VALUE = 96
 def cluster_from(
     rows: Dataset, start: Array, *, max_iter: int, tol: float, metric: Metric, refine_with: np.random.Generator | None
 ) -> Clustering:
-    require_memory(BYTES_PER_CENTER_VALUE * math.prod(start.shape), f"Fitting {start.shape[0]:,} centres")
-    start = metric.project(start, where_undefined=rows.xp.full_like(start, math.nan))
-    if rows.xp.any(rows.xp.isnan(start)):
-        raise ValueError(f"init holds a zero vector, which has no direction for metric={metric.name!r}.")
+    require_memory(BYTES_PER_CENTER_VALUE * math.prod(start.shape), f"Fitting {start.shape[0]:,} centres", start)
     rows = assigned(rows, start.shape[0])
-    found = lloyd(rows, start, max_iter, tol, metric)
+    found = lloyd(rows, metric.valid_centers(start, "init"), max_iter, tol, metric)
     if refine_with is not None:
         found = refine(found, max_iter, tol, metric, refine_with)
     return found._replace(inertia=rows.fold(AssignedBlock.inertia, add, found.centers))
@@ -48,7 +45,10 @@ def refining_generator(refines: Any, starts: Starts) -> np.random.Generator | No
     return starts.rng if is_wanted else None
 
 
-def warn_if_unfilled(found: Clustering, k: int) -> None:
+def check_clustering(rows: Dataset, found: Clustering) -> None:
+    """Refuse clusters that rounding has blurred, and warn of empty ones."""
+    rows.check_resolved(found.inertia / found.rows.total_weight)
+    k = found.centers.shape[0]
     if found.n_filled < k and found.inertia == 0:
         warn_of_few_distinct_rows(found.n_filled, k)
     elif found.n_filled < k:

@@ -13,7 +13,7 @@ from gpuclust._data.opening import open_new_dataset, open_rows
 from gpuclust._data.parameters import check_count, check_real, random_generator
 from gpuclust._estimator import Estimator
 from gpuclust._kmeans.assignment import nearest_labels
-from gpuclust._kmeans.fit import check_metric, cluster_from, refining_generator, warn_if_unfilled
+from gpuclust._kmeans.fit import check_clustering, check_metric, cluster_from, refining_generator
 from gpuclust._kmeans.lloyd import Clustering
 from gpuclust._kmeans.model import CenterModel
 from gpuclust._kmeans.seeding import check_cluster_count
@@ -99,16 +99,18 @@ class MiniBatchKMeans(CenterModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X afresh, in a few passes. X may be a memory-mapped or a Dask array."""
+        with self._training_dataset(X, sample_weight, check_metric(self.metric)) as rows:
+            self._fit(rows)
+        return self
+
+    def _fit(self, rows: Dataset) -> None:
         starts, metric = self._check_parameters(self.random_state)
         max_iter = check_count(self.max_iter, "max_iter")
-        with self._training_dataset(X, sample_weight, metric) as rows:
-            k = check_cluster_count(self.n_clusters, rows)
-            summary = condensed(rows, seeding_size(k), starts.rng)
-            rough = self._cluster(summary.as_rows(), starts).centers
-            found = cluster_from(rows, rough, max_iter=max_iter, tol=self.tol, metric=metric, refine_with=None)
-            warn_if_unfilled(found, k)
-            self._store(rows, found, summary, starts, labels_=nearest_labels(found.rows, found.centers))
-        return self
+        summary = condensed(rows, seeding_size(check_cluster_count(self.n_clusters, rows)), starts.rng)
+        rough = self._cluster(summary.as_rows(), starts).centers
+        found = cluster_from(rows, rough, max_iter=max_iter, tol=self.tol, metric=metric, refine_with=None)
+        check_clustering(rows, found)
+        self._store(rows, found, summary, starts, labels_=nearest_labels(found.rows, found.centers))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch to the stream so far, and update the centres. The first batch needs `n_clusters` rows."""
@@ -123,11 +125,10 @@ class MiniBatchKMeans(CenterModel):
             if is_first:
                 check_cluster_count(self.n_clusters, rows)
             summary = self._added(None if is_first else Summary(**self._stream["summary"]), rows, starts.rng)
-            found = self._cluster(
-                summary.as_rows(), starts, None if is_first else rows.on_device(self.cluster_centers_)
-            )
-            labels = nearest_labels(rows, found.centers)
-            self._store(rows, _with_scatter(found, summary), summary, starts, labels_=labels)
+            found = self._cluster(summary.as_rows(), starts, None if is_first else self._centers_for(rows))
+            found = _with_scatter(found, summary)
+            rows.check_resolved(found.inertia / found.rows.total_weight)
+            self._store(rows, found, summary, starts, labels_=nearest_labels(rows, found.centers))
         return self
 
     def fit_batches(self, batches: Iterable[Any]) -> Self:
@@ -163,8 +164,9 @@ class MiniBatchKMeans(CenterModel):
             )
         with open_rows(summary.means, summary.weights, device=self.device) as points:
             found = self._cluster(points, starts)
-            warn_if_unfilled(found, self.n_clusters)
-            self._store(rows, _with_scatter(found, summary), summary, starts)
+            found = _with_scatter(found, summary)
+            check_clustering(rows, found)
+            self._store(rows, found, summary, starts)
         return self
 
     def _check_parameters(self, random_state: Any) -> tuple[Starts, Metric]:

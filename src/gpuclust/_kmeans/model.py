@@ -1,6 +1,7 @@
 """What a set of fitted centres can say about new rows."""
 
 import math
+from numbers import Real
 from operator import add
 from typing import Any
 
@@ -11,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.opening import open_dataset, open_new_dataset
-from gpuclust._data.parameters import check_real
+from gpuclust._data.parameters import check_count, check_real
 from gpuclust._estimator import Estimator
 from gpuclust._kmeans.assignment import AssignedBlock, assigned, nearest_labels
+from gpuclust._kmeans.fit import check_metric
 from gpuclust._kmeans.lloyd import Clustering
-from gpuclust._metrics import Metric, metric_named
+from gpuclust._metrics import Metric
 from gpuclust._ops.distances import distances, squared_distance_to_own
 from gpuclust._ops.nearest import nearest_center
 from gpuclust._runtime.arrays import Array, as_float64, namespace
@@ -32,18 +34,31 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,). Ties go to the lowest index."""
         with self._new_dataset(X) as rows:
-            return nearest_labels(rows, self.cluster_centers_)
+            return nearest_labels(rows, self._centers_for(rows))
 
     def transform(self, X: Any) -> Array:
         """The distance, in the model's metric, from each row to each centre: shape (n_samples, n_clusters)."""
-        return self._for_each_pair(X, _distances, metric_named(self.metric_))
+        return self._for_each_pair(X, _distances, self._fitted_metric())
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit`, then `transform`. A result too large for memory is refused before the fit."""
+        k = check_count(self.n_clusters, "n_clusters")
+        with self._training_dataset(X, sample_weight, check_metric(self.metric)) as rows:
+            rows.require_result((k,), rows.float_dtype)
+            self._fit(rows)
+            return rows.per_row(
+                _distances, self._centers_for(rows), self._fitted_metric(), dtype=rows.float_dtype, columns=(k,)
+            )
+
+    def _fit(self, rows: Dataset) -> None:
+        raise NotImplementedError
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X: higher is better."""
         with self._new_dataset(X, sample_weight) as rows:
-            centers = rows.on_device(self.cluster_centers_)
+            centers = self._centers_for(rows)
             squared = assigned(rows, centers.shape[0]).fold(AssignedBlock.inertia, add, centers)
-            return -metric_named(self.metric_).inertia(rows.at_given_weights(squared))
+            return -self._fitted_metric().inertia(rows.at_given_weights(squared))
 
     def affinity(self, X: Any, gamma: float | None = None) -> Array:
         """Soft scores, exp(-gamma r²) for the distance r from each row to each centre.
@@ -60,6 +75,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         array of shape (n_samples, n_clusters), between 0 and 1
         """
         check_is_fitted(self)
+        if gamma is None and not hasattr(self, "gamma_"):
+            raise ValueError("Centres that were set by hand have no default gamma. Pass one.")
         gamma = self.gamma_ if gamma is None else check_real(gamma, "gamma", above=0)
         return self._for_each_pair(X, _affinities, math.sqrt(gamma))
 
@@ -71,23 +88,31 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         int64 array of shape (n_clusters,)
             -1 for a cluster with no member in X. Ties go to the lowest index, and a row of weight 0 is no member.
         """
+        if isinstance(sample_weight, Real):
+            raise ValueError(f"sample_weight must have a weight for each row, got {sample_weight!r}.")
         with self._new_dataset(X, sample_weight) as rows:
-            least, first = rows.fold(_nearest_members, lesser_by_label, rows.on_device(self.cluster_centers_))
+            least, first = rows.fold(_nearest_members, lesser_by_label, self._centers_for(rows))
             return rows.result(rows.xp.where(least < math.inf, first, -1))
 
     def _for_each_pair(self, X: Any, work: Any, *shared: Any) -> Array:
         with self._new_dataset(X) as rows:
-            centers = rows.on_device(self.cluster_centers_)
+            centers = self._centers_for(rows)
             return rows.per_row(work, centers, *shared, dtype=rows.float_dtype, columns=centers.shape[:1])
+
+    def _fitted_metric(self) -> Metric:
+        return check_metric(getattr(self, "metric_", self.metric))
+
+    def _centers_for(self, rows: Dataset) -> Array:
+        return self._fitted_metric().valid_centers(super()._centers_for(rows), "cluster_centers_")
 
     def _new_dataset(self, X: Any, sample_weight: Any = None) -> Dataset:
         check_is_fitted(self)
-        embed = metric_named(self.metric_).embed
+        embed = self._fitted_metric().embed
         return self._checked(open_new_dataset(X, sample_weight, device=self.device, embed=embed))
 
     def _training_dataset(self, X: Any, sample_weight: Any, metric: Metric) -> Dataset:
         if isinstance(X, np.ndarray) and X.ndim == 2:
-            require_result(len(X), (), np.int32)  # the labels come last, so refuse now
+            require_result(len(X), (), np.int32, X)  # the labels come last, so refuse now
         return open_dataset(X, sample_weight, device=self.device, embed=metric.embed)
 
     def _store_clustering(self, rows: Dataset, found: Clustering, metric: Metric, **more: Any) -> None:
@@ -107,7 +132,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     @property
     def _n_features_out(self) -> int:
-        return int(self.cluster_centers_.shape[0])
+        return int(np.shape(self.cluster_centers_)[0])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
+from gpuclust._kmeans.assignment import AssignedBlock, assigned
 from gpuclust._ops.seeding import draw_rows, seeding_mass
 from gpuclust._runtime.arrays import Array, HostArray, device_of, row_numbers, to_host
 from gpuclust._runtime.memory import require_memory
@@ -61,12 +63,15 @@ def kmeans_plusplus(
     rng = random_generator(random_state)
     with open_rows(X, sample_weight, device=device) as rows:
         k = check_cluster_count(n_clusters, rows)
-        require_memory(SEEDING_BYTES_PER_ROW * rows.n_rows, "k-means++")
-        spread = spread_rows(rows, k, rng, trials)
+        require_memory(SEEDING_BYTES_PER_ROW * rows.n_rows, "k-means++", rows.X)
+        spread = spread_rows(rows.near_zero(), k, rng, trials)
         if len(spread) < k:
             warn_of_few_distinct_rows(len(spread), k)
         indices = random_rows(rows, k, rng, spread)
-        return rows.result(rows.xp.astype(rows.take(indices), rows.xp.float64)), rows.result(indices)
+        centers = rows.xp.astype(rows.take(indices), rows.xp.float64)
+        if rows.residuals is not None:
+            rows.check_resolved(assigned(rows, k).fold(AssignedBlock.inertia, add, centers) / rows.total_weight)
+        return rows.result(centers), rows.result(indices)
 
 
 def check_cluster_count(n_clusters: Any, rows: Dataset) -> int:

@@ -37,19 +37,11 @@ def condensed(rows: Dataset, size: int, rng: np.random.Generator, unless_under: 
     """The present rows themselves if they are few, else a summary of about `size` points."""
     if rows.n_present > max(size, unless_under):
         return summarise(rows, size, rng)
-    points, weights = map(rows.on_device, rows.fold(_present_rows, _stacked))
-    return Summary(points, rows.at_given_weights(weights), 0.0)
-
-
-def _present_rows(block: Block) -> tuple[Array, Array]:
-    xp = namespace(block.X)
-    if block.weights is None:
-        return xp.astype(block.X, xp.float64), xp.ones(block.n_rows, dtype=xp.float64, device=device_of(block.X))
-    return as_float64(block.X[block.weights > 0]), block.weights[block.weights > 0]
-
-
-def _stacked(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
-    return joined([earlier[0], later[0]]), joined([earlier[1], later[1]])
+    xp, block = rows.xp, rows.present_rows()
+    points = xp.astype(block.X, xp.float64)
+    return Summary(
+        points, rows.at_given_weights(xp.ones_like(points[:, 0]) if block.weights is None else block.weights), 0.0
+    )
 
 
 def summarise(rows: Dataset, size: int, rng: np.random.Generator) -> Summary:

@@ -17,19 +17,21 @@ class Measure(IntEnum):
 
 class DistanceSums(Protocol):
     def from_rows(self, positions: Array) -> Array:
-        """For these rows of X, the float64 sum of their distances to the rows of each group."""
+        """For these rows of X, the weighted float64 sum of their distances to the rows of each group."""
 
 
 class Kernels(Protocol):
-    def DistanceSums(self, X: Array, groups: Array, n_groups: int, measure: Measure) -> DistanceSums: ...
+    def DistanceSums(
+        self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure
+    ) -> DistanceSums: ...
     def distances(self, X: Array, centers: Array) -> Array: ...
     def squared_distance_to_own(self, X: Array, centers: Array, labels: Array) -> Array: ...
     def largest_magnitude(self, X: Array) -> float: ...
 
 
-def distance_sums(X: Array, groups: Array, n_groups: int, measure: Measure) -> DistanceSums:
+def distance_sums(X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> DistanceSums:
     """Sums of distances to groups of rows. `groups` is int32, and rises from 0 with no gaps."""
-    return _kernels(X, X.shape[0] // 16).DistanceSums(X, groups, n_groups, measure)
+    return _kernels(X, X.shape[0] // 16).DistanceSums(X, weights, groups, n_groups, measure)
 
 
 def distances(X: Array, centers: Array) -> Array:

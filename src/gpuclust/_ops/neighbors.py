@@ -91,7 +91,7 @@ class NeighborIndex:
         Ties go to the lowest index. With no queries, they are the rows of X, and each counts itself.
         """
         n_queries = (self.X if queries is None else queries).shape[0]
-        require_memory(32 * n_queries * k, f"Finding {k:,} neighbours for each of {n_queries:,} rows")
+        require_memory(32 * n_queries * k, f"Finding {k:,} neighbours for each of {n_queries:,} rows", self.X)
         kernels, tree, query_tree = self._prepare(queries)
         homes, radii = locate(tree, query_tree, k)
         distances, indices = kernels.k_nearest(tree, tree.node_least(tree.order), query_tree, homes, radii, k)
@@ -119,7 +119,7 @@ def _build_tree(kernels: Kernels, X: Array, sort: bool) -> Tree:
     n, d = X.shape
     if n > NONE - PADDED_ROWS:
         raise ValueError(f"A neighbour search takes at most {NONE - PADDED_ROWS:,} rows, got {n:,}.")
-    require_memory(n * (d * item_size(X) + INDEX_BYTES_PER_ROW), f"An index of {n:,} rows")
+    require_memory(n * (d * item_size(X) + INDEX_BYTES_PER_ROW), f"An index of {n:,} rows", X)
     return kernels.build_tree(X, sort)
 
 

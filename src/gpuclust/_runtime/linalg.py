@@ -8,8 +8,6 @@ from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace
 from gpuclust._runtime.blas import one_blas_thread
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
 
-IN_CACHE = 64  # bytes to budget for each value, so that a float64 tile is still in cache for its product
-
 
 def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
     """Each column's weighted mean, and its mean square about that. A constant column gets its value and 0."""
@@ -28,6 +26,11 @@ def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
     return mean, average(mean, 2)
 
 
+def weighted_mean(values: Array, weights: Array | None) -> float:
+    xp = namespace(values)
+    return float(xp.mean(values) if weights is None else xp.sum(values * weights) / xp.sum(weights))
+
+
 def column_products(X: Array, weights: Array | None, origin: Array = 0.0) -> Array:
     """AᵀA for A = X - origin, with each row counted by its weight."""
     xp = namespace(X)
@@ -41,18 +44,7 @@ def column_products(X: Array, weights: Array | None, origin: Array = 0.0) -> Arr
     return fold_tiles(tile_products, add, X, 16 * X.shape[1], X.shape[1])
 
 
-def column_moments(X: Array, origin: Array) -> tuple[Array, Array]:
-    """The columns' sums and AᵀA, for A = X - origin."""
-    xp = namespace(X)
-
-    def tile_moments(rows: slice) -> tuple[Array, Array]:
-        tile = X[rows, :] - origin
-        return xp.ones_like(tile[:, 0]) @ tile, tile.T @ tile
-
-    return fold_tiles(tile_moments, lambda a, b: (a[0] + b[0], a[1] + b[1]), X, IN_CACHE * X.shape[1], X.shape[1])
-
-
-def product(A: Array, B: Array) -> Array:
+def matrix_product(A: Array, B: Array) -> Array:
     """A @ B, with the same bits at any thread count."""
     return fill_by_tiles(lambda rows: A[rows, :] @ B, A, 16 * (A.shape[1] + B.shape[1]), A.dtype, B.shape[1:])
 

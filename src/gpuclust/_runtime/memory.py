@@ -11,6 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpuclust._runtime.arrays import Array
+from gpuclust._runtime.capacity import require_room
 from gpuclust._runtime.settings import settings
 
 HOST_TILE_BYTES = 8 << 20  # larger tiles amortise Python's overhead; smaller ones stay in cache
@@ -43,19 +44,20 @@ def fits_memory(n_bytes: int) -> bool:
     return 2 * n_bytes <= (settings().memory_limit or math.inf)
 
 
-def require_result(n_rows: int, columns: tuple[int, ...], dtype: Any) -> None:
+def require_result(n_rows: int, columns: tuple[int, ...], dtype: Any, on: Array) -> None:
     shape = f"{n_rows:,} rows" + "".join(f" by {size:,} columns" for size in columns)
-    require_memory(n_rows * math.prod(columns) * np.dtype(dtype).itemsize, f"A result of {shape}")
+    require_memory(n_rows * math.prod(columns) * np.dtype(dtype).itemsize, f"A result of {shape}", on)
 
 
-def require_memory(n_bytes: int, purpose: str) -> None:
-    """Refuse, before any work is done, what can't fit `memory_limit`."""
+def require_memory(n_bytes: int, purpose: str, on: Array) -> None:
+    """Refuse, before any work is done, what can't fit `memory_limit` or the device of `on`."""
     if not fits_memory(n_bytes):
         limit = settings().memory_limit
         raise MemoryError(
             f"{purpose} needs a memory_limit of at least {2 * n_bytes:,} bytes, and it is {limit:,}. "
             "Raise the limit, or pass fewer rows."
         )
+    require_room(n_bytes, purpose, on)
 
 
 def retry_in_smaller_tiles(work: Callable[[slice], None], rows: slice, bytes_per_row: int) -> None:

@@ -9,7 +9,7 @@ from gpuclust._data.opening import open_new_rows
 from gpuclust._density.suggest_eps import k_distance_curve
 from gpuclust._metrics import metric_named
 from gpuclust._runtime.arrays import to_host
-from gpuclust._silhouette import cluster_codes, silhouettes
+from gpuclust._silhouette import cluster_codes, clustered_share, silhouettes
 from gpuclust.plot._style import BLUE, COLORS, GREY, ORANGE, PLAIN_TEXT, axes
 
 DIAGRAM_ROWS = 5000  # more than the picture has lines of pixels
@@ -31,14 +31,16 @@ def elbow(choice: KChoice, *, ax: Any = None) -> Any:
 def silhouette(X: Any, labels: Any = None, *, metric: str = "euclidean", ax: Any = None) -> Any:
     """Draw the silhouette diagram of X and its labels; or, given the result of `choose_k`, its silhouette curve.
 
-    The diagram leaves noise out. On large data it shows 5,000 rows, each scored against all. Returns the Axes.
+    The diagram leaves noise out, and its mean counts noise as 0.
+    On large data it shows 5,000 rows, each scored against all. Returns the Axes.
     """
     if isinstance(X, KChoice):
         return _silhouette_curve(X, axes(ax))
     with open_new_rows(X, device=None) as rows:
         classes, codes = cluster_codes(labels, rows, "exclude")
         shown = rows.sample(DIAGRAM_ROWS, np.random.default_rng(0), among=rows.xp.nonzero(codes >= 0)[0])
-        scores = to_host(silhouettes(rows.X, metric_named(metric), [codes], shown)[0])
+        scores = to_host(silhouettes(rows, metric_named(metric), [codes], shown)[0])
+        share = clustered_share(rows, codes)
         codes = to_host(rows.xp.take(codes, shown))
 
     ax = axes(ax)
@@ -54,11 +56,12 @@ def silhouette(X: Any, labels: Any = None, *, metric: str = "euclidean", ax: Any
         top = edges[-1] + gap
     step = -(-len(present) // MOST_NAMED_CLUSTERS)
     ax.set_yticks(middles[::step], [str(name) for name in classes[present][::step]], **PLAIN_TEXT)
-    ax.axvline(scores.mean(), color="black", linestyle="--")
+    ax.axvline(share * scores.mean(), color="black", linestyle="--")
     ax.set(
         xlabel="silhouette",
         ylabel="cluster",
-        title=f"Silhouette diagram, mean {scores.mean():.3f}",
+        title=f"Silhouette diagram, mean {share * scores.mean():.3f}"
+        + (f" with {1 - share:.0%} noise" if share < 1 else ""),
         xlim=(min(scores.min(), 0) - 0.05, 1),
         ylim=(top, -gap),
     )

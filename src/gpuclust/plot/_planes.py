@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._data.opening import open_new_rows
 from gpuclust._ops.nearest import nearest_center
-from gpuclust._pca import PCA
+from gpuclust._pca.estimator import PCA
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust.plot._style import COLORS, PLAIN_TEXT, axes
 

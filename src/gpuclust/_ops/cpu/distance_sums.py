@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, task_spans
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, task_spans, weights_argument
 from gpuclust._ops.cpu.simd import (
     LANE_NUMBERS,
     LANES,
@@ -27,8 +27,11 @@ CACHED_ELEMENTS = 1 << 16  # a stretch of X that a task's packets all read befor
 
 
 class DistanceSums:
-    def __init__(self, X: HostArray, groups: HostArray, n_groups: int, measure: Measure) -> None:
+    def __init__(
+        self, X: HostArray, weights: HostArray | None, groups: HostArray, n_groups: int, measure: Measure
+    ) -> None:
         self.X = read_only(safe_for_differences(X))
+        self.weights = weights_argument(weights)
         self.groups = groups
         self.n_groups = n_groups
         self.measure = measure
@@ -36,11 +39,10 @@ class DistanceSums:
     def from_rows(self, positions: HostArray) -> HostArray:
         queries = as_panels(self.X[positions], self.X.dtype)
         sums = aligned_zeros((len(queries), self.n_groups, LANES), np.float64)
+        rows = self.X, self.weights, self.groups
 
         def add(packets: slice) -> None:
-            _add_distances(
-                self.X, self.groups, queries[packets], int(self.measure), sums[packets], np.empty(LANES, np.int32)
-            )
+            _add_distances(*rows, queries[packets], int(self.measure), sums[packets], np.empty(LANES, np.int32))
 
         run_all(add, task_spans(len(queries), LANES * len(self.X) * (self.X.shape[1] + 16)))
         return sums.transpose(0, 2, 1).reshape(-1, self.n_groups)[: len(positions)]
@@ -48,15 +50,22 @@ class DistanceSums:
 
 @kernel
 def _add_distances(
-    X: HostArray, groups: HostArray, queries: HostArray, measure: int, sums: HostArray, tail: HostArray
+    X: HostArray,
+    weights: HostArray,
+    groups: HostArray,
+    queries: HostArray,
+    measure: int,
+    sums: HostArray,
+    tail: HostArray,
 ) -> None:
     (n, d), n_groups = X.shape, sums.shape[1]
     stretch = TILE_ROWS * (1 + CACHED_ELEMENTS // (TILE_ROWS * d))
+    adds_in_tiles = measure != Measure.ARC and len(weights) == 0  # weights could underflow in float32
     store(tail, 0, minimum(load(LANE_NUMBERS, 0), splat_like(tail, (n - 1) % TILE_ROWS)))
     for start in range(0, n, stretch):
         for packet in range(len(queries)):
             for first in range(start, min(start + stretch, n), TILE_ROWS):
-                if first + TILE_ROWS <= n and groups[first] == groups[first + TILE_ROWS - 1] and measure != Measure.ARC:
+                if first + TILE_ROWS <= n and groups[first] == groups[first + TILE_ROWS - 1] and adds_in_tiles:
                     squared = difference_tile(X, first * d, d, LANE_NUMBERS, 0, queries, packet, d)
                     few = splat_like(X, 0)
                     for r in range(TILE_ROWS):
@@ -70,7 +79,8 @@ def _add_distances(
                     squared = difference_tile(X, first * d, d, tail, 0, queries, packet, d)
                 for r in range(min(TILE_ROWS, n - first)):
                     at = (packet * n_groups + groups[first + r]) * LANES
-                    store(sums, at, load(sums, at) + _distances(widen(squared[r]), measure))
+                    weight = doubles(weights[first + r] if len(weights) else 1.0)
+                    store(sums, at, multiply_add(_distances(widen(squared[r]), measure), weight, load(sums, at)))
 
 
 @inline

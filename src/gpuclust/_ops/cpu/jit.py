@@ -9,7 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS
+from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, cache_on_disk
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
 from gpuclust._runtime.threads import spans
@@ -31,10 +31,9 @@ _compiled = partial(numba.njit, nogil=True, error_model="numpy")
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, and cache on disk where a folder is writable."""
     function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return _compiled(cache=True, **KERNEL_OPTIONS)(function)
-    except RuntimeError:
-        return _compiled(**KERNEL_OPTIONS)(function)
+    dispatcher = _compiled(**KERNEL_OPTIONS)(function)
+    cache_on_disk(dispatcher)
+    return dispatcher
 
 
 def step(function: Callable[..., Any]) -> Any:

@@ -1,6 +1,10 @@
 """Every use of numba beyond its documented interface."""
 
+from contextlib import suppress
+from typing import Any
+
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
 
 HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
@@ -15,3 +19,26 @@ mixed_tuple = cgutils.make_anonymous_struct
 uniform_tuple = cgutils.pack_array
 variable = cgutils.alloca_once_value
 array_struct = cgutils.create_struct_proxy
+
+
+class _ForgivingCache(FunctionCache):
+    """A damaged file or a full disk costs a compile, and nothing else."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            compiled = super().load_overload(signature, context)
+        except Exception:
+            with suppress(OSError):
+                self.flush()  # or a damaged index would stop every later save
+            return None
+        # After a failed or concurrent save, the index can point at the code for other types.
+        return compiled if compiled is not None and compiled.signature.args == tuple(signature) else None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
+def cache_on_disk(dispatcher: Any) -> None:
+    with suppress(RuntimeError):  # no folder is writable
+        dispatcher._cache = _ForgivingCache(dispatcher.py_func)

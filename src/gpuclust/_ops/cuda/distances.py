@@ -11,8 +11,9 @@ from gpuclust._runtime.arrays import Array, device_of, namespace
 
 
 class DistanceSums:
-    def __init__(self, X: Array, groups: Array, n_groups: int, measure: Measure) -> None:
+    def __init__(self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> None:
         self.X = safe_for_differences(X)
+        self.weights = weights
         self.groups = groups
         self.n_groups = n_groups
         self.measure = measure
@@ -21,7 +22,7 @@ class DistanceSums:
         xp, (n, d), count = namespace(self.X), self.X.shape, positions.shape[0]
         columns = xp.reshape(xp.take(self.X, positions, axis=0).T, (-1,))
         sums = xp.empty((self.n_groups, count), dtype=xp.float64, device=device_of(self.X))
-        shape = n, np.int32(d), self.groups, np.int32(self.measure)
+        shape = n, np.int32(d), self.weights, self.groups, np.int32(self.measure)
         launch("distances.distance_sums", blocks_for(count), self.X, *shape, columns, count, sums)
         return sums.T
 

@@ -57,7 +57,8 @@ def safe_for_differences(X: Array) -> Array:
 
 
 class DistanceSums:
-    def __init__(self, X: Array, groups: Array, n_groups: int, measure: Measure) -> None:
+    def __init__(self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> None:
+        self.weights = weights
         self.X, self.groups, self.n_groups, self.measure = X, groups, n_groups, measure
 
     def from_rows(self, positions: Array) -> Array:
@@ -70,6 +71,8 @@ class DistanceSums:
             in_group = as_float64(
                 self.groups[part][:, None] == xp.arange(first, stop, dtype=xp.int32, device=device_of(X))
             )
+            if self.weights is not None:
+                in_group *= self.weights[part][:, None]
             sums[:, first:stop] += self._tile_sums(queries, Targets(X[part, :]), in_group)
         return sums
 

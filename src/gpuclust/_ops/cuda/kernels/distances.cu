@@ -6,7 +6,8 @@ __device__ __noinline__ double arc(double squared) { return 2 * asin(min(sqrt(sq
 
 // `columns` is the queries transposed, and `sums` is groups by queries. No group is empty.
 extern "C" __global__ void __launch_bounds__(THREADS, 1) distance_sums(
-    const Element* X, Index n, int d, const int* groups, int measure, const Element* columns, Index count, double* sums) {
+    const Element* X, Index n, int d, const double* weights, const int* groups, int measure, const Element* columns,
+    Index count, double* sums) {
   __shared__ struct alignas(16) { Element values[FEATURES][ROWS + 4]; } slab;
   const Index mine = Index(blockIdx.x) * THREADS + threadIdx.x, query = min(mine, count - 1);
   double sum = 0;
@@ -27,7 +28,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) distance_sums(
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
       if (first + r >= n || mine >= count) continue;
-      sum += measure == CHORD ? sqrt(squared[r]) : measure == HALF_SQUARE ? squared[r] / 2 : arc(squared[r]);
+      const double distance = measure == CHORD ? sqrt(squared[r]) : measure == HALF_SQUARE ? squared[r] / 2 : arc(squared[r]);
+      sum += weights ? weights[first + r] * distance : distance;
       if (first + r == n - 1 || groups[first + r + 1] != groups[first + r]) sums[groups[first + r] * count + mine] = sum, sum = 0;
     }
   }

@@ -1,0 +1,72 @@
+"""From lists, frames and masked arrays to NumPy arrays of numbers."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gpuclust._runtime.arrays import HostArray
+
+ADVICE = "must hold numbers. Encode text, and turn dates into seconds."
+
+
+def host_numbers(x: Any, name: str) -> HostArray:
+    """A NumPy array of numbers, with NaN wherever a value is missing or masked."""
+    if isinstance(x, list | tuple) and np.ma.MaskedArray in set(map(type, x)):
+        x = np.ma.stack(x)
+    if is_masked(x):
+        return np.where(x.mask, np.nan, host_numbers(x.data, name))
+    if hasattr(type(x), "collect"):
+        raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
+    if hasattr(x, "columns") and hasattr(x, "dtypes"):
+        return _frame_numbers(x, name)
+    return _numbers(np.asarray(x), name)
+
+
+def _frame_numbers(frame: Any, name: str) -> HostArray:
+    is_numeric = all(re.match("u?int|float|bool", str(dtype), re.IGNORECASE) for dtype in set(frame.dtypes))
+    if is_numeric and (whole := np.asarray(frame)).dtype.kind != "O":
+        return _numbers(whole, name)
+    columns = []
+    for label, column in frame_columns(frame):
+        try:
+            if re.match("date|time|duration|period|str", str(column.dtype), re.IGNORECASE):
+                raise TypeError("These would convert, but to no meaningful number.")
+            columns.append(_numbers(np.asarray(column), name).reshape(len(column)))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} {ADVICE} Column {label!r} has dtype {column.dtype}.") from error
+    return np.stack(columns, axis=1) if columns else np.empty(frame.shape)
+
+
+def _numbers(array: HostArray, name: str) -> HostArray:
+    if array.dtype.kind in "biufc":
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype.kind != "O":
+        raise ValueError(f"{name} {ADVICE} Its dtype is {array.dtype}.")
+    return with_nan_for_missing(array).astype(np.float64)
+
+
+def frame_columns(frame: Any) -> Iterable[tuple[Any, Any]]:
+    """Each column's name and values."""
+    return frame.items() if hasattr(frame, "iloc") else ((label, frame[label]) for label in column_labels(frame))
+
+
+def column_labels(frame: Any) -> list[Any]:
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)  # the first is Arrow's
+
+
+def column_name(source: Any, number: int) -> str:
+    return repr(column_labels(source)[number]) if hasattr(source, "columns") else str(number)
+
+
+def is_masked(x: Any) -> bool:
+    """NumPy's own test takes any attribute called `_mask`, which pandas' arrays have, for a mask."""
+    return isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x)
+
+
+def with_nan_for_missing(objects: HostArray) -> HostArray:
+    """pandas has missing values of its own, which neither convert to a float nor compare."""
+    pandas = sys.modules.get("pandas")
+    return np.where(pandas.isna(objects), np.nan, objects) if pandas else objects

@@ -1,0 +1,1 @@
+"""Learning from few labels, by passing them on within k-means clusters."""
