@@ -346,7 +346,8 @@ def test_centres_set_by_hand(path, estimator, hold):
     if estimator is FuzzyCMeans:
         assert_allclose(path.get(model.predict_proba(rows))[0], [20 / 21, 1 / 21])
     else:
-        assert path.get(model.transform(rows)).diagonal().tolist() == [1, 5] and model.score(rows) == -26
+        assert_allclose(path.get(model.transform(rows)).diagonal(), [1, 5])
+        assert model.score(rows) == -26
     with pytest.raises(ValueError, match="3 features, but cluster_centers_ has 2"):
         model.predict(CLEAN)
 

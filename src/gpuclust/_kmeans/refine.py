@@ -1,4 +1,4 @@
-"""Leaving a local found: move the least useful centres to the worst-served clusters, and keep what helps.
+"""Leaving a local optimum: move the least useful centres to the worst-served clusters, and keep what helps.
 
 The idea is that of Fritzke's breathing k-means (arXiv 2006.15666). Here the number of centres never changes, so
 Lloyd resumes with its bounds. Moves are chosen from the clusters' moments, with no pass over the rows.
