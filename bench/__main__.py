@@ -1,13 +1,17 @@
 """`python -m bench [suite ...]` runs the named suites, or all that need no GPU. It fails if answers disagree."""
 
+import argparse
 import sys
+from functools import partial
 
 from bench import choose_k, fuzzy, measure, pca, silhouette
 from bench.density import dbscan
+from bench.everyday.suite import everyday
 from bench.gpu import suite as gpu
 from bench.kmeans import large, lloyd, optimum
 
 CPU_SUITES = {
+    "everyday": everyday,
     "lloyd": lloyd.lloyd,
     "spoiled": lloyd.spoiled_inputs,
     "scaling": lloyd.scaling,
@@ -16,6 +20,7 @@ CPU_SUITES = {
     "mini-batch": optimum.mini_batch,
     "memmap": large.memmap,
     "dask": large.on_dask,
+    "streamed": large.default_fits,
     "dbscan": dbscan.fits,
     "dbscan-extremes": dbscan.extremes,
     "neighbors": dbscan.neighbors,
@@ -30,7 +35,14 @@ CPU_SUITES = {
 SUITES = CPU_SUITES | {"gpu": gpu.everything}
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(CPU_SUITES)
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", default=list(CPU_SUITES))
+    parser.add_argument("--seed", type=int, default=0, help="draws the everyday suite's shapes")
+    parser.add_argument("--count", type=int, default=12, help="how many shapes it draws")
+    parser.add_argument("--files", nargs="+", default=(), help=".npy files or folders of them, to use in their place")
+    options = parser.parse_args()
+    names = options.suites
+    SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files)
     if unknown := set(names) - set(SUITES):
         sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
     measure.print_machine(

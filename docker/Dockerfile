@@ -15,4 +15,6 @@ RUN sh docker/install.sh /opt/venv "${CUDA_VERSION}" && chown -R tester .
 
 USER 10001
 ENV PATH=/opt/venv/bin:${PATH}
+# Compiles the CPU kernels into the user's cache. A card's are compiled when the container starts.
+RUN python -m gpuclust
 CMD ["sh", "-c", "python -m gpuclust --require-gpu && python -m pytest -q -m gpu -n 4 tests"]

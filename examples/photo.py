@@ -14,27 +14,30 @@ import gpuclust
 COLOURS = 64
 
 
-def timed_fit(name, model, pixels):
+def timed_fit(model, pixels):
     started = time.perf_counter()
-    model.fit(pixels)
-    print(
-        f"{name:14} {time.perf_counter() - started:6.2f} s   inertia {model.inertia_:.2f}   {model.n_iter_} iterations"
-    )
-    return model
+    return model.fit(pixels), time.perf_counter() - started
 
 
 def main(output, device):
     photo = load_sample_image("china.jpg")
     pixels = photo.reshape(-1, 3).astype(np.float32) / 255
-    print(f"china.jpg: {len(pixels):,} pixels into {COLOURS} colours. gpuclust runs its tuned kernels on {device}.")
 
-    with gpuclust.backend.config(device=device, kernels="tuned"):
+    with gpuclust.backend.config(device=device):
         started = time.perf_counter()
-        gpuclust.KMeans(2, random_state=0).fit(pixels[::100])
-        print(f"Kernels ready after {time.perf_counter() - started:.1f} s (compiled once, then cached).\n")
-        model = timed_fit("gpuclust", gpuclust.KMeans(COLOURS, random_state=0), pixels)
-        timed_fit("  refine=False", gpuclust.KMeans(COLOURS, refine=False, random_state=0), pixels)
-    timed_fit("scikit-learn", sklearn.cluster.KMeans(COLOURS, random_state=0), pixels)
+        gpuclust.KMeans(COLOURS, max_iter=2, random_state=0).fit(pixels)
+        loading = time.perf_counter() - started
+        model, ours = timed_fit(gpuclust.KMeans(COLOURS, random_state=0), pixels)
+    peer, theirs = timed_fit(sklearn.cluster.KMeans(COLOURS, random_state=0), pixels)
+
+    print(
+        f"china.jpg in {COLOURS} colours: gpuclust is {theirs / ours:.1f} times as fast as scikit-learn, on {device}."
+    )
+    print(f"  gpuclust     {ours:6.2f} s   inertia {model.inertia_:.2f}")
+    print(f"  scikit-learn {theirs:6.2f} s   inertia {peer.inertia_:.2f}")
+    print(
+        f"  Before that, a warm-up took {loading:.1f} s to compile gpuclust's kernels, or to load them from the cache."
+    )
 
     palette = np.rint(model.cluster_centers_ * 255).astype(np.uint8)
     output.parent.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,15 @@
-"""The GPU benchmark's own code, on a small scale."""
+"""The benchmark's own code, on a small scale."""
 
+import re
 import sys
 
+import numpy as np
 import pytest
 from cards import ON_STANDIN
 
 from bench import measure
+from bench.everyday import inputs
+from bench.everyday import suite as everyday
 from bench.gpu import peers, suite
 
 
@@ -19,3 +23,18 @@ def test_the_gpu_suite_reports_every_target(monkeypatch, capsys):
     suite.everything(shrink=4000)
     printed = capsys.readouterr().out
     assert printed.count("met:") + printed.count("MISSED:") >= 6 and not measure.disagreements
+
+
+def test_the_everyday_suite_takes_a_users_files_and_puts_the_worst_first(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(everyday, "LOOP_SECONDS", 1e-4)
+    monkeypatch.setattr(everyday, "SETTLING_SECONDS", 0)
+    np.save(tmp_path / "mine.npy", np.random.default_rng(0).random((600, 5)))
+    everyday.everyday(files=[tmp_path])
+    worst = capsys.readouterr().out.partition("Worst first")[2]
+    leads = [float(lead) for lead in re.findall(r"([\d.]+)x ", worst)]
+    assert "mine.npy" in worst and len(leads) > 10 and leads == sorted(leads)
+
+
+def test_a_seed_draws_the_everyday_shapes():
+    first, again, other = ([case.name for case in inputs.fresh(seed, 5)] for seed in (1, 1, 2))
+    assert first == again != other

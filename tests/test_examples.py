@@ -19,8 +19,8 @@ ROOT = Path(__file__).parent.parent
 
 def test_the_photo_example_saves_a_picture_in_64_colours(tmp_path, capsys):
     runpy.run_path(ROOT / "examples" / "photo.py")["main"](tmp_path / "china.png", device="cpu")
-    ours, plain, theirs = map(float, re.findall(r"inertia ([\d.]+)", capsys.readouterr().out))
-    assert ours <= plain < 1.02 * theirs
+    ours, theirs = map(float, re.findall(r"inertia ([\d.]+)", capsys.readouterr().out))
+    assert ours < 1.005 * theirs
     with Image.open(tmp_path / "china.png") as picture:
         before, after = np.hsplit(np.asarray(picture).astype(int), 2)
     assert len(np.unique(after.reshape(-1, 3), axis=0)) == 64

@@ -77,3 +77,24 @@ def on_dask():
             1 / lead(race("k-means 10,000,000 x 32, k=100", contenders, compare)),
             at_most=1.5,
         )
+
+
+def default_fits():
+    import dask.array
+
+    X = mixture(2_000_000, 16, 10)
+
+    def fit(rows, **settings):
+        with gpuclust.backend.config(**settings):
+            return gpuclust.KMeans(20, random_state=0).fit(rows)
+
+    contenders = {
+        "in memory": partial(fit, X),
+        "streamed": partial(fit, X, memory_limit="100MB"),
+        "Dask's threads": partial(fit, dask.array.from_array(X, chunks=(500_000, 16))),
+    }
+    race(
+        "The default fit of 2,000,000 x 16, k=20",
+        contenders,
+        lambda _, model, __: (True, f"inertia {model.inertia_:.6g}"),
+    )

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from statistics import geometric_mean
 
@@ -160,25 +161,29 @@ def seeding():
 
 
 def start_up():
-    def fresh_process(data, cache):
+    def script(library, data, k, cache):
+        """The seconds of the whole process, and of each of two fits."""
         code = f"""
-import time, numpy, gpuclust, sklearn.datasets
-X, times = {data}, []
+import time, numpy, sklearn.datasets
+from {library} import KMeans
+X = {data}
 for _ in range(2):
     started = time.perf_counter()
-    gpuclust.KMeans(3, random_state=0, max_iter=10).fit(X)
-    times.append(time.perf_counter() - started)
-print(*times)"""
+    KMeans({k}, random_state=0).fit(X)
+    print(time.perf_counter() - started)"""
+        started = time.perf_counter()
         output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": cache})
-        return [float(seconds) for seconds in output.split()]
+        first, second = map(float, output.split())
+        return time.perf_counter() - started - second, first, second
 
     print("\nStart-up, each in a new process")
     with tempfile.TemporaryDirectory() as cache:
-        target(
-            "ms for the first fit of iris",
-            1e3 * fresh_process("sklearn.datasets.load_iris().data", cache)[0],
-            at_most=20,
+        iris, digits = (f"sklearn.datasets.load_{name}().data" for name in ("iris", "digits"))
+        target("ms for the first fit of iris", 1e3 * script("gpuclust", iris, 3, cache)[1], at_most=20)
+        target("s for the first fit of digits, with no cache", script("gpuclust", digits, 10, cache)[1], at_most=3)
+        large = "sklearn.datasets.make_blobs(50_000, 10, centers=4, cluster_std=8, random_state=0)[0]"
+        target("s for that of 50,000 x 10", script("gpuclust", large, 8, cache)[1], at_most=15)
+        ours, theirs = (
+            min(script(name, large, 8, cache)[0] for _ in range(3)) for name in ("gpuclust", "sklearn.cluster")
         )
-        for what, limit in ("s of compiling in the first tuned fit", 15), ("s added once that is cached", 1):
-            first, second = fresh_process("numpy.random.rand(100_000, 32).astype('f4')", cache)
-            target(what, first - second, at_most=limit)
+        target(f"that whole script, cached, {ours:.2f} s: time over scikit-learn's", ours / theirs, at_most=1.2)

@@ -1,13 +1,15 @@
-"""`python -m gpuclust`: list the devices and kernel paths, and check each on a small input."""
+"""`python -m gpuclust`: list the devices and kernel paths, check each, and compile every kernel into the cache."""
 
 import argparse
 import sys
 import time
+import warnings
 
 import numpy as np
 
-from gpuclust import DBSCAN, KMeans, __version__, backend
+from gpuclust import DBSCAN, GuidedFuzzyCMeans, KMeans, __version__, backend, kmeans_plusplus, silhouette_samples
 from gpuclust._ops.paths import path_name
+from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
 
 
@@ -27,6 +29,23 @@ def check(device: str) -> None:
     linked = np.nonzero(inside & is_core & is_core[:, None])
     if not (np.array_equal(labels >= 0, (inside & is_core).any(axis=1)) and np.array_equal(*labels[np.array(linked)])):
         raise RuntimeError("DBSCAN differs from float64 brute force")
+
+
+def warm_kernels(device: str) -> None:
+    """Make every call that has a kernel of its own: for each dtype, each narrow width, and small and large input."""
+    rng = np.random.default_rng(0)
+    with backend.config(kernels="tuned", device=device), warnings.catch_warnings(action="ignore"):
+        for dtype in (np.float32, np.float64):
+            for d in (*range(1, 8), 20):
+                X: HostArray = rng.random((7000, d)).astype(dtype)
+                KMeans(3, init=X[:3], max_iter=2).fit(X).transform(X)
+            KMeans(3, max_iter=2, random_state=0).fit(X)
+            kmeans_plusplus(X * 1e-15, 3, random_state=0)  # too small to score in float32
+            for few in (X[:300], X[:300, :2]):
+                model = GuidedFuzzyCMeans(2, n_init=1, max_iter=2, max_filter_iter=1, random_state=0).fit(few)
+                silhouette_samples(few, np.arange(300) % 2)
+                DBSCAN(0.5).fit(few).predict(few)
+                model.predict(few)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -53,6 +72,10 @@ def main(arguments: list[str] | None = None) -> int:
                     failed = True
                     verdict = f"FAILED: {type(error).__name__}: {error}"
             print(f"{device:8} {kernels if path == 'portable' else f'tuned ({path})':13} {verdict}", flush=True)
+        if not failed:
+            started = time.perf_counter()
+            warm_kernels(device)
+            print(f"{device:8} kernels are cached ({time.perf_counter() - started:.0f} s)", flush=True)
     return int(failed)
 
 

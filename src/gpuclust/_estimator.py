@@ -1,6 +1,7 @@
 """What all estimators share: feature names, an all-or-nothing fit, and the pickle format."""
 
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,12 +11,17 @@ from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_new_rows
 from gpuclust._data.validation import as_matrix, check_values
-from gpuclust._runtime.arrays import Array, as_float64, map_arrays, to_host
+from gpuclust._metrics import EUCLIDEAN, Metric
+from gpuclust._ops.centers import PreparedCenters
+from gpuclust._runtime.arrays import Array, are_equal, as_float64, current_device, map_arrays, namespace, to_host
 from gpuclust._runtime.pickling import PublicClass
 
 PICKLE_FORMAT = 2
 
 Data = TypeVar("Data", bound=Dataset)
+
+# Derived state is held outside the models, so that it is never pickled or copied, and `predict` changes no attribute.
+_prepared: WeakKeyDictionary[Any, tuple[Array, Metric, PreparedCenters]] = WeakKeyDictionary()
 
 
 class Estimator(BaseEstimator, metaclass=PublicClass):
@@ -24,26 +30,40 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
     def _store_fit(self, rows: Dataset, **fitted: Any) -> None:
         """Replace the fitted state in one step, so that an error or Ctrl-C leaves the earlier one whole."""
         features = BaseEstimator()
-        validate_data(features, _named_columns(rows), skip_check_array=True)
+        features.n_features_in_ = rows.n_features
+        if hasattr(rows.source, "columns"):
+            validate_data(features, rows.source, skip_check_array=True)
         unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = unfitted | vars(features) | fitted
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
-        check_is_fitted(self)
+        self._check_fitted()
         return self._checked(open_new_rows(X, sample_weight, device=self.device))
 
     def _checked(self, rows: Data) -> Data:
         """The rows, once their features are known to be those of the fit."""
-        validate_data(self, _named_columns(rows), reset=False, skip_check_array=True)
+        has_names = hasattr(rows.source, "columns")
+        if has_names or "feature_names_in_" in vars(self) or vars(self).get("n_features_in_") != rows.n_features:
+            columns = rows.source if has_names else np.empty((1, rows.n_features))
+            validate_data(self, columns, reset=False, skip_check_array=True)
         return rows
 
-    def _centers_for(self, rows: Dataset) -> Array:
-        """`cluster_centers_` on the rows' device. A user may have set them by hand."""
-        centers = rows.on_device(as_float64(as_matrix(self.cluster_centers_, "cluster_centers_")))
-        check_values(centers, "cluster_centers_")
+    def _check_fitted(self) -> None:
+        if "n_features_in_" not in vars(self):  # scikit-learn's checks take longer than a small call
+            check_is_fitted(self)
+
+    def _prepared_centers(self, rows: Dataset, metric: Metric = EUCLIDEAN) -> PreparedCenters:
+        """`cluster_centers_` as points, prepared again only if a user has set or edited them."""
+        centers = as_float64(as_matrix(self.cluster_centers_, "cluster_centers_"))
         if centers.shape[1] != rows.n_features:
             raise ValueError(f"X has {rows.n_features} features, but cluster_centers_ has {centers.shape[1]}.")
-        return centers
+        with current_device(centers):
+            held = _prepared.get(self)
+            if held is None or held[1] is not metric or not are_equal(held[0], centers):
+                check_values(centers, "cluster_centers_")
+                seen = namespace(centers).asarray(centers, copy=True)
+                held = _prepared[self] = seen, metric, PreparedCenters(metric.valid_centers(seen, "cluster_centers_"))
+        return held[2]
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, vars(self))}
@@ -60,7 +80,3 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
 
     def _migrate_from_format_1(self) -> None:
         """Add the fitted state that format 2 has gained."""
-
-
-def _named_columns(rows: Dataset) -> Any:
-    return rows.source if hasattr(rows.source, "columns") else np.empty((1, rows.n_features))

@@ -18,6 +18,7 @@ class Metric:
 
     name = "euclidean"
     measure = Measure.CHORD
+    n_features: int | None = None  # of rows, where the metric sets it
     embed: Any = None  # a method from a block to its points; None where they are its rows
 
     def points(self, X: Array, weights: Array | None = None) -> Array:
@@ -38,6 +39,10 @@ class Metric:
     def valid_centers(self, centers: Array, name: str) -> Array:
         """A user's centres as points."""
         return centers
+
+    def as_rows(self, points: Array) -> Array:
+        """The reverse of `valid_centers`."""
+        return points
 
     def squared_radius(self, distance: float, n_features: int) -> float:
         """The squared distance between points within which lie the rows that are this far apart."""
@@ -62,15 +67,6 @@ class _Spherical(Metric):
         lengths = xp.sqrt(xp.sum(means * means, axis=1, keepdims=True))
         is_unit = xp.abs(lengths - 1) <= 2.0**-50  # these stay as they are, so that identical rows keep their centre
         return xp.where(lengths > 0, means / xp.where((lengths > 0) & ~is_unit, lengths, 1.0), where_undefined)
-
-    def valid_centers(self, centers: Array, name: str) -> Array:
-        xp = namespace(centers)
-        squares = xp.sum(centers * centers, axis=1)
-        if xp.all(xp.abs(squares - 1) < 1e-12):  # fitted centres must keep their bits
-            return centers
-        if not xp.all(squares > 0):
-            raise ValueError(f"{name} holds a zero vector, which has no direction for metric={self.name!r}.")
-        return self.project(centers, centers)
 
     @staticmethod
     def _closed(chord: float, n_features: int) -> float:
@@ -103,6 +99,15 @@ class _Cosine(_Spherical):
 
         return fill_by_tiles(normalise, X, 32 * X.shape[1], xp.float64, (X.shape[1],))
 
+    def valid_centers(self, centers: Array, name: str) -> Array:
+        xp = namespace(centers)
+        squares = xp.sum(centers * centers, axis=1)
+        if xp.all(xp.abs(squares - 1) < 1e-12):  # fitted centres must keep their bits
+            return centers
+        if not xp.all(squares > 0):
+            raise ValueError(f"{name} holds a zero vector, which has no direction for metric={self.name!r}.")
+        return self.project(centers, centers)
+
     def squared_radius(self, distance: float, n_features: int) -> float:
         return self._closed(math.sqrt(2 * min(distance, 2)), n_features)
 
@@ -121,6 +126,7 @@ class _Cosine(_Spherical):
 class _Haversine(_Spherical):
     name = "haversine"
     measure = Measure.ARC
+    n_features = 2
 
     def embed(self, block: Block) -> Array:
         X, xp = block.X, namespace(block.X)
@@ -141,6 +147,17 @@ class _Haversine(_Spherical):
 
         return fill_by_tiles(place, X, 96, xp.float64, (3,))
 
+    def valid_centers(self, centers: Array, name: str) -> Array:
+        return self.points(centers)
+
+    def as_rows(self, points: Array) -> Array:
+        xp, (x, y, z) = namespace(points), (points[:, axis] for axis in range(3))
+        return xp.stack([xp.atan2(z, xp.hypot(x, y)), xp.atan2(y, x)], axis=1)
+
+    def from_chords(self, chords: Array) -> Array:
+        xp = namespace(chords)
+        return 2 * xp.asin(xp.where(chords < 2, chords / 2, 1.0))
+
     def squared_radius(self, distance: float, n_features: int) -> float:
         return self._closed(2 * math.sin(min(distance, math.pi) / 2), n_features)
 
@@ -155,7 +172,8 @@ class _Haversine(_Spherical):
         return 2 * math.asin(min(math.sqrt(squared) / 2, 1))
 
 
-_METRICS = {metric.name: metric for metric in (Metric(), _Cosine(), _Haversine())}
+EUCLIDEAN = Metric()
+_METRICS = {metric.name: metric for metric in (EUCLIDEAN, _Cosine(), _Haversine())}
 
 
 def metric_named(name: object) -> Metric:

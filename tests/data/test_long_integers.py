@@ -69,6 +69,7 @@ def test_suggest_eps_sees_the_exact_gaps(path):
 @pytest.mark.parametrize("is_streamed", [False, True])
 @pytest.mark.parametrize("n", [200, 2])
 def test_pca_keeps_durations_of_nanoseconds(monkeypatch, is_streamed, n):
+    monkeypatch.setattr(opening, "SMALL_INPUT", 0)
     monkeypatch.setattr(opening, "SHARE_OF_DEVICE", -1 if is_streamed else 1)
     monkeypatch.setattr(streamed, "BLOCK_BYTES", 40 * n)
     rng = np.random.default_rng(0)
@@ -108,6 +109,7 @@ def test_repeated_timestamps_beside_small_features_are_not_refused():
 
 
 def test_a_streamed_column_is_named_too(monkeypatch):
+    monkeypatch.setattr(opening, "SMALL_INPUT", 0)
     monkeypatch.setattr(opening, "SHARE_OF_DEVICE", -1)
     with pytest.raises(ValueError, match="Column 0 of X holds integers"):
         KMeans(8).fit(NOW + OFFSETS)

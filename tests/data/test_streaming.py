@@ -8,7 +8,7 @@ from reference import blobs, peak_bytes, same_partition, squared_distances
 from gpuclust import PCA, KMeans, MiniBatchKMeans, backend
 from gpuclust._data import opening, streamed
 from gpuclust._data.opening import open_dataset
-from gpuclust._kmeans.summary import oversample
+from gpuclust._kmeans.sample import uniform_sample
 
 X, GROUPS = blobs(40 + 150 * np.eye(6)[:4], [1500, 1490, 5, 5], 8.0)
 
@@ -16,6 +16,7 @@ X, GROUPS = blobs(40 + 150 * np.eye(6)[:4], [1500, 1490, 5, 5], 8.0)
 @pytest.fixture
 def device(streaming_path, monkeypatch):
     """Streams every file, in seven blocks or so, to the path's device."""
+    monkeypatch.setattr(opening, "SMALL_INPUT", 0)
     monkeypatch.setattr(opening, "SHARE_OF_DEVICE", -1)
     monkeypatch.setattr(streamed, "BLOCK_BYTES", 25_000)
     return "cpu" if streaming_path.xp is np else "cuda"
@@ -54,12 +55,14 @@ def test_seeding_finds_rare_groups_and_skips_absent_rows(device, tmp_path, model
 
 
 def test_draws_follow_the_weights_across_blocks(host_path, monkeypatch):
+    monkeypatch.setattr(opening, "SMALL_INPUT", 0)
     monkeypatch.setattr(opening, "SHARE_OF_DEVICE", -1)
     monkeypatch.setattr(streamed, "BLOCK_BYTES", 48)
     rng, weights = np.random.default_rng(0), np.array([1, 0, 0, 0, 6, 1, 2])
     with open_dataset(np.arange(7.0)[:, None], weights, device=None) as rows:
-        drawn = [int(oversample(rows, 1, rng, by_distance=False).item()) for _ in range(500)]
-    assert_allclose(np.bincount(drawn) / 500, weights / 10, atol=0.05)
+        samples = [uniform_sample(rows, 2, rng) for _ in range(500)]
+    totals = sum(np.bincount(s.X[:, 0].astype(int), s.at_given_weights(s.weights), 7) for s in samples)
+    assert_allclose(rows.at_given_weights(totals) / 500, weights, rtol=0.25)
 
 
 @pytest.mark.parametrize("rows", [X, X[:, :2].T.copy()], ids=["tall", "wide"])

@@ -1,6 +1,9 @@
 """What is particular to the CUDA path: its stages, its waits, its check of a new card, and running out of memory."""
 
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,35 +15,29 @@ from reference import blobs, nearest, squared_distances
 
 from gpuclust import DBSCAN, KMeans, kmeans_plusplus, silhouette_samples
 from gpuclust._ops.cuda import f16, runtime
-from gpuclust._ops.cuda import nearest as search_module
 from gpuclust._ops.cuda import neighbors as walks
 from gpuclust._ops.nearest import center_search, nearest_center
 from gpuclust._ops.neighbors import NeighborIndex
-from gpuclust._runtime.arrays import namespace
 from gpuclust._runtime.tiles import fill_by_tiles
 
 X = blobs(np.random.default_rng(0).normal(0, 3, (6, 40)), 100, 1.0)[0].astype(np.float32)
 
 
-def test_each_stage_passes_on_only_what_it_cannot_settle(cuda_path, monkeypatch):
-    counts, stage = [], search_module.CenterSearch._stage
+def test_each_stage_passes_on_only_what_it_cannot_settle(cuda_path):
+    def left_by_each_stage(search, rows, centers):
+        assert_array_equal(cuda_path.get(search.nearest(cuda_path.put(centers))), nearest(rows, centers))
+        return cuda_path.get(search.lengths)[:3].tolist()
 
-    def counting(self, rows, has_next=True):
-        counts.extend([] if rows[1] is None else cuda_path.get(rows[1]).tolist())
-        return stage(self, rows, has_next)
-
-    monkeypatch.setattr(search_module.CenterSearch, "_stage", counting)
     centers = KMeans(6, random_state=0, device="cpu").fit(X).cluster_centers_
     search = center_search(cuda_path.put(X), 6, cache_bytes_per_row=99)
-    for moved in (centers, centers + 0.01):
-        assert_array_equal(cuda_path.get(search.nearest(cuda_path.put(moved))), nearest(X, moved))
-    assert counts == [600, 0, 0, 0, 0, 0]  # f16 settles all, and then the bounds do
+    for moved in (centers, centers + 0.01):  # f16 settles all, and then the bounds do
+        assert left_by_each_stage(search, X, moved) == [0, 0, 0]
+    assert left_by_each_stage(search, X, centers[::-1]) == [600, 0, 0]
 
-    for gap, expected in ((3e-3, [1, 1, 0]), (0.0, [1, 1, 1])):
-        counts.clear()
-        three = np.c_[np.eye(3) * (1 + gap * np.array([0.2, 0, 0.1])), np.zeros((3, 37))]
-        labels = nearest_center(cuda_path.put(np.zeros((1, 40))), cuda_path.put(three))
-        assert counts == expected and cuda_path.get(labels).tolist() == [1 if gap else 0]
+    rows = np.r_[np.zeros((1, 40)), np.eye(40)[:3]]
+    for gap, expected in ((3e-3, [0, 1, 0]), (0.0, [0, 1, 1])):
+        three = np.eye(40)[:3] * (1 + gap * np.array([[0.2], [0], [0.1]]))
+        assert left_by_each_stage(center_search(cuda_path.put(rows), 3, 0), rows, three) == expected
 
 
 @pytest.mark.parametrize("d", [16, 33, 1000])
@@ -76,41 +73,61 @@ def device_calls(work):
 
 
 @needs_counts
-@pytest.mark.parametrize("d", [3, 40])
-def test_lloyd_waits_once_an_iteration_and_copies_only_scalars(cuda_path, d):
-    rows = np.random.default_rng(0).random((500, d))
-    on_card, models = cuda_path.put(rows), [KMeans(5, init=rows[:5], max_iter=n, tol=0) for n in (2, 6)]
-    short, long = (device_calls(lambda model=model: model.fit(on_card)) for model in models)
+@pytest.mark.parametrize("weight", [None, 1.5])
+@pytest.mark.parametrize(("d", "k", "most_calls"), [(3, 5, 6), (7, 50, 6), (8, 5, 12), (40, 5, 12)])
+def test_a_lloyd_iteration_is_a_few_calls_one_wait_and_a_small_copy(cuda_path, d, k, most_calls, weight):
+    rows = np.random.default_rng(0).random((1000, d))
+    on_card, models = cuda_path.put(rows), [KMeans(k, init=rows[:k], max_iter=n, tol=0) for n in (2, 6)]
+    short, long = (device_calls(lambda model=model: model.fit(on_card, sample_weight=weight)) for model in models)
     assert models[1].n_iter_ == 6 and long.waits - short.waits == 4
-    to_host = [sum(copy.n_bytes for copy in calls.copies if copy.direction == "DH") for calls in (short, long)]
-    assert to_host[1] - to_host[0] <= 4 * 64
+    assert long.device_calls - short.device_calls <= 4 * most_calls
+    assert sum(copy.n_bytes for copy in long.copies) - sum(copy.n_bytes for copy in short.copies) == 4 * 32 * k
 
 
 @needs_counts
-def test_seeding_does_not_wait_for_each_center(cuda_path):
+def test_a_seeding_step_is_four_calls_and_no_wait(cuda_path):
     on_card = cuda_path.put(X)
-    few, many = (device_calls(lambda k=k: kmeans_plusplus(on_card, k, random_state=0)) for k in (3, 20))
-    assert few.waits == many.waits and len(few.launches) < len(many.launches)
+    few, many = (device_calls(lambda k=k: kmeans_plusplus(on_card, k, random_state=0)) for k in (10, 20))
+    assert few.waits == many.waits and 0 < many.device_calls - few.device_calls <= 4 * 10
 
 
-def limit_allocations(monkeypatch, path, most_bytes):
-    """Only the f16 rows are of this dtype, and they are a tile or a cache."""
-    xp = namespace(path.put([0]))
-    empty = xp.empty
+@pytest.mark.gpu
+@needs_counts
+@pytest.mark.parametrize(("shape", "most"), [((600, 40), 30), ((12_000, 3), 40)], ids=["whole", "sampled"])
+def test_a_first_fit_compiles_few_modules(shape, most):
+    code = f"""if True:
+        import cards, numpy as np, standin
+        cards.require_cupy()
+        import cupy, gpuclust
+        X = cupy.asarray(np.random.default_rng(0).random({shape}, dtype=np.float32))
+        with standin.record() as calls:
+            gpuclust.KMeans(3, max_iter=3, random_state=0).fit(X)
+        print(calls.modules)
+    """
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert 0 < int(done.stdout) <= most, done.stderr
 
-    def scarce(shape, *, dtype=None, device=None):
-        if dtype == xp.uint32 and 4 * np.prod(shape) > most_bytes:
+
+def limit_allocations(monkeypatch, most_bytes):
+    """Only the f16 rows are of this dtype, and they are a tile or a cache. Returns the sizes refused."""
+    empty, refused = runtime.empty, []
+
+    def scarce(shape, dtype):
+        if dtype == np.uint32 and 4 * np.prod(shape) > most_bytes:
+            refused.append(shape)
             raise MemoryError(f"Out of memory allocating {4 * np.prod(shape):,} bytes.")
-        return empty(shape, dtype=dtype, device=device)
+        return empty(shape, dtype)
 
-    monkeypatch.setattr(xp, "empty", scarce)
+    monkeypatch.setattr(runtime, "empty", scarce)
+    return refused
 
 
 def test_out_of_memory_retries_with_smaller_tiles(cuda_path, monkeypatch):
     assert f16.uses_tensor_cores(cuda_path.put(X))
-    limit_allocations(monkeypatch, cuda_path, 256 * 128)
+    refused = limit_allocations(monkeypatch, 256 * 128)
     for model in (KMeans(6, init=X[:6]), DBSCAN(8.0)):
         assert_array_equal(cuda_path.get(model.fit_predict(cuda_path.put(X))), model.fit_predict(X))
+    assert refused
 
 
 def test_out_of_memory_at_last_names_the_size(path):
@@ -161,6 +178,7 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
     for rows in (X[:300], X[:300, :2]):
         there = cuda_path.put(rows)
         model = KMeans(4, random_state=0).fit(there)
+        KMeans(260, init=rows[:260], max_iter=1).fit(there)
         DBSCAN(8.0).fit(there).predict(there, n_neighbors=2)
         assert_allclose(
             cuda_path.get(silhouette_samples(there, model.labels_)),

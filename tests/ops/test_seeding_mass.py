@@ -16,17 +16,24 @@ DTYPES = [np.float32, np.float64]
 def test_seeding_mass(path, kind, dtype, d, trials, weighted):
     rng, X = np.random.default_rng(0), awkward_rows(kind, 2500, d, dtype)
     weights = rng.choice([0, 0.5, 1.5], len(X)) if weighted else np.ones(len(X))
-    mass = seeding_mass(path.put(X), path.put(weights) if weighted else None, path.put(X[:1]), 5)
+    mass = seeding_mass(path.put(X), path.put(weights) if weighted else None, 0, 5)
     closest = squared_distances(X, X[:1])
     for _ in range(4):
-        running = np.cumsum(weights * closest[:, 0])
-        assert_allclose(float(mass.total), running[-1], rtol=1e-5)
-        targets = rng.random(trials) * running[-1]
-        drawn = path.get(mass.draw(path.put(targets)))
+        running, fractions = np.cumsum(weights * closest[:, 0]), rng.random(trials)
+        if running[-1] == 0:
+            break
+        drawn, targets = path.get(mass.draw(path.put(fractions))), fractions * running[-1]
         assert (weights[drawn] * closest[drawn, 0] > 0).all()
         assert (running[drawn] >= targets * (1 - 1e-5)).all()
         assert (np.r_[0, running][drawn] <= targets * (1 + 1e-5)).all()
         after = np.minimum(closest, squared_distances(X, X[drawn]))
-        assert_allclose(path.get(mass.totals_with(path.put(X[drawn]))), weights @ after, rtol=1e-5)
-        mass.accept(path.put([trials - 1]))
-        closest = after[:, -1:]
+        best = drawn.tolist().index(path.get(mass.add_best(path.put(drawn))).item())
+        assert_allclose(weights @ after[:, best], (weights @ after).min(), rtol=1e-5)
+        closest = after[:, best : best + 1]
+
+
+@pytest.mark.parametrize("n", [40, 7000])
+def test_no_seed_is_added_once_every_row_lies_on_one(path, n):
+    mass = seeding_mass(path.put(np.arange(n)[:, None] % 2 * np.ones(3)), None, 0, 4)
+    seeds = [path.get(mass.add_best(mass.draw(path.put([0.0, 0.5])))).item() for _ in range(3)]
+    assert seeds == [1, -1, -1]

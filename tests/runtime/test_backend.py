@@ -2,14 +2,18 @@
 
 import sys
 import threading
+from importlib import import_module
+from pkgutil import iter_modules
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numba.core.dispatcher import Dispatcher
 from numpy.testing import assert_array_equal
 
 import gpuclust.__main__ as command
 from gpuclust import KMeans, backend, kmeans_plusplus
+from gpuclust._ops import cpu, paths
 from gpuclust._ops.paths import path_name
 from gpuclust._ops.sums import Moments
 from gpuclust._runtime.settings import settings, thread_count
@@ -111,15 +115,34 @@ def test_threads_follow_omp_num_threads(monkeypatch):
     assert thread_count() == 5
 
 
-def test_auto_compiles_only_for_large_input():
+def test_auto_chooses_by_the_whole_job_where_bits_could_differ():
     assert path_name(np.empty((1797, 64)), 10) == "portable"
-    assert path_name(np.empty((273_280, 3)), 64) == "cpu"
+    assert path_name(np.empty((1797, 64)), 10, passes=100) == path_name(np.empty((273_280, 3)), 64) == "cpu"
 
 
-def test_the_command_checks_each_path(no_gpu, capsys):
+def test_auto_loads_kernels_once_portable_calls_have_cost_as_much(monkeypatch):
+    monkeypatch.setattr(paths, "_portable_work", 0)
+    chosen = [path_name(X, 3, same_bits=True) for _ in range(5000)]
+    assert chosen[0] == "portable" and chosen[-1] == "cpu" and chosen == sorted(chosen, reverse=True)
+
+
+@pytest.fixture
+def no_warm_up(monkeypatch):
+    monkeypatch.setattr(command, "warm_kernels", lambda device: None)
+
+
+def test_the_command_warms_every_cpu_kernel():
+    command.warm_kernels("cpu")
+    modules = [import_module(f"{cpu.__name__}.{found.name}") for found in iter_modules(cpu.__path__)]
+    dispatchers = {value for module in modules for value in vars(module).values() if isinstance(value, Dispatcher)}
+    kernels = [each for each in dispatchers if not each.targetoptions.get("no_cpython_wrapper")]
+    assert len(kernels) > 20 and [each.__name__ for each in kernels if not each.signatures] == []
+
+
+def test_the_command_checks_each_path(no_gpu, no_warm_up, capsys):
     assert command.main([]) == 0
     verdicts = [line for line in capsys.readouterr().out.splitlines() if line.startswith("cpu")]
-    assert len(verdicts) == 2 and all(" ok " in line for line in verdicts)
+    assert sum(" ok " in line for line in verdicts) == 2
 
 
 def test_the_command_fails_on_a_wrong_answer(no_gpu, monkeypatch, capsys):
@@ -133,7 +156,7 @@ def test_the_command_can_require_a_gpu(no_gpu):
 
 
 @pytest.mark.gpu
-def test_the_command_checks_each_card(capsys):
+def test_the_command_checks_each_card(no_warm_up, capsys):
     assert command.main(["--require-gpu"]) == 0
     verdicts = [line for line in capsys.readouterr().out.splitlines() if line.startswith("cuda:0")]
-    assert len(verdicts) == 2 and all(" ok " in line for line in verdicts)
+    assert sum(" ok " in line for line in verdicts) == 2

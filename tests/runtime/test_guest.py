@@ -146,9 +146,9 @@ def test_tuned_kernels_run_where_no_cache_can_be_written(installed_copy):
 
 
 DISTANCES = """
-    from gpuclust._ops.distances import distances
+    from gpuclust._ops.centers import PreparedCenters
     with gpuclust.backend.config(kernels="tuned"):
-        print(*(distances(np.array([[4]], dtype), np.array([[1.0]])).item() for dtype in ("f4", "f8")))
+        print(*(PreparedCenters(np.array([[1.0]])).distances(np.array([[4]], dtype)).item() for dtype in ("f4", "f8")))
 """
 
 
@@ -176,8 +176,8 @@ def test_a_damaged_cache_or_a_full_disk_changes_nothing(tmp_path):
 def test_an_edit_to_a_callee_in_another_file_is_compiled(installed_copy):
     code = """
         with gpuclust.backend.config(kernels="tuned"):
-            from gpuclust._ops.distances import distances
-            print(distances(np.array([[4.0]]), np.array([[0.0]])).item())
+            from gpuclust._ops.centers import PreparedCenters
+            print(PreparedCenters(np.array([[0.0]])).distances(np.array([[4.0]])).item())
     """
     assert run(code, PYTHONPATH=str(installed_copy.parent)) == "4.0"
     simd = installed_copy / "_ops" / "cpu" / "simd.py"
@@ -337,3 +337,14 @@ def test_long_work_shows_a_bar_in_a_terminal(monkeypatch, stream, wanted, is_lon
     with backend.config(progress=wanted):
         KMeans(3).fit(np.eye(9))
     assert ("k-means" in sys.stderr.getvalue()) == shown
+
+
+@pytest.mark.parametrize(("stream", "shown"), [(Terminal, 1), (io.StringIO, 0)])
+def test_a_long_compile_says_what_it_is_once(monkeypatch, stream, shown):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "_seconds_compiling", 0.0)
+    for _ in range(2):
+        with progress.compiling():
+            time.sleep(0.3)
+    assert sys.stderr.getvalue().count("compiling its kernels") == shown

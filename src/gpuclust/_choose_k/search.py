@@ -18,7 +18,7 @@ from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._kmeans.estimator import KMeans
 from gpuclust._metrics import Metric
-from gpuclust._ops.sums import Moments, label_sums
+from gpuclust._ops.sums import Moments, label_sums, update_centers
 from gpuclust._runtime.arrays import Array, HostArray
 from gpuclust._runtime.linalg import weighted_mean
 from gpuclust._runtime.progress import progress
@@ -123,7 +123,7 @@ def _inertia(points: Rows, labels: Array, k: int, metric: Metric) -> float:
 
     moments = points.fold(block_moments, add)
     centers = metric.project(moments.means(moments.anchors), moments.anchors)
-    return metric.inertia(points.at_given_weights(float(points.xp.sum(moments.squares_about(centers)[1:]))))
+    return metric.inertia(points.at_given_weights(float(update_centers(moments, centers).errors[1:].sum())))
 
 
 def _mean_and_error(scores: Array, weights: Array | None, rows: Rows) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset, Partial
 from gpuclust._data.long_integers import moved_near_zero
+from gpuclust._data.validation import FLOAT_DTYPES
 from gpuclust._ops.distances import largest_magnitude
 from gpuclust._ops.seeding import draw_rows
 from gpuclust._runtime.arrays import (
@@ -36,7 +37,7 @@ class Rows(Dataset):
         self.X = self.device_array = safe_from_flushing(X)
         self.source = X if source is None else source
         self.n_rows, self.n_features = map(int, X.shape)
-        self.float_dtype = np.dtype(f"f{item_size(X)}")
+        self.float_dtype = FLOAT_DTYPES[item_size(X) == 8]
         self._set_weight_totals([Block(X, weights, 0).weight_totals()])
         self.weights = None if weights is None else weights / self._weight_unit
 
@@ -59,17 +60,21 @@ class Rows(Dataset):
         rows.blocks = [add_state(block, allowance) for block in self.blocks]
         return rows
 
+    def present_rows(self) -> Block:
+        return Block(self.X, None, 0, self.residuals) if self.weights is None else super().present_rows()
+
     def in_memory(self, otherwise: Callable[[], "Rows"]) -> "Rows":
         return self
 
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
         self.require_result(columns, dtype)
-        wanted = getattr(self.xp, np.dtype(dtype).name)
+        wanted = dtype if type(self.X) is np.ndarray else getattr(self.xp, np.dtype(dtype).name)
         return self.result(joined([cast(work(block, *shared), wanted) for block in self.blocks]))
 
     def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
-        for place in (self.X, self.source):
-            require_result(self.n_rows, columns, dtype, place)
+        require_result(self.n_rows, columns, dtype, self.X)
+        if self.source is not self.X:
+            require_result(self.n_rows, columns, dtype, self.source)
 
     def float_result(self, values: Array) -> Array:
         """Values for each row, in the kind and the float dtype that the user passed."""

@@ -20,10 +20,11 @@ from gpuclust._runtime.arrays import Array, current_device, item_size
 from gpuclust._runtime.capacity import capacity
 from gpuclust._runtime.devices import device_if_present, to_device
 from gpuclust._runtime.memory import fits_memory, require_memory
-from gpuclust._runtime.settings import chosen_device
+from gpuclust._runtime.settings import chosen_device, settings
 
 STATE_BYTES_PER_ROW = 40  # labels, seeding and temporaries, for rows in memory
 LARGEST_MAPPED_COPY = 1 << 30  # a memory-mapped file is never converted into more than this at once
+SMALL_INPUT = 1 << 20  # values; this many fit any device
 SHARE_OF_DEVICE = 0.6  # of its memory; input whose copies need more is streamed
 
 
@@ -62,7 +63,7 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -
         return DaskRows(X, sample_weight, device).check_blocks(embed)
 
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and not is_masked(X):
-        like = to_device(np.empty(0), device or "cpu")
+        like = np.empty(0) if device is None else to_device(np.empty(0), device)
         if _is_too_large(X, like, embed):
             with StreamedRows(np.asarray(X), sample_weight, like) as streamed:
                 return streamed.check_blocks(embed)
@@ -76,6 +77,8 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -
 
 
 def _is_too_large(X: np.ndarray, like: Array, embed: Embed | None) -> bool:
+    if X.size < SMALL_INPUT and settings().memory_limit is None:
+        return False
     dtype = float_dtype_for(X.dtype)
     is_usable = X.dtype == dtype and X.flags.c_contiguous and X.flags.aligned and compat.is_numpy_array(like)
     copies = X.size * (dtype.itemsize * (not is_usable) + 8 * bool(embed))

@@ -27,6 +27,7 @@ from gpuclust._runtime.settings import settings
 from gpuclust._runtime.threads import spans
 
 LARGEST_VALUE = 1e140  # up to this, sums of squares stay inside float64
+FLOAT_DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:
@@ -116,6 +117,8 @@ def computable(x: Any) -> Any:
 
 
 def _as_floats(x: Any, name: str) -> Array:
+    if type(x) is np.ndarray and x.dtype in FLOAT_DTYPES:
+        return contiguous(x)
     if scipy.sparse.issparse(x) or hasattr(x, "tocsr") or "sparse" in str(getattr(x, "layout", "")):
         raise TypeError(
             f"{name} is sparse, and gpuclust needs dense data. Pass {name}.toarray(), or reduce it to "

@@ -13,6 +13,7 @@ from gpuclust._fuzzy import loop
 from gpuclust._kmeans.assignment import nearest_labels
 from gpuclust._kmeans.seeding import SEEDING_BYTES_PER_ROW, check_cluster_count
 from gpuclust._kmeans.starts import Starts
+from gpuclust._ops.centers import PreparedCenters
 from gpuclust._runtime.arrays import Array, item_size
 from gpuclust._runtime.memory import require_memory
 
@@ -100,7 +101,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             ones = loop.equal_weights(rows.X, 1.0)
             best = loop.best_of_starts(rows, k, starts, ones, m, max_iter, tol)
             sweep = loop.sweep_over(rows, k)
-            labels = rows.on_device(nearest_labels(rows, best.centers))
+            labels = rows.on_device(nearest_labels(rows, PreparedCenters(best.centers)))
             objective = rows.at_given_weights(float(sweep.step(best.centers, m, ones).objective))
             rows.check_resolved(objective / rows.at_given_weights(rows.total_weight))
             loop.warn_if_unfinished(best, "max_iter")
@@ -120,12 +121,12 @@ class FuzzyCMeans(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,)."""
         with self._new_rows(X) as rows:
-            return nearest_labels(rows, self._centers_for(rows))
+            return nearest_labels(rows, self._prepared_centers(rows))
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's memberships, of shape (n_samples, n_clusters)."""
         with self._new_rows(X) as rows:
-            centers = self._centers_for(rows)
+            centers = rows.on_device(self._prepared_centers(rows).centers)
             _require_room(rows, centers.shape[0])
             m = getattr(self, "m_", None) or loop.check_exponent(self.m) or loop.safe_exponent(rows.n_features)
             return rows.float_result(loop.memberships(rows.X, centers, m))

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset
+from gpuclust._ops.centers import PreparedCenters
 from gpuclust._ops.distances import squared_distance_to_own
-from gpuclust._ops.nearest import center_search, nearest_center
+from gpuclust._ops.nearest import center_search
 from gpuclust._ops.sums import Moments, label_sums
 from gpuclust._runtime.arrays import Array, namespace, to_host
 from gpuclust._runtime.sorting import largest_values
@@ -64,10 +65,10 @@ def farthest_rows(rows: Dataset, centers: Array, count: int) -> list[FarRow]:
     return sorted(rows.fold(AssignedBlock.farthest, add, centers, count), key=lambda far: -far.distance)[:count]
 
 
-def nearest_labels(rows: Dataset, centers: Array) -> Array:
-    """Each row's nearest centre, in the user's kind of array. The centres may be on any device."""
-    return rows.per_row(_block_labels, rows.on_device(centers), dtype=np.int32)
+def nearest_labels(rows: Dataset, centers: PreparedCenters) -> Array:
+    """Each row's nearest centre, in the user's kind of array."""
+    return rows.per_row(_block_labels, centers, dtype=np.int32)
 
 
-def _block_labels(block: Block, centers: Array) -> Array:
-    return block.labels(centers) if isinstance(block, AssignedBlock) else nearest_center(block.X, centers)
+def _block_labels(block: Block, centers: PreparedCenters) -> Array:
+    return centers.nearest(block.X)

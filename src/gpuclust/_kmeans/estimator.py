@@ -1,24 +1,20 @@
 """The KMeans estimator."""
 
 from collections.abc import Callable
-from functools import partial
-from operator import attrgetter
 from typing import Any, Self
 
 from gpuclust._data.dataset import Dataset
-from gpuclust._data.parameters import check_count, check_real, random_generator
-from gpuclust._kmeans.assignment import nearest_labels
-from gpuclust._kmeans.fit import check_clustering, check_metric, cluster_from, refining_generator
+from gpuclust._data.parameters import check_count
 from gpuclust._kmeans.model import CenterModel
 from gpuclust._kmeans.seeding import check_cluster_count
-from gpuclust._kmeans.starts import Starts
 from gpuclust._runtime.arrays import Array
 
 
 class KMeans(CenterModel):
     """k-means clustering by Lloyd's algorithm, with exact labels and float64 centres.
 
-    X may also be a memory-mapped array of any size, or a Dask array.
+    On large X, the search for a good start runs on a weighted sample, and Lloyd's loop then finishes on
+    all rows. X may also be a memory-mapped array of any size, or a Dask array.
 
     Parameters
     ----------
@@ -37,8 +33,10 @@ class KMeans(CenterModel):
     refine : bool or "auto", default="auto"
         After Lloyd converges, try moving the least useful centres to the worst-served clusters, and
         keep what lowers the inertia. "auto" does so unless you give the start. False is plain Lloyd.
-    metric : {"euclidean", "cosine"}, default="euclidean"
+    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
         "cosine" is spherical k-means: centres have length 1, and distances and the inertia are 1 - cos.
+        "haversine" takes latitude and longitude in radians, and gives centres so. Distances are angles, and
+        the inertia sums squared chords of the unit sphere.
     random_state : int, Generator or RandomState, optional
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to fit. By default, where the data lies. Results come back in the input's kind.
@@ -51,7 +49,7 @@ class KMeans(CenterModel):
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
-        Of Lloyd's loop, before any refining.
+        Of Lloyd's loop over all rows, not counting any refining.
     metric_ : str
         The metric that the fit used, which the other methods also use.
     gamma_ : float
@@ -96,21 +94,11 @@ class KMeans(CenterModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
-        with self._training_dataset(X, sample_weight, check_metric(self.metric)) as rows:
+        with self._training_dataset(X, sample_weight) as rows:
             self._fit(rows)
         return self
 
     def _fit(self, rows: Dataset) -> None:
-        starts = Starts(self.init, self.n_init, random_generator(self.random_state))
-        metric = check_metric(self.metric)
-        solve = partial(
-            cluster_from,
-            rows,
-            max_iter=check_count(self.max_iter, "max_iter"),
-            tol=check_real(self.tol, "tol", at_least=0),
-            metric=metric,
-            refine_with=refining_generator(self.refine, starts),
-        )
-        best = starts.best(rows, check_cluster_count(self.n_clusters, rows), solve, attrgetter("inertia"))
-        check_clustering(rows, best)
-        self._store_clustering(rows, best, metric, labels_=nearest_labels(best.rows, best.centers))
+        search = self._search(self.random_state, check_count(self.max_iter, "max_iter"))
+        check_cluster_count(search.k, rows)
+        self._store_clustering(rows, search.cluster(rows), search.metric)

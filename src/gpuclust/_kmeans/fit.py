@@ -1,7 +1,9 @@
-"""One k-means run from a start: Lloyd's loop, then refining."""
+"""The search for centres: seed and refine on a sample, then finish on all rows."""
 
 import math
-from operator import add
+from dataclasses import dataclass
+from functools import partial
+from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,46 +13,80 @@ from gpuclust._data.dataset import Dataset
 from gpuclust._kmeans.assignment import AssignedBlock, assigned
 from gpuclust._kmeans.lloyd import Clustering, lloyd
 from gpuclust._kmeans.refine import refine
+from gpuclust._kmeans.sample import weighted_sample
 from gpuclust._kmeans.seeding import warn_of_few_distinct_rows
-from gpuclust._kmeans.starts import Starts
-from gpuclust._metrics import Metric, metric_named
+from gpuclust._kmeans.starts import Starts, least_sample_size
+from gpuclust._metrics import Metric
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.settings import settings
 from gpuclust._runtime.warn import warn
 
 BYTES_PER_CENTER_VALUE = 96
+SAMPLE_ROWS_PER_CLUSTER, LEAST_SAMPLE = 200, 4000  # larger samples rank optima better; smaller ones are quicker
+LEAST_SAVING = 2.5  # a sample must be this many times smaller than the rows
+SAMPLE_STEP = 8  # between the sizes of samples on the way up; each leaves the next only a few iterations
+MOST_SAMPLE_BYTES = 1 << 28
+SAMPLE_TOL = 1e-3  # a sample's optimum is not the rows', so it needn't be reached closely
 
 
-def cluster_from(
-    rows: Dataset, start: Array, *, max_iter: int, tol: float, metric: Metric, refine_with: np.random.Generator | None
-) -> Clustering:
-    require_memory(BYTES_PER_CENTER_VALUE * math.prod(start.shape), f"Fitting {start.shape[0]:,} centres", start)
-    rows = assigned(rows, start.shape[0])
-    found = lloyd(rows, metric.valid_centers(start, "init"), max_iter, tol, metric)
-    if refine_with is not None:
-        found = refine(found, max_iter, tol, metric, refine_with)
-    return found._replace(inertia=rows.fold(AssignedBlock.inertia, add, found.centers))
+@dataclass
+class Search:
+    k: int
+    starts: Starts
+    metric: Metric
+    max_iter: int
+    tol: float
+    refines: bool
+    is_quick: bool = False  # as for `refine`
+
+    def cluster(self, rows: Dataset, tol: float | None = None) -> Clustering:
+        require_memory(
+            BYTES_PER_CENTER_VALUE * self.k * rows.n_features, f"Fitting {self.k:,} centres", rows.device_array
+        )
+        tol = self.tol if tol is None else tol
+        if (size := self._sample_size(rows)) is None:
+            return self.starts.best(
+                rows, self.k, partial(self.improve, rows, tol=tol), attrgetter("inertia"), self.metric
+            )
+        rough = self.cluster(weighted_sample(rows, size, self.k, self.starts.rng), max(tol, SAMPLE_TOL)).centers
+        return lloyd(assigned(rows, self.k), rough, self.max_iter, tol, self.metric)
+
+    def generator(self) -> np.random.Generator:
+        return self.starts.rng
+
+    def improve(self, rows: Dataset, start: Array, tol: float) -> Clustering:
+        found = lloyd(assigned(rows, self.k), start, self.max_iter, tol, self.metric)
+        return refine(found, self.max_iter, tol, self.metric, self.starts.rng, self.is_quick) if self.refines else found
+
+    def _sample_size(self, rows: Dataset) -> int | None:
+        """None where the search runs on all rows: they are few, or the user gives the start."""
+        least = max(LEAST_SAMPLE, SAMPLE_ROWS_PER_CLUSTER * self.k)
+        size = least if rows.n_present < LEAST_SAVING * SAMPLE_STEP * least else rows.n_present // SAMPLE_STEP
+        most_bytes = min(MOST_SAMPLE_BYTES, (settings().memory_limit or math.inf) / 16)
+        size = min(size, max(least_sample_size(self.k), int(most_bytes / (8 * rows.n_features + 64))))
+        return size if self.starts.name and LEAST_SAVING * size <= rows.n_present else None
 
 
-def check_metric(name: Any) -> Metric:
-    if name not in ("euclidean", "cosine"):
-        raise ValueError(f"metric must be 'euclidean' or 'cosine', got {name!r}.")
-    return metric_named(name)
-
-
-def refining_generator(refines: Any, starts: Starts) -> np.random.Generator | None:
+def check_refine(refines: Any, starts: Starts) -> bool:
     if refines not in (True, False, "auto"):
         raise ValueError(f"refine must be True, False or 'auto', got {refines!r}.")
-    is_wanted = starts.name is not None if refines == "auto" else refines
-    return starts.rng if is_wanted else None
+    return starts.name is not None if refines == "auto" else bool(refines)
+
+
+def finished(found: Clustering, metric: Metric) -> tuple[Clustering, Array]:
+    """The clustering with the reference's inertia, and its centres as rows. Its points are those that these give."""
+    centers = metric.as_rows(found.centers)
+    points = found.centers if centers is found.centers else metric.valid_centers(centers, "cluster_centers_")
+    return found._replace(centers=points, inertia=found.rows.fold(AssignedBlock.inertia, add, points)), centers
 
 
 def check_clustering(rows: Dataset, found: Clustering) -> None:
     """Refuse clusters that rounding has blurred, and warn of empty ones."""
     rows.check_resolved(found.inertia / found.rows.total_weight)
-    k = found.centers.shape[0]
-    if found.n_filled < k and found.inertia == 0:
-        warn_of_few_distinct_rows(found.n_filled, k)
-    elif found.n_filled < k:
-        message = f"Only {found.n_filled} of {k} clusters have rows after {found.n_iter} iterations. Raise max_iter."
+    k, n_filled = found.centers.shape[0], found.update.n_filled
+    if n_filled < k and found.inertia == 0:
+        warn_of_few_distinct_rows(n_filled, k)
+    elif n_filled < k:
+        message = f"Only {n_filled} of {k} clusters have rows after {found.n_iter} iterations. Raise max_iter."
         warn(message, ConvergenceWarning)

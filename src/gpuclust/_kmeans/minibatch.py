@@ -9,24 +9,25 @@ import numpy as np
 
 from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.opening import open_new_dataset, open_rows
-from gpuclust._data.parameters import check_count, check_real, random_generator
+from gpuclust._data.opening import open_new_dataset
+from gpuclust._data.parameters import check_count
 from gpuclust._estimator import Estimator
-from gpuclust._kmeans.assignment import nearest_labels
-from gpuclust._kmeans.fit import check_clustering, check_metric, cluster_from, refining_generator
-from gpuclust._kmeans.lloyd import Clustering
+from gpuclust._kmeans.assignment import AssignedBlock, assigned
+from gpuclust._kmeans.fit import SAMPLE_TOL, Search
+from gpuclust._kmeans.lloyd import Clustering, lloyd, projected
 from gpuclust._kmeans.model import CenterModel
-from gpuclust._kmeans.seeding import check_cluster_count
-from gpuclust._kmeans.starts import Starts, seeding_size
-from gpuclust._kmeans.summary import Summary, condensed, summarise
-from gpuclust._metrics import Metric, metric_named
-from gpuclust._runtime.arrays import Array, map_arrays
+from gpuclust._kmeans.sample import weighted_sample
+from gpuclust._kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
+from gpuclust._kmeans.stream import HELD_SUMMARIES, Stream, given_moments, summary_size
+from gpuclust._kmeans.summary import Summary, as_they_are, matched_to, pooled
+from gpuclust._ops.sums import Moments, update_centers
+from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.devices import to_device
 from gpuclust._runtime.settings import chosen_device
 
 SUMMARY_ITERATIONS = 300
-POINTS_PER_CLUSTER, EXTRA_POINTS = 10, 500  # of a stream's summary; more follows the data better, at more cost
-HELD_SUMMARIES = 4  # a stream is condensed once it holds this many summaries' worth of points
+BATCH_ITERATIONS, BATCH_TOL = 6, 1e-2  # for `partial_fit`, whose later batches go on improving the centres
+SAMPLE_ROWS_PER_CLUSTER, EXTRA_ROWS = 40, 2000  # of the sample that `fit` clusters; more is better and slower
 
 
 class MiniBatchKMeans(CenterModel):
@@ -47,7 +48,7 @@ class MiniBatchKMeans(CenterModel):
         The least number of streamed rows that are held as they are before being condensed.
     tol : float, default=1e-4
     refine : bool or "auto", default="auto"
-    metric : {"euclidean", "cosine"}, default="euclidean"
+    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
     random_state : int, Generator or RandomState, optional
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         All as for `KMeans`.
@@ -70,7 +71,7 @@ class MiniBatchKMeans(CenterModel):
     [1.0, 51.0]
     """
 
-    _stream: dict[str, Any]  # the summary's fields, and the seed for what comes next
+    _stream: dict[str, Any]  # a `Stream`'s fields, and the seed for what comes next
 
     def __init__(
         self,
@@ -99,107 +100,134 @@ class MiniBatchKMeans(CenterModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X afresh, in a few passes. X may be a memory-mapped or a Dask array."""
-        with self._training_dataset(X, sample_weight, check_metric(self.metric)) as rows:
+        with self._training_dataset(X, sample_weight) as rows:
             self._fit(rows)
         return self
 
     def _fit(self, rows: Dataset) -> None:
-        starts, metric = self._check_parameters(self.random_state)
-        max_iter = check_count(self.max_iter, "max_iter")
-        summary = condensed(rows, seeding_size(check_cluster_count(self.n_clusters, rows)), starts.rng)
-        rough = self._cluster(summary.as_rows(), starts).centers
-        found = cluster_from(rows, rough, max_iter=max_iter, tol=self.tol, metric=metric, refine_with=None)
-        check_clustering(rows, found)
-        self._store(rows, found, summary, starts, labels_=nearest_labels(found.rows, found.centers))
+        search, max_iter = self._summary_search(self.random_state), check_count(self.max_iter, "max_iter")
+        k, rng = check_cluster_count(search.k, rows), search.starts.rng
+        size = SAMPLE_ROWS_PER_CLUSTER * k + EXTRA_ROWS
+        sample = as_they_are(rows).as_rows() if rows.n_present <= size else weighted_sample(rows, size, k, rng)
+        rough = self._cluster(search, sample).centers
+        found = lloyd(assigned(rows, k), rough, max_iter, search.tol, search.metric)
+        stream = Stream(((*matched_to(sample, found),),)).clustered(found, 0.0)
+        self._store_clustering(rows, found, search.metric, _stream=self._stored(stream, search))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add a batch to the stream so far, and update the centres. The first batch needs `n_clusters` rows."""
-        is_first = not hasattr(self, "_stream")
-        if not is_first and (self.n_clusters, self.metric) != (self.cluster_centers_.shape[0], self.metric_):
+        """Add a batch to the stream so far, and update the centres. The first batch needs `n_clusters` rows.
+
+        Each centre moves to the mean of the rows that have joined it. The summary is clustered again whenever the
+        stream has grown fourfold, or batches fit much worse than the earlier ones did.
+        """
+        if not hasattr(self, "_stream"):
+            search = self._batch_search(self.random_state)
+            with self._training_dataset(X, sample_weight) as rows:
+                check_cluster_count(search.k, rows)
+                stream = Stream().with_rows(rows, search.k, self.batch_size, search.generator)
+                self._store_stream(
+                    assigned(rows, search.k), *self._recluster(stream, rows, search), search, with_labels=True
+                )
+            return self
+
+        if (self.n_clusters, self.metric) != (self.cluster_centers_.shape[0], self.metric_):
             raise ValueError(
                 "n_clusters and metric can't change within a stream. Start a new one with a clone, or call fit."
             )
-        starts, metric = self._check_parameters(self.random_state if is_first else self._stream["seed"])
-        opened = self._training_dataset(X, sample_weight, metric) if is_first else self._new_dataset(X, sample_weight)
-        with opened as rows:
-            if is_first:
-                check_cluster_count(self.n_clusters, rows)
-            summary = self._added(None if is_first else Summary(**self._stream["summary"]), rows, starts.rng)
-            found = self._cluster(summary.as_rows(), starts, None if is_first else self._centers_for(rows))
-            found = _with_scatter(found, summary)
-            rows.check_resolved(found.inertia / found.rows.total_weight)
-            self._store(rows, found, summary, starts, labels_=nearest_labels(rows, found.centers))
+        search = self._batch_search(self._stream["seed"])
+        with self._new_dataset(X, sample_weight) as rows:
+            centers = rows.on_device(self._centers(rows).centers)
+            stream = Stream(*map(self._stream.__getitem__, Stream._fields)).on_device_of(rows)
+            batch = assigned(rows, search.k)
+            stream = stream.with_rows(rows, search.k, self.batch_size, search.generator)
+            stream = stream.with_moments(given_moments(batch, centers), centers)
+            if stream.is_due(search.k):
+                stream, centers, n_iter = self._recluster(stream, rows, search, centers)
+            else:
+                centers = projected(update_centers(Moments(*stream.moments), centers), centers, search.metric).means
+                n_iter = self.n_iter_
+            self._store_stream(batch, stream, centers, n_iter, search, with_labels=True)
         return self
 
     def fit_batches(self, batches: Iterable[Any]) -> Self:
         """Cluster a stream afresh, reading it once. Each batch is an array, or a tuple of one and its weights.
 
-        Batches may have any size, and empty ones are skipped. It is quicker than `partial_fit`, which clusters
-        after each one.
+        Batches may have any size, and empty ones are skipped. It clusters only once, at the end.
         """
-        starts, metric = self._check_parameters(self.random_state)
+        search = self._summary_search(self.random_state)
         if device := chosen_device(self.device):
             to_device(np.empty(0), device)  # a stream may be readable only once, so fail before it is read
         features = Estimator()  # those of the batches so far
-        summary = None
+        stream = Stream()
         n_present = 0
         for number, batch in enumerate(batches):
             X, weights = batch if isinstance(batch, tuple) else (batch, None)
             if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
                 continue
             try:
-                with open_new_dataset(X, weights, device=self.device, embed=metric.embed) as rows:
-                    if summary is not None:
+                with open_new_dataset(X, weights, device=self.device, embed=search.metric.embed) as rows:
+                    if stream.parts:
                         features._checked(rows)
-                    elif starts.name is None and not callable(self.init):
-                        starts.draw(rows, self.n_clusters)  # likewise, for given centres of the wrong shape
+                    elif search.starts.name is None and not callable(self.init):
+                        search.starts.draw(rows, search.k, search.metric)  # likewise, for a start of the wrong shape
                     features._store_fit(rows)
-                    summary = self._added(summary, rows, starts.rng)
+                    stream = stream.on_device_of(rows).with_rows(rows, search.k, self.batch_size, search.generator)
                     n_present += rows.n_present
             except ValueError as error:
                 raise ValueError(f"In batch {number}: {error}") from error
-        if summary is None or n_present < self.n_clusters:
-            raise ValueError(
-                f"n_clusters={self.n_clusters} is more than the number of rows in the batches, {n_present}."
-            )
-        with open_rows(summary.means, summary.weights, device=self.device) as points:
-            found = self._cluster(points, starts)
-            found = _with_scatter(found, summary)
-            check_clustering(rows, found)
-            self._store(rows, found, summary, starts)
+        if n_present < search.k:
+            raise ValueError(f"n_clusters={search.k} is more than the number of rows in the batches, {n_present}.")
+        with rows:
+            self._store_stream(rows, *self._recluster(stream, rows, search), search, with_labels=False)
         return self
 
-    def _check_parameters(self, random_state: Any) -> tuple[Starts, Metric]:
-        check_count(self.n_clusters, "n_clusters")
+    def _summary_search(self, random_state: Any) -> Search:
         check_count(self.batch_size, "batch_size")
-        check_real(self.tol, "tol", at_least=0)
-        starts = Starts(self.init, self.n_init, random_generator(random_state))
-        refining_generator(self.refine, starts)
-        return starts, check_metric(self.metric)
+        return self._search(random_state, SUMMARY_ITERATIONS)
 
-    def _cluster(self, points: Rows, starts: Starts, start: Array = None) -> Clustering:
-        """Cluster a summary's points, from the given start or else the best of `starts`."""
-        metric = metric_named(self.metric)
-        rng = refining_generator(self.refine, starts)
-        solve = partial(cluster_from, points, max_iter=SUMMARY_ITERATIONS, tol=self.tol, metric=metric, refine_with=rng)
-        return starts.best(points, self.n_clusters, solve, attrgetter("inertia")) if start is None else solve(start)
+    def _batch_search(self, random_state: Any) -> Search:
+        search = self._summary_search(random_state)
+        search.max_iter, search.tol, search.is_quick = BATCH_ITERATIONS, max(search.tol, BATCH_TOL), True
+        return search
 
-    def _added(self, earlier: Summary | None, rows: Dataset, rng: np.random.Generator) -> Summary:
-        size = POINTS_PER_CLUSTER * self.n_clusters + EXTRA_POINTS
-        most = max(HELD_SUMMARIES * size, size + self.batch_size)
-        summary = condensed(rows, size, rng, unless_under=most)
-        if earlier is not None:
-            summary = map_arrays(rows.on_device, earlier).joined_with(summary)
-        if summary.means.shape[0] <= most:
-            return summary
-        smaller = summarise(summary.as_rows(), size, rng)
-        return smaller._replace(scatter=smaller.scatter + summary.scatter)
+    def _cluster(self, search: Search, points: Rows, start: Array = None) -> Clustering:
+        """Cluster points that stand for the rows, from the given start or else the best of the search's."""
+        solve = partial(search.improve, points, tol=max(search.tol, SAMPLE_TOL))
+        return (
+            search.starts.best(points, search.k, solve, attrgetter("inertia"), search.metric)
+            if start is None
+            else solve(start)
+        )
 
-    def _store(self, rows: Dataset, found: Clustering, summary: Summary, starts: Starts, **more: Any) -> None:
-        stream = {"summary": map_arrays(rows.result, summary._asdict()), "seed": int(starts.rng.integers(2**63))}
-        self._store_clustering(rows, found, metric_named(self.metric), _stream=stream, **more)
+    def _recluster(
+        self, stream: Stream, rows: Dataset, search: Search, start: Array = None
+    ) -> tuple[Stream, Array, int]:
+        stream = stream.condensed(search.k, HELD_SUMMARIES * summary_size(search.k), search.generator)
+        summary = pooled(stream.parts)
+        found = self._cluster(search, summary.as_rows(), start)
+        stream = stream.clustered(found, summary.scatter)
+        rows.check_resolved(stream.mean_square)
+        return stream, found.centers, found.n_iter
 
+    def _store_stream(
+        self, rows: Dataset, stream: Stream, points: Array, n_iter: int, search: Search, *, with_labels: bool
+    ) -> None:
+        metric = search.metric
+        totals = update_centers(Moments(*stream.moments), points)
+        inertia = max(totals.inertia + stream.scatter, 0.0)
+        centers, more = metric.as_rows(points), {}
+        if with_labels:
+            more["labels_"] = rows.per_row(
+                AssignedBlock.labels, metric.valid_centers(centers, "cluster_centers_"), dtype=np.int32
+            )
+        elif totals.n_filled < search.k:
+            warn_of_few_distinct_rows(totals.n_filled, search.k)
+        mean_square = inertia / totals.weight
+        stored = self._stored(stream, search)
+        self._store_centers(rows, centers, inertia, mean_square, metric, n_iter_=n_iter, _stream=stored, **more)
 
-def _with_scatter(found: Clustering, summary: Summary) -> Clustering:
-    """The clustering of a summary, with the inertia of the rows that it stands for."""
-    return found._replace(inertia=found.inertia + summary.scatter / found.rows.at_given_weights(1.0))
+    def _stored(self, stream: Stream, search: Search) -> dict[str, Any]:
+        return stream._asdict() | {"seed": search.starts.next_seed()}
+
+    def _migrate_from_format_1(self) -> None:
+        self._stream = Stream(((*Summary(**self._stream["summary"]),),))._asdict() | {"seed": self._stream["seed"]}

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.opening import open_dataset, open_new_dataset
 from gpuclust._data.parameters import check_count, check_real
 from gpuclust._estimator import Estimator
-from gpuclust._kmeans.assignment import AssignedBlock, assigned, nearest_labels
-from gpuclust._kmeans.fit import check_metric
+from gpuclust._kmeans.assignment import AssignedBlock, nearest_labels
+from gpuclust._kmeans.fit import Search, check_clustering, check_refine, finished
 from gpuclust._kmeans.lloyd import Clustering
-from gpuclust._metrics import Metric
-from gpuclust._ops.distances import distances, squared_distance_to_own
-from gpuclust._ops.nearest import nearest_center
+from gpuclust._kmeans.starts import Starts
+from gpuclust._metrics import Metric, metric_named
+from gpuclust._ops.centers import PreparedCenters
 from gpuclust._runtime.arrays import Array, as_float64, namespace
 from gpuclust._runtime.memory import require_result, tile_rows
 from gpuclust._runtime.sorting import least_by_label, lesser_by_label
@@ -34,31 +33,24 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,). Ties go to the lowest index."""
         with self._new_dataset(X) as rows:
-            return nearest_labels(rows, self._centers_for(rows))
+            return nearest_labels(rows, self._centers(rows))
 
     def transform(self, X: Any) -> Array:
         """The distance, in the model's metric, from each row to each centre: shape (n_samples, n_clusters)."""
-        return self._for_each_pair(X, _distances, self._fitted_metric())
+        with self._new_dataset(X) as rows:
+            return self._for_each_pair(rows, _distances, self._fitted_metric())
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """`fit`, then `transform`. A result too large for memory is refused before the fit."""
-        k = check_count(self.n_clusters, "n_clusters")
-        with self._training_dataset(X, sample_weight, check_metric(self.metric)) as rows:
-            rows.require_result((k,), rows.float_dtype)
+        with self._training_dataset(X, sample_weight) as rows:
+            rows.require_result((check_count(self.n_clusters, "n_clusters"),), rows.float_dtype)
             self._fit(rows)
-            return rows.per_row(
-                _distances, self._centers_for(rows), self._fitted_metric(), dtype=rows.float_dtype, columns=(k,)
-            )
-
-    def _fit(self, rows: Dataset) -> None:
-        raise NotImplementedError
+            return self._for_each_pair(rows, _distances, self._fitted_metric())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X: higher is better."""
         with self._new_dataset(X, sample_weight) as rows:
-            centers = self._centers_for(rows)
-            squared = assigned(rows, centers.shape[0]).fold(AssignedBlock.inertia, add, centers)
-            return -self._fitted_metric().inertia(rows.at_given_weights(squared))
+            return -self._fitted_metric().inertia(rows.at_given_weights(rows.fold(_inertia, add, self._centers(rows))))
 
     def affinity(self, X: Any, gamma: float | None = None) -> Array:
         """Soft scores, exp(-gamma r²) for the distance r from each row to each centre.
@@ -68,63 +60,91 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         X : array-like of shape (n_samples, n_features)
         gamma : float, default=`gamma_`
             The default gives exp(-1/2) at the training rows' root-mean-square distance from their
-            centres. Under "cosine", r is the distance between unit vectors.
+            centres. Under "cosine" and "haversine", r is the distance between unit vectors.
 
         Returns
         -------
         array of shape (n_samples, n_clusters), between 0 and 1
         """
-        check_is_fitted(self)
+        self._check_fitted()
         if gamma is None and not hasattr(self, "gamma_"):
             raise ValueError("Centres that were set by hand have no default gamma. Pass one.")
         gamma = self.gamma_ if gamma is None else check_real(gamma, "gamma", above=0)
-        return self._for_each_pair(X, _affinities, math.sqrt(gamma))
+        with self._new_dataset(X) as rows:
+            return self._for_each_pair(rows, _affinities, math.sqrt(gamma))
 
-    def representatives(self, X: Any, sample_weight: Any = None) -> Array:
-        """For each cluster, the index of its member in X nearest the centre.
+    def representatives(self, X: Any, sample_weight: Any = None, *, n_per_cluster: int | None = None) -> Array:
+        """For each cluster, the index of its member in X nearest the centre, or of its `n_per_cluster` nearest.
 
         Returns
         -------
-        int64 array of shape (n_clusters,)
-            -1 for a cluster with no member in X. Ties go to the lowest index, and a row of weight 0 is no member.
+        int64 array of shape (n_clusters,), or (n_clusters, n_per_cluster) with the nearest first
+            -1 where a cluster has too few members in X. Ties go to the lowest index, and a row of weight 0 is no
+            member.
         """
         if isinstance(sample_weight, Real):
-            raise ValueError(f"sample_weight must have a weight for each row, got {sample_weight!r}.")
+            raise ValueError(
+                f"sample_weight must have a weight for each row, got {sample_weight!r}. For that many members of each "
+                f"cluster, pass n_per_cluster={sample_weight!r}."
+            )
+        count = 1 if n_per_cluster is None else check_count(n_per_cluster, "n_per_cluster")
         with self._new_dataset(X, sample_weight) as rows:
-            least, first = rows.fold(_nearest_members, lesser_by_label, self._centers_for(rows))
-            return rows.result(rows.xp.where(least < math.inf, first, -1))
+            least, nearest = rows.fold(_nearest_members, lesser_by_label, self._centers(rows), count)
+            members = rows.xp.where(least < math.inf, nearest, -1)
+            return rows.result(members[:, 0] if n_per_cluster is None else members)
 
-    def _for_each_pair(self, X: Any, work: Any, *shared: Any) -> Array:
-        with self._new_dataset(X) as rows:
-            centers = self._centers_for(rows)
-            return rows.per_row(work, centers, *shared, dtype=rows.float_dtype, columns=centers.shape[:1])
+    def _fit(self, rows: Dataset) -> None:
+        raise NotImplementedError
+
+    def _for_each_pair(self, rows: Dataset, work: Any, *shared: Any) -> Array:
+        centers = self._centers(rows)
+        return rows.per_row(work, centers, *shared, dtype=rows.float_dtype, columns=(centers.count,))
 
     def _fitted_metric(self) -> Metric:
-        return check_metric(getattr(self, "metric_", self.metric))
+        return metric_named(getattr(self, "metric_", self.metric))
 
-    def _centers_for(self, rows: Dataset) -> Array:
-        return self._fitted_metric().valid_centers(super()._centers_for(rows), "cluster_centers_")
+    def _centers(self, rows: Dataset) -> PreparedCenters:
+        return self._prepared_centers(rows, self._fitted_metric())
 
     def _new_dataset(self, X: Any, sample_weight: Any = None) -> Dataset:
-        check_is_fitted(self)
-        embed = self._fitted_metric().embed
-        return self._checked(open_new_dataset(X, sample_weight, device=self.device, embed=embed))
+        self._check_fitted()
+        return self._checked(open_new_dataset(X, sample_weight, device=self.device, embed=self._fitted_metric().embed))
 
-    def _training_dataset(self, X: Any, sample_weight: Any, metric: Metric) -> Dataset:
+    def _training_dataset(self, X: Any, sample_weight: Any) -> Dataset:
         if isinstance(X, np.ndarray) and X.ndim == 2:
             require_result(len(X), (), np.int32, X)  # the labels come last, so refuse now
-        return open_dataset(X, sample_weight, device=self.device, embed=metric.embed)
+        return open_dataset(X, sample_weight, device=self.device, embed=metric_named(self.metric).embed)
+
+    def _search(self, random_state: Any, max_iter: int) -> Search:
+        starts = Starts(self.init, self.n_init, random_state)
+        return Search(
+            check_count(self.n_clusters, "n_clusters"),
+            starts,
+            metric_named(self.metric),
+            max_iter,
+            check_real(self.tol, "tol", at_least=0),
+            check_refine(self.refine, starts),
+        )
 
     def _store_clustering(self, rows: Dataset, found: Clustering, metric: Metric, **more: Any) -> None:
+        """Finish a clustering of all the rows, and store it with their labels."""
+        found, centers = finished(found, metric)
+        check_clustering(rows, found)
+        labels = found.rows.per_row(AssignedBlock.labels, found.centers, dtype=np.int32)
+        mean_square = found.inertia / rows.total_weight
+        inertia = rows.at_given_weights(found.inertia)
+        self._store_centers(rows, centers, inertia, mean_square, metric, labels_=labels, n_iter_=found.n_iter, **more)
+
+    def _store_centers(
+        self, rows: Dataset, centers: Array, inertia: float, mean_square: float, metric: Metric, **more: Any
+    ) -> None:
         """If the rows all lie on their centres, gamma follows the centres' own spread."""
-        xp, centers = rows.xp, rows.on_device(found.centers)
-        mean_square = found.inertia / found.rows.total_weight
+        xp = namespace(centers)
         variance = mean_square or float(xp.sum(xp.var(centers - centers[0, :], axis=0))) or 1.0
         self._store_fit(
             rows,
             cluster_centers_=rows.result(centers),
-            inertia_=metric.inertia(found.rows.at_given_weights(found.inertia)),
-            n_iter_=found.n_iter,
+            inertia_=metric.inertia(inertia),
             gamma_=0.5 / max(variance, 1e-300),
             metric_=metric.name,
             **more,
@@ -140,12 +160,16 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return tags
 
 
-def _distances(block: Block, centers: Array, metric: Metric) -> Array:
-    return metric.from_chords(distances(block.X, centers))
+def _inertia(block: Block, centers: PreparedCenters) -> float:
+    return block.weighted_sum(centers.nearest_and_squared(block.X)[1])
 
 
-def _affinities(block: Block, centers: Array, steepness: float) -> Array:
-    xp, scores = namespace(centers), distances(block.X, centers)
+def _distances(block: Block, centers: PreparedCenters, metric: Metric) -> Array:
+    return metric.from_chords(centers.distances(block.X))
+
+
+def _affinities(block: Block, centers: PreparedCenters, steepness: float) -> Array:
+    xp, scores = namespace(block.X), centers.distances(block.X)
     for tile in spans(block.n_rows, tile_rows(scores, 32 * scores.shape[1])):
         reach = as_float64(scores[tile, :]) * steepness
         reach = xp.where(reach < 40, reach, 40.0)  # already 0 here, and the square can't overflow
@@ -153,8 +177,7 @@ def _affinities(block: Block, centers: Array, steepness: float) -> Array:
     return scores
 
 
-def _nearest_members(block: Block, centers: Array) -> tuple[Array, Array]:
-    labels = nearest_center(block.X, centers)
-    squared = block.where_present(squared_distance_to_own(block.X, centers, labels), math.inf)
-    least, first = least_by_label(squared, labels, centers.shape[0])
-    return least, first + block.start
+def _nearest_members(block: Block, centers: PreparedCenters, count: int) -> tuple[Array, Array]:
+    labels, squared = centers.nearest_and_squared(block.X)
+    least, nearest = least_by_label(block.where_present(squared, math.inf), labels, centers.count, count)
+    return least, nearest + block.start

@@ -7,6 +7,7 @@ Lloyd resumes with its bounds. Moves are chosen from the clusters' moments, with
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpuclust._kmeans.assignment import FarRow, farthest_rows
 from gpuclust._kmeans.lloyd import Clustering, lloyd
@@ -21,8 +22,9 @@ LEAST_ITERATIONS, MOST_ITERATIONS = 60, 600
 TRIAL_ITERATIONS, TRIAL_TOL = 25, 1e-2  # a trial need only show whether it wins
 MOVED_SHARE = 8  # the first trial moves one centre in this many
 SPLIT_STEP = 0.01  # of a cluster's radius
-MOST_FAILURES = 6  # in a row, when moving a single centre
+MOST_FAILURES = 4  # in a row, when moving a single centre
 LEAST_GAIN = 1e-9
+MOST_TERMS_ON_HOST = 1 << 21  # for the distances between all centres; with more, an index is quicker
 
 
 class _Clusters(NamedTuple):
@@ -33,7 +35,10 @@ class _Clusters(NamedTuple):
     merge_costs: HostArray  # what merging with that partner would add to the inertia
 
 
-def refine(first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator) -> Clustering:
+def refine(
+    first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator, is_quick: bool = False
+) -> Clustering:
+    """A quick search ends at its first trial that fails."""
     rows, k = first.rows, first.centers.shape[0]
     if k < 2 or first.inertia == 0:
         return first
@@ -47,11 +52,13 @@ def refine(first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np
             # A rare group inside a large cluster adds little to its error, so splitting alone would never find it.
             far_rows = farthest_rows(rows, best.centers, 1) if failures == 1 else []
             start = metric.project(rows.on_device(_moved(clusters, n_moves, failures, far_rows, rng)), best.centers)
-            trial = lloyd(rows, start, min(TRIAL_ITERATIONS, max_iter), max(tol, TRIAL_TOL), metric)
+            trial = lloyd(rows, start, min(TRIAL_ITERATIONS, max_iter), max(tol, TRIAL_TOL), metric, best.inertia)
             budget -= trial.n_iter + 1
             if trial.inertia < (1 - LEAST_GAIN) * best.inertia:
                 best, clusters = trial, _describe(trial)
                 failures = 0
+            elif is_quick:
+                break
             elif n_moves > 1:
                 n_moves //= 2
             else:
@@ -63,15 +70,18 @@ def refine(first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np
 
 
 def _describe(found: Clustering) -> _Clusters:
-    centers = to_host(found.centers)
-    weights = to_host(found.moments.weights).copy()
-    nearest = NeighborIndex(found.centers).k_nearest(min(5, len(centers)))
-    squared, others = (to_host(array)[:, 1:] for array in nearest)
+    centers, weights = to_host(found.centers), found.update.weights
+    k, d = centers.shape
+    if k * k * d <= MOST_TERMS_ON_HOST:
+        squared, others = cdist(centers, centers, "sqeuclidean"), np.broadcast_to(np.arange(k), (k, k))
+    else:
+        squared, others = map(to_host, NeighborIndex(found.centers).k_nearest(min(5, k)))
     together = weights[:, None] + weights[others]
     # Ward's cost, with the same bits from both ends, so that rounding doesn't choose which centre is spare.
     costs = squared * (weights[:, None] * weights[others]) / np.where(together > 0, together, 1)
-    partners = others[np.arange(len(centers)), costs.argmin(axis=1)]
-    return _Clusters(centers, weights, to_host(found.moments.squares_about(found.centers)), partners, costs.min(axis=1))
+    costs[others == np.arange(k)[:, None]] = np.inf
+    cheapest = np.arange(k), costs.argmin(axis=1)
+    return _Clusters(centers, weights, found.update.errors, others[cheapest], costs[cheapest])
 
 
 def _moved(

@@ -1,21 +1,20 @@
 """Where Lloyd's loop starts. Random numbers are drawn on the host, so every device sees the same ones."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from operator import add
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._data.dataset import Block, Dataset
+from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._kmeans.assignment import AssignedBlock, assigned
 from gpuclust._ops.seeding import draw_rows, seeding_mass
-from gpuclust._runtime.arrays import Array, HostArray, device_of, row_numbers, to_host
+from gpuclust._runtime.arrays import Array, HostArray, joined, namespace, placed_like, row_numbers, to_host
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.warn import warn
@@ -64,6 +63,8 @@ def kmeans_plusplus(
     with open_rows(X, sample_weight, device=device) as rows:
         k = check_cluster_count(n_clusters, rows)
         require_memory(SEEDING_BYTES_PER_ROW * rows.n_rows, "k-means++", rows.X)
+        if rows.n_rows >= 2**31:
+            raise ValueError(f"kmeans_plusplus takes fewer than 2**31 rows, got {rows.n_rows:,}. Pass a sample.")
         spread = spread_rows(rows.near_zero(), k, rng, trials)
         if len(spread) < k:
             warn_of_few_distinct_rows(len(spread), k)
@@ -89,53 +90,33 @@ def warn_of_few_distinct_rows(n_distinct: int, k: int) -> None:
 
 def spread_rows(rows: Rows, k: int, rng: np.random.Generator, n_trials: int | None = None) -> list[int]:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007). Fewer than k rows if no more are distinct."""
-    xp, first = rows.xp, random_rows(rows, 1, rng)
+    first = random_rows(rows, 1, rng)
     fractions = rows.on_device(rng.random((k - 1, n_trials or 2 + int(math.log(k)))))
-    masses = [seeding_mass(block.X, block.weights, rows.take(first), k) for block in rows.blocks]
+    mass = seeding_mass(rows.X, rows.weights, int(first[0]), k)
     chosen = [rows.on_device(first)]
     with progress("k-means++", k - 1) as advance:
         for step in range(k - 1):
-            totals = xp.stack([mass.total for mass in masses])
-            candidates = _draw(rows, totals, [mass.draw for mass in masses], fractions[step, :])
-            points = xp.take(rows.X, candidates, axis=0)
-            best = xp.argmin(sum(mass.totals_with(points) for mass in masses), axis=0, keepdims=True)
-            for mass in masses:
-                mass.accept(best)
-            chosen.append(xp.where(xp.any(totals > 0), xp.take(candidates, best), -1))
+            chosen.append(mass.add_best(mass.draw(fractions[step, :])))
             advance()
-    return [row for row in to_host(xp.concat(chosen)).tolist() if row >= 0]
+    return [row for row in to_host(joined(chosen)).tolist() if row >= 0]
 
 
 def random_rows(rows: Rows, k: int, rng: np.random.Generator, given: Sequence[int] = ()) -> HostArray:
     """`given`, and more rows up to k, drawn by weight without replacement."""
     chosen = list(given)
     while len(chosen) < k:
-        masses = [_weights_without(chosen, block, rows) for block in rows.blocks]
-        totals = rows.xp.stack([rows.xp.sum(mass) for mass in masses])
-        fractions = rows.on_device(rng.random(k - len(chosen)))
-        drawn = _draw(rows, totals, [partial(draw_rows, mass) for mass in masses], fractions)
-        chosen += dict.fromkeys(to_host(drawn).tolist())
+        fractions, taken = rng.random(k - len(chosen)), np.sort(np.array(chosen, np.int64))
+        if rows.weights is None:
+            ranks = (fractions * (rows.n_rows - len(taken))).astype(np.int64)  # among the rows not yet taken
+            drawn = ranks + np.searchsorted(taken - np.arange(len(taken)), ranks, side="right")
+        else:
+            mass = _without(taken, rows.weights) if chosen else rows.weights
+            drawn = to_host(draw_rows(mass, rows.on_device(fractions) * rows.xp.sum(mass)))
+        chosen += dict.fromkeys(drawn.tolist())
     return np.array(chosen, np.int64)
 
 
-def _weights_without(taken: list[int], block: Block, rows: Rows) -> Array:
-    xp, weights = rows.xp, block.weights
-    if weights is None:
-        weights = xp.ones(block.n_rows, dtype=xp.float64, device=device_of(block.X))
-    if not taken:
-        return weights
-    stops = rows.on_device(np.sort([*taken, rows.n_rows]))
-    numbers = row_numbers(weights) + block.start
+def _without(taken: HostArray, weights: Array) -> Array:
+    xp, numbers = namespace(weights), row_numbers(weights)
+    stops = placed_like(np.append(taken, weights.shape[0]), weights)
     return xp.where(xp.take(stops, xp.searchsorted(stops, numbers)) == numbers, 0.0, weights)
-
-
-def _draw(rows: Rows, totals: Array, draws: Sequence[Callable[[Array], Array]], fractions: Array) -> Array:
-    """The row at each fraction of the whole mass. Every block answers, and the one that holds that place counts."""
-    xp = rows.xp
-    drawn = 0
-    targets = fractions * rows.xp.sum(totals)
-    for number, (block, draw) in enumerate(zip(rows.blocks, draws, strict=True)):
-        is_here = (targets >= 0) & (totals[number] > 0)
-        drawn = xp.where(is_here, block.start + draw(xp.where(is_here, targets, 0.0)), drawn)
-        targets = targets - totals[number]
-    return drawn

@@ -1,16 +1,17 @@
 """The `init` and `n_init` parameters."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuclust._data.dataset import Dataset
-from gpuclust._data.in_memory import Rows
-from gpuclust._data.parameters import check_count
+from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._data.validation import as_matrix, check_values
+from gpuclust._kmeans.sample import uniform_sample, weighted_sample
 from gpuclust._kmeans.seeding import random_rows, spread_rows
-from gpuclust._kmeans.summary import oversample, summarise
+from gpuclust._metrics import EUCLIDEAN, Metric
 from gpuclust._runtime.arrays import Array, as_float64
 from gpuclust._runtime.progress import progress
 
@@ -20,9 +21,11 @@ TIE = 1e-12  # or rounding would choose between two numberings of one optimum
 
 
 class Starts:
-    def __init__(self, init: Any, n_init: Any, rng: np.random.Generator) -> None:
+    def __init__(self, init: Any, n_init: Any, random_state: Any) -> None:
         self.init = init
-        self.rng = rng
+        self.random_state = random_state
+        if not (type(random_state) is int and random_state >= 0):
+            self.rng = random_generator(random_state)
         self.name = init if isinstance(init, str) else None
         if self.name not in (None, "k-means++", "random"):
             raise ValueError(f"init must be 'k-means++', 'random', an array or a callable, got {init!r}.")
@@ -31,53 +34,64 @@ class Starts:
         count = check_count(n_init, "n_init, if not 'auto',")
         self.count = count if self.name or callable(init) else 1
 
-    def best(self, rows: Dataset, k: int, solve: Callable[[Array], Result], cost: Callable[[Result], float]) -> Result:
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Made only when it is needed: that takes a tenth of a small batch's time."""
+        return random_generator(self.random_state)
+
+    def next_seed(self) -> int:
+        """A seed for later work, with which no draw so far repeats."""
+        return int(self.rng.integers(2**63)) if "rng" in vars(self) else self.random_state
+
+    def best(
+        self,
+        rows: Dataset,
+        k: int,
+        solve: Callable[[Array], Result],
+        cost: Callable[[Result], float],
+        metric: Metric = EUCLIDEAN,
+    ) -> Result:
         """The first result of least cost."""
         if self.count == 1:
-            return solve(self.draw(rows, k))
+            return solve(self.draw(rows, k, metric))
         with progress("starts", self.count) as advance:
-            best = solve(self.draw(rows, k))
+            best = solve(self.draw(rows, k, metric))
             for _ in range(self.count - 1):
                 advance()
-                other = solve(self.draw(rows, k))
+                other = solve(self.draw(rows, k, metric))
                 best = other if cost(other) < (1 - TIE) * cost(best) else best
                 del other
         return best
 
-    def draw(self, rows: Dataset, k: int) -> Array:
-        if callable(self.init):
-            points = rows.in_memory(lambda: self._random_points(rows, seeding_size(k)))
-            X = points.present(points.X)
-            return as_centers(self.init(X, k, random_state=np.random.RandomState(self.rng.bit_generator)), k, rows)
+    def draw(self, rows: Dataset, k: int, metric: Metric = EUCLIDEAN) -> Array:
+        """Starting centres, as points of the metric."""
         if self.name is None:
-            return as_centers(self.init, k, rows)
-        points = rows.in_memory(lambda: self._candidates(rows, k))
+            given = self.init
+            if callable(self.init):
+                points = rows.in_memory(lambda: uniform_sample(rows, least_sample_size(k), self.rng))
+                X = metric.as_rows(points.present(points.X))
+                given = self.init(X, k, random_state=np.random.RandomState(self.rng.bit_generator))
+            return metric.valid_centers(as_centers(given, k, metric.n_features or rows.n_features, rows), "init")
+        points = rows.in_memory(lambda: weighted_sample(rows, least_sample_size(k), k, self.rng))
         count = min(k, points.n_present)
         spread = spread_rows(points, count, self.rng) if self.name == "k-means++" else []
-        return as_float64(points.take(np.resize(random_rows(points, count, self.rng, spread), k)))
-
-    def _candidates(self, rows: Dataset, k: int) -> Rows:
-        """A few points to seed from, because a pass over the blocks for each centre would take too long."""
-        if self.name == "k-means++":
-            return summarise(rows, seeding_size(k), self.rng).as_rows()
-        return self._random_points(rows, k)
-
-    def _random_points(self, rows: Dataset, count: int) -> Rows:
-        return Rows(oversample(rows, count, self.rng, by_distance=False))
+        chosen = random_rows(points, count, self.rng, spread)
+        centers = as_float64(points.take(chosen if count == k else np.resize(chosen, k)))
+        return metric.project(centers, centers)
 
 
-def seeding_size(k: int) -> int:
+def least_sample_size(k: int) -> int:
     """Points enough for k-means++ to choose among, also where k is small."""
     return 4 * k + 200
 
 
-def as_centers(init: Any, k: int, rows: Dataset) -> Array:
+def as_centers(init: Any, k: int, n_features: int, rows: Dataset) -> Array:
     """A user's starting centres, in float64 on the device that computes."""
     centers = as_float64(as_matrix(init, "init"))
-    if tuple(centers.shape) != (k, rows.n_features):
+    if tuple(centers.shape) != (k, n_features):
         raise ValueError(
-            f"init must have shape ({k}, {rows.n_features}), n_clusters by n_features, got {tuple(centers.shape)}."
+            f"init must have shape ({k}, {n_features}), n_clusters by n_features, got {tuple(centers.shape)}."
         )
     centers = rows.on_device(centers)
     check_values(centers, "init")
-    return centers
+    return rows.xp.asarray(centers, copy=True)

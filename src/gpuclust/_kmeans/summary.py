@@ -1,9 +1,6 @@
-"""A small weighted summary of many rows, by k-means|| (Bahmani et al., 2012).
+"""A small weighted summary of many rows: the mean and the weight of the rows nearest each point of a sample."""
 
-A few passes draw candidates by weight and squared distance, so rare, distant groups get their own. Each candidate
-then gives way to the mean and the weight of the rows nearest it.
-"""
-
+from collections.abc import Sequence
 from operator import add
 from typing import NamedTuple
 
@@ -12,12 +9,11 @@ import numpy as np
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.in_memory import Rows
 from gpuclust._kmeans.assignment import AssignedBlock, assigned
-from gpuclust._ops.distances import squared_distance_to_own
-from gpuclust._ops.nearest import nearest_center
-from gpuclust._ops.seeding import draw_rows
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, joined, namespace, placed_like, to_host
-
-ROUNDS = 4
+from gpuclust._kmeans.lloyd import Clustering
+from gpuclust._kmeans.sample import weighted_sample
+from gpuclust._ops.centers import PreparedCenters
+from gpuclust._ops.sums import Moments, label_sums, update_centers
+from gpuclust._runtime.arrays import Array, as_float64, device_of, joined
 
 
 class Summary(NamedTuple):
@@ -28,69 +24,48 @@ class Summary(NamedTuple):
     def as_rows(self) -> Rows:
         return Rows(self.means, self.weights)
 
-    def joined_with(self, other: "Summary") -> "Summary":
-        means, weights = joined([self.means, other.means]), joined([self.weights, other.weights])
-        return Summary(means, weights, self.scatter + other.scatter)
+
+def pooled(summaries: Sequence[tuple[Array, Array, float]]) -> Summary:
+    means, weights, scatters = zip(*summaries, strict=True)
+    if len({part.dtype for part in means}) > 1:
+        means = tuple(map(as_float64, means))
+    return Summary(joined(list(means)), joined(list(weights)), sum(scatters))
 
 
-def condensed(rows: Dataset, size: int, rng: np.random.Generator, unless_under: int = 0) -> Summary:
-    """The present rows themselves if they are few, else a summary of about `size` points."""
-    if rows.n_present > max(size, unless_under):
-        return summarise(rows, size, rng)
+def as_they_are(rows: Dataset) -> Summary:
     xp, block = rows.xp, rows.present_rows()
-    points = xp.astype(block.X, xp.float64)
-    return Summary(
-        points, rows.at_given_weights(xp.ones_like(points[:, 0]) if block.weights is None else block.weights), 0.0
-    )
-
-
-def summarise(rows: Dataset, size: int, rng: np.random.Generator) -> Summary:
-    candidates = oversample(rows, size, rng, by_distance=True)
-    if candidates.shape[0] == 0:  # every weight is 0
-        return Summary(candidates, candidates[:, 0], 0.0)
-    moments = assigned(rows, candidates.shape[0]).fold(AssignedBlock.moments, add, candidates)
-    filled = moments.weights > 0
-    scatter = rows.at_given_weights(float(rows.xp.sum(moments.scatter())))
-    return Summary(moments.means(candidates)[filled], rows.at_given_weights(moments.weights[filled]), scatter)
-
-
-def oversample(rows: Dataset, size: int, rng: np.random.Generator, *, by_distance: bool) -> Array:
-    """Up to `size` different rows, drawn by weight, and also by squared distance from the earlier ones if asked."""
-    chosen = np.empty((0, rows.n_features))
-    count = -(-size // ROUNDS)
-    for _ in range(4 * ROUNDS):  # draws repeat where a few rows hold most of the mass
-        seed = int(rng.integers(2**63))
-        wanted = min(count, size - len(chosen))
-        offers = rows.fold(_offer, _merged, rows.on_device(chosen), wanted, seed, by_distance)
-        if offers.mass > 0:
-            chosen = np.r_[chosen, np.unique(offers.points, axis=0)]
-        if offers.mass == 0 or len(chosen) >= (size - count // 2 if by_distance else size):
-            break
-    return rows.on_device(chosen)
-
-
-class _Offer(NamedTuple):
-    mass: float
-    points: HostArray  # independent draws
-    coins: list[float]
-
-
-def _offer(block: Block, chosen: Array, count: int, seed: int, by_distance: bool) -> _Offer:
-    xp, rng = namespace(block.X), np.random.default_rng([seed, block.start])
-    mass = (
+    weights = (
         xp.ones(block.n_rows, dtype=xp.float64, device=device_of(block.X)) if block.weights is None else block.weights
     )
-    if chosen.shape[0]:
-        squared = squared_distance_to_own(block.X, chosen, nearest_center(block.X, chosen))
-        mass = mass * (squared if by_distance else as_float64(squared > 0))
-    total = float(xp.sum(mass))
-    drawn = draw_rows(mass, placed_like(rng.random(count) * total, mass))
-    return _Offer(total, to_host(as_float64(xp.take(block.X, drawn, axis=0))), rng.random(count).tolist())
+    return Summary(xp.asarray(block.X, copy=True), rows.at_given_weights(weights), 0.0)
 
 
-def _merged(earlier: _Offer, later: _Offer) -> _Offer:
-    """Each draw goes to the later block by its share of the mass so far."""
-    mass = earlier.mass + later.mass
-    return _Offer(
-        mass, np.where((np.array(later.coins) * mass < later.mass)[:, None], later.points, earlier.points), []
-    )
+def summarise(rows: Dataset, size: int, k: int, rng: np.random.Generator) -> Summary:
+    """Rare, distant groups get points of their own."""
+    points = as_float64(weighted_sample(rows, size, k, rng).X)
+    moments = rows.fold(_cell_moments, add, PreparedCenters(points))
+    update = update_centers(moments, points)
+    filled = moments.weights > 0
+    scatter = rows.at_given_weights(update.scatter)
+    return Summary(update.means[filled], rows.at_given_weights(moments.weights[filled]), scatter)
+
+
+def matched_to(sample: Rows, found: Clustering) -> Summary:
+    """A sample of the clustered rows, moved and weighted so that each cluster has its true weight and mean."""
+    xp, rows, k = sample.xp, found.rows, found.centers.shape[0]
+    on_sample = assigned(sample, k)
+    own = update_centers(on_sample.fold(AssignedBlock.moments, add, found.centers), found.centers)
+    labels = on_sample.per_row(AssignedBlock.labels, found.centers, dtype=np.int32)
+    true = update_centers(rows.fold(AssignedBlock.moments, add, found.centers), found.centers)
+    factors = true.weights / np.where(own.weights > 0, own.weights, 1)
+    means = as_float64(sample.X) + xp.take(true.means - own.means, labels, axis=0)
+    weights = xp.take(sample.on_device(factors), labels) * (1.0 if sample.weights is None else sample.weights)
+    missed = sample.on_device(own.weights == 0)
+    means = xp.concat([means, true.means[missed]])
+    weights = xp.concat([weights, sample.on_device(true.weights)[missed]])
+    scatter = float(true.scatter - factors @ own.scatters)
+    return Summary(means[weights > 0], rows.at_given_weights(weights[weights > 0]), rows.at_given_weights(scatter))
+
+
+def _cell_moments(block: Block, points: PreparedCenters) -> Moments:
+    return label_sums(block.X, block.weights, points.count).moments(points.nearest(block.X))

@@ -1,10 +1,14 @@
 """Distances as values."""
 
 from enum import IntEnum
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from gpuclust._ops.paths import kernels_for
 from gpuclust._runtime.arrays import Array
+
+FEW_VALUES = 1 << 17  # NumPy checks this many sooner than a kernel would load or start
 
 
 class Measure(IntEnum):
@@ -20,34 +24,35 @@ class DistanceSums(Protocol):
         """For these rows of X, the weighted float64 sum of their distances to the rows of each group."""
 
 
+class CenterDistances(Protocol):
+    def from_rows(self, X: Array) -> Array:
+        """All Euclidean distances, (n, k) in the dtype of X, to 1e-4 or 1e-9 of themselves; 0 for identical rows."""
+
+
 class Kernels(Protocol):
     def DistanceSums(
         self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure
     ) -> DistanceSums: ...
-    def distances(self, X: Array, centers: Array) -> Array: ...
+    def CenterDistances(self, centers: Array, dtype: Any) -> CenterDistances: ...
     def squared_distance_to_own(self, X: Array, centers: Array, labels: Array) -> Array: ...
     def largest_magnitude(self, X: Array) -> float: ...
 
 
 def distance_sums(X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> DistanceSums:
     """Sums of distances to groups of rows. `groups` is int32, and rises from 0 with no gaps."""
-    return _kernels(X, X.shape[0] // 16).DistanceSums(X, weights, groups, n_groups, measure)
-
-
-def distances(X: Array, centers: Array) -> Array:
-    """All Euclidean distances, (n, k) in the dtype of X, to its accuracy or 1e-9; 0 for identical rows."""
-    return _kernels(X, centers.shape[0]).distances(X, centers)
+    kernels: Kernels = kernels_for("distances", X, X.shape[0] // 16)
+    return kernels.DistanceSums(X, weights, groups, n_groups, measure)
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     """The reference's float64 squared distance from each row to `centers[label]`."""
-    return _kernels(X, centers.shape[0]).squared_distance_to_own(X, centers, labels)
+    kernels: Kernels = kernels_for("distances", X, 0, same_bits=True)
+    return kernels.squared_distance_to_own(X, centers, labels)
 
 
 def largest_magnitude(X: Array) -> float:
     """max |X|, or NaN if X holds one."""
-    return _kernels(X, 0).largest_magnitude(X)
-
-
-def _kernels(X: Array, n_targets: int) -> Kernels:
-    return kernels_for("distances", X, n_targets)
+    if type(X) is np.ndarray and X.size <= FEW_VALUES:
+        return float(np.maximum.reduce(np.abs(X), axis=None))
+    kernels: Kernels = kernels_for("distances", X, 0, same_bits=True)
+    return kernels.largest_magnitude(X)

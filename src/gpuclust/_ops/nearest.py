@@ -1,8 +1,8 @@
 """The nearest centre."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
-from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.paths import kernels_for, kernels_for_fit
 from gpuclust._runtime.arrays import Array
 
 
@@ -14,16 +14,23 @@ class CenterSearch(Protocol):
         """
 
 
+class PackedCenters(Protocol):
+    def nearest(self, X: Array) -> Array:
+        """As for `CenterSearch`, in a new array. Threads may call it together."""
+
+
 class Kernels(Protocol):
-    def CenterSearch(self, X: Array, cache_bytes_per_row: int) -> CenterSearch: ...
+    def center_search(self, X: Array, n_centers: int, cache_bytes_per_row: int) -> CenterSearch: ...
+    def PackedCenters(self, centers: Array, dtype: Any) -> PackedCenters: ...
 
 
 def center_search(X: Array, n_centers: int, cache_bytes_per_row: int) -> CenterSearch:
     """A search to repeat as the centres move. Its cache changes the time, never the result."""
-    kernels: Kernels = kernels_for("nearest", X, n_centers)
-    return kernels.CenterSearch(X, cache_bytes_per_row)
+    kernels: Kernels = kernels_for_fit("nearest", X, n_centers)
+    return kernels.center_search(X, n_centers, cache_bytes_per_row)
 
 
 def nearest_center(X: Array, centers: Array) -> Array:
     """One answer of a `CenterSearch`."""
-    return center_search(X, centers.shape[0], cache_bytes_per_row=0).nearest(centers)
+    kernels: Kernels = kernels_for("nearest", X, centers.shape[0], same_bits=True)
+    return kernels.PackedCenters(centers, X.dtype).nearest(X)

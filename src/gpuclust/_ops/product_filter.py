@@ -3,8 +3,10 @@
 The product is always float64: a library's float32 product may silently be tf32, which no bound covers.
 """
 
+import numpy as np
+
 from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance, median_row
-from gpuclust._runtime.arrays import Array, as_float64, joined, namespace
+from gpuclust._runtime.arrays import Array, as_float64, joined, namespace, sum_in_order
 from gpuclust._runtime.threads import spans
 
 VALUE_ACCURACY = 1e-9
@@ -17,8 +19,16 @@ def reference(A: Array, B: Array) -> Array:
     return add_features(difference * difference)
 
 
+def reference_pairs(A: Array, B: Array) -> Array:
+    """The squared distance from each row of A to each row of B. For tiny input: it holds every term."""
+    differences = as_float64(A)[:, None, :] - as_float64(B)[None, :, :]
+    return sum_in_order(differences * differences, axis=2)
+
+
 def add_features(terms: Array) -> Array:
     """Each row's sum, strictly from left to right."""
+    if isinstance(terms, np.ndarray) and terms.shape[0] < LEAST_PAIRS_PER_STEP:
+        return sum_in_order(terms, axis=1)
     total = terms[:, 0]
     for feature in range(1, terms.shape[1]):
         total = total + terms[:, feature]

@@ -6,7 +6,7 @@ this interval can't decide go to the reference.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,12 +73,19 @@ def median_row(X: Array) -> Array:
 
 def frame_of(X: Array) -> Frame:
     sample = to_host(sample_of(X))
-    origin = median_row(sample)
+    origin = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
     reach = np.abs(sample.astype(np.float64) - origin).max(axis=1)
-    typical = np.median(reach[reach > 0]) if reach.any() else 1.0
+    reach = np.sort(reach[reach > 0])
+    typical = reach[len(reach) // 2] if len(reach) else 1.0
     # The limits keep the floor above subnormals that a GPU flushes, and above what underflows in the reference.
     least, most = (-120, 50) if sample.dtype == np.float32 else (-400, 400)
     return Frame(origin, 2.0 ** min(max(-math.frexp(typical)[1], least), most))
+
+
+def frame_of_centers(centers: HostArray, dtype: Any) -> Frame:
+    """A frame for any rows of this dtype that lie among the centres."""
+    largest = float(np.finfo(dtype).max)
+    return frame_of(sample_of(centers).clip(-largest, largest).astype(dtype))
 
 
 def sample_of(X: Array) -> Array:

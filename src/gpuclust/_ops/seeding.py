@@ -2,32 +2,30 @@
 
 from typing import Protocol
 
-from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.paths import kernels_for_fit
 from gpuclust._runtime.arrays import Array, namespace
 
 
 class SeedingMass(Protocol):
-    """Each row's weight times its squared distance to the nearest seed so far."""
+    """Each row's weight times its squared distance to the nearest seed so far. The host waits for neither step."""
 
-    total: Array
+    def draw(self, fractions: Array) -> Array:
+        """The int64 rows at which the running total of the mass passes each fraction of the whole."""
 
-    def draw(self, targets: Array) -> Array:
-        """The rows at which the running total of the mass passes each target. Any rows, if there is no mass."""
+    def add_best(self, candidates: Array) -> Array:
+        """Make a seed of the first of these rows that leaves the least mass. Returns it as an array of shape (1,).
 
-    def totals_with(self, candidates: Array) -> Array:
-        """What `total` would be if each of these rows of the data became a seed."""
-
-    def accept(self, choice: Array) -> None:
-        """Make a seed of one of the last candidates. `choice` has shape (1,), so the host need not read it."""
+        That holds -1 if there was no mass left.
+        """
 
 
 class Kernels(Protocol):
-    def SeedingMass(self, X: Array, weights: Array | None, first_seed: Array) -> SeedingMass: ...
+    def seeding_mass(self, X: Array, weights: Array | None, first_row: int, n_seeds: int) -> SeedingMass: ...
 
 
-def seeding_mass(X: Array, weights: Array | None, first_seed: Array, n_seeds: int) -> SeedingMass:
-    kernels: Kernels = kernels_for("seeding", X, n_seeds)
-    return kernels.SeedingMass(X, weights, first_seed)
+def seeding_mass(X: Array, weights: Array | None, first_row: int, n_seeds: int) -> SeedingMass:
+    kernels: Kernels = kernels_for_fit("seeding", X, n_seeds, passes=3 * n_seeds)
+    return kernels.seeding_mass(X, weights, first_row, n_seeds)
 
 
 def draw_rows(mass: Array, targets: Array) -> Array:

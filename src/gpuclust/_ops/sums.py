@@ -2,8 +2,10 @@
 
 from typing import NamedTuple, Protocol
 
-from gpuclust._ops.paths import kernels_for
-from gpuclust._runtime.arrays import Array, namespace
+import numpy as np
+
+from gpuclust._ops.paths import kernels_for, kernels_for_fit
+from gpuclust._runtime.arrays import Array, HostArray, namespace, sum_in_order, to_host
 
 
 class Moments(NamedTuple):
@@ -29,13 +31,8 @@ class Moments(NamedTuple):
     def scatter(self) -> Array:
         """Each label's sum of w |x - mean|²."""
         xp = namespace(self.sums)
-        scatter = self.squares - xp.vecdot(self.sums, self.sums) / self.divisors()
+        scatter = self.squares - sum_in_order(self.sums * self.sums, axis=1) / self.divisors()
         return xp.where(scatter > 0, scatter, 0.0)
-
-    def squares_about(self, centers: Array) -> Array:
-        """Each label's sum of w |x - centre|²."""
-        xp, offsets = namespace(centers), self.means(where_empty=centers) - centers
-        return self.scatter() + self.weights * xp.sum(offsets * offsets, axis=1)
 
     def __add__(self, other: "Moments") -> "Moments":  # type: ignore[override]
         xp = namespace(self.sums)
@@ -49,7 +46,9 @@ class Moments(NamedTuple):
     def measured_from(self, anchors: Array) -> "Moments":
         step = self.anchors - anchors
         sums = self.sums + self.weights[:, None] * step
-        return Moments(anchors, self.weights, sums, self.squares + namespace(step).vecdot(step, sums + self.sums))
+        return Moments(
+            anchors, self.weights, sums, self.squares + namespace(step).sum(step * (sums + self.sums), axis=1)
+        )
 
     def divisors(self) -> Array:
         return namespace(self.weights).where(self.weights > 0, self.weights, 1.0)
@@ -60,11 +59,47 @@ class LabelSums(Protocol):
         """The sums of the rows under these labels. They may be overwritten by the next call."""
 
 
+class Update(NamedTuple):
+    """What Lloyd's loop learns from the moments."""
+
+    means: Array  # (k, d); the centre itself where the weight is 0
+    by_label: HostArray  # (4, k): each label's part of the next four
+    weight: float
+    movement: float  # the sum of |mean - centre|²
+    scatter: float  # the sum of w |x - mean|²
+    inertia: float  # the sum of w |x - centre|²
+
+    @property
+    def weights(self) -> HostArray:
+        return self.by_label[0]
+
+    @property
+    def scatters(self) -> HostArray:
+        return self.by_label[2]
+
+    @property
+    def errors(self) -> HostArray:
+        return self.by_label[3]
+
+    @property
+    def n_filled(self) -> int:
+        return int(np.count_nonzero(self.by_label[0]))
+
+
 class Kernels(Protocol):
-    def LabelSums(self, X: Array, weights: Array | None, n_labels: int) -> LabelSums: ...
+    def label_sums(self, X: Array, weights: Array | None, n_labels: int) -> LabelSums: ...
+    def update_centers(self, moments: Moments, centers: Array) -> tuple[Array, Array]: ...
 
 
 def label_sums(X: Array, weights: Array | None, n_labels: int) -> LabelSums:
     """Sums by label, to repeat as the labels change. A row of weight 0 is absent."""
-    kernels: Kernels = kernels_for("sums", X, n_labels)
-    return kernels.LabelSums(X, weights, n_labels)
+    kernels: Kernels = kernels_for_fit("sums", X, n_labels)
+    return kernels.label_sums(X, weights, n_labels)
+
+
+def update_centers(moments: Moments, centers: Array) -> Update:
+    """The next centres and the stopping figures, with one wait for the device."""
+    kernels: Kernels = kernels_for("sums", centers, 0, same_bits=True)
+    means, figures = kernels.update_centers(moments, centers)
+    by_label = to_host(figures)
+    return Update(means, by_label, *np.add.reduce(by_label, axis=1).tolist())

@@ -100,7 +100,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
             if labelled.shape[0] == 0:
                 raise ValueError("y has no labelled row. Label a few, such as a KMeans model's representatives.")
             model = self._clustering(X, sample_weight, rows, labelled.shape[0])
-            metric, centers = model._fitted_metric(), model._centers_for(model._checked(rows))
+            metric, centers = model._fitted_metric(), rows.on_device(model._centers(model._checked(rows)).centers)
             points = metric.points(rows.X, rows.weights)
             clusters = nearest_center(points, centers)
             squared = squared_distance_to_own(points, centers, clusters)
@@ -123,7 +123,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
                 rows,
                 transduction_=_decoded(passed, classes, rows),
                 cluster_labels_=_decoded(rows.on_device(cluster_codes), classes, rows),
-                cluster_centers_=rows.result(xp.asarray(centers, copy=True)),
+                cluster_centers_=rows.result(xp.asarray(metric.as_rows(centers), copy=True)),
                 classes_=classes,
                 _metric=metric.name,
                 _prototypes=rows.result(prototypes),

@@ -30,12 +30,12 @@ def namespace(x: Array) -> Any:
 
 
 def device_of(x: Array) -> Any:
-    return compat.device(x)
+    return "cpu" if type(x) is np.ndarray else compat.device(x)
 
 
 def is_foreign(x: Any) -> bool:
     """Whether x is an array of a library other than NumPy, and lies on one device."""
-    if isinstance(x, np.ndarray | np.generic) or (compat.is_jax_array(x) and len(x.devices()) > 1):
+    if isinstance(x, (np.ndarray, np.generic)) or (compat.is_jax_array(x) and len(x.devices()) > 1):
         return False
     return compat.is_array_api_obj(x) or card_of(x) is not None
 
@@ -116,8 +116,8 @@ def current_device(x: Array) -> AbstractContextManager[Any]:
 
 def contiguous(x: Array) -> Array:
     """x laid out as kernels read it: C order and aligned. Copies only if it must."""
-    if compat.is_numpy_array(x):
-        return np.require(x, requirements=["C", "A"])
+    if isinstance(x, np.ndarray):
+        return x if x.flags.c_contiguous and x.flags.aligned else x.copy(order="C")
     if compat.is_cupy_array(x) and not x.flags.c_contiguous:
         with x.device:
             return x.copy(order="C")
@@ -141,11 +141,25 @@ def safe_from_flushing(X: Array) -> Array:
 
 
 def item_size(x: Array) -> int:
-    return int(namespace(x).finfo(x.dtype).bits) // 8
+    return getattr(x.dtype, "itemsize", None) or int(namespace(x).finfo(x.dtype).bits) // 8
 
 
 def row_numbers(x: Array) -> Array:
     return namespace(x).arange(x.shape[0], device=device_of(x))
+
+
+def are_equal(x: Array, y: Array) -> bool:
+    """Whether both are of one library, device and shape, and hold the same values."""
+    if type(x) is not type(y) or x.shape != y.shape or device_of(x) != device_of(y):
+        return False
+    return bool((x == y).all() if type(x) is np.ndarray else namespace(x).all(x == y))
+
+
+def sum_in_order(x: Array, axis: int) -> Array:
+    """A sum that NumPy adds strictly from first to last, as a loop does. It holds a temporary as large as x."""
+    index: list[Any] = [slice(None)] * x.ndim
+    index[axis] = -1
+    return namespace(x).cumulative_sum(x, axis=axis)[tuple(index)]
 
 
 def joined(parts: list[Array]) -> Array:

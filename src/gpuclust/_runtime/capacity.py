@@ -15,11 +15,11 @@ ALWAYS_FITS = 1 << 26  # bytes; asking the system would slow small calls
 
 
 def capacity(on: Array) -> int:
-    """All that the device of `on` can give this process. What is free now must not steer a result."""
+    """All the memory of the device of `on`. What is free now must not steer a result."""
     if compat.is_cupy_array(on):
         with on.device as card:
             return int(min(card.mem_info[1], _pool().get_limit() or math.inf))
-    return int(min(_machine_bytes(), _address_space()))
+    return _machine_bytes()
 
 
 def require_room(n_bytes: int, purpose: str, on: Array) -> None:

@@ -11,7 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpuclust._runtime.arrays import Array
-from gpuclust._runtime.capacity import require_room
+from gpuclust._runtime.capacity import ALWAYS_FITS, require_room
 from gpuclust._runtime.settings import settings
 
 HOST_TILE_BYTES = 8 << 20  # larger tiles amortise Python's overhead; smaller ones stay in cache
@@ -45,8 +45,10 @@ def fits_memory(n_bytes: int) -> bool:
 
 
 def require_result(n_rows: int, columns: tuple[int, ...], dtype: Any, on: Array) -> None:
-    shape = f"{n_rows:,} rows" + "".join(f" by {size:,} columns" for size in columns)
-    require_memory(n_rows * math.prod(columns) * np.dtype(dtype).itemsize, f"A result of {shape}", on)
+    n_bytes = n_rows * math.prod(columns) * np.dtype(dtype).itemsize
+    if n_bytes > ALWAYS_FITS or not fits_memory(n_bytes):
+        shape = f"{n_rows:,} rows" + "".join(f" by {size:,} columns" for size in columns)
+        require_memory(n_bytes, f"A result of {shape}", on)
 
 
 def require_memory(n_bytes: int, purpose: str, on: Array) -> None:

@@ -1,34 +1,81 @@
-"""One progress bar for the outermost piece of long work."""
+"""One progress bar for the outermost piece of long work, and a word about long compiles."""
 
+import math
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from tqdm import tqdm
-
 from gpuclust._runtime.settings import settings
 
 QUIET_SECONDS = 2.0
 
-_bar: ContextVar[Any] = ContextVar("gpuclust_progress", default=None)
+_outermost: ContextVar[Any] = ContextVar("gpuclust_progress", default=None)
+_seconds_compiling = 0.0
+
+
+class progress:
+    """`with progress(label, steps) as advance`. Inside other work, it only keeps that bar's clock running.
+
+    The bar is made only once the work has lasted, because that takes longer than a small call.
+    """
+
+    def __init__(self, label: str, steps: int) -> None:
+        self._label, self._steps = label, steps
+        self._done = 0
+        self._bar: Any = None
+        self._token: Any = None
+
+    def __enter__(self) -> Callable[[], object]:
+        if (outer := _outermost.get()) is not None:
+            return outer.show
+        self._token = _outermost.set(self)
+        self._thread = threading.get_ident()
+        self._show_at = time.monotonic() + QUIET_SECONDS
+        return self.advance
+
+    def __exit__(self, *error: object) -> None:
+        if self._token is not None:
+            _outermost.reset(self._token)
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self) -> None:
+        self._done += 1
+        self.show()
+
+    def show(self) -> None:
+        if time.monotonic() < self._show_at or threading.get_ident() != self._thread:
+            return
+        if not _wanted():
+            self._show_at = math.inf
+        elif self._bar is None:
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=self._label, total=self._steps, initial=self._done, leave=False, miniters=0)
+        else:
+            self._bar.update(self._done - self._bar.n)
 
 
 @contextmanager
-def progress(label: str, steps: int) -> Iterator[Callable[[], object]]:
-    """Yield a function to call after each step. Inside other work, it only keeps that bar's clock running."""
-    if (outer := _bar.get()) is not None:
-        yield lambda: outer.update(0)
-    elif not _wanted():
-        yield lambda: None
-    else:
-        with tqdm(desc=label, total=steps, delay=QUIET_SECONDS, leave=False, miniters=0) as bar:
-            token = _bar.set(bar)
-            try:
-                yield bar.update
-            finally:
-                _bar.reset(token)
+def compiling() -> Iterator[None]:
+    """Say once what the wait is, when this process has spent long in here."""
+    global _seconds_compiling
+    if _seconds_compiling > QUIET_SECONDS or not _wanted():
+        yield
+        return
+    message = "gpuclust is compiling its kernels, which are then cached. `python -m gpuclust` compiles them all."
+    timer = threading.Timer(QUIET_SECONDS - _seconds_compiling, print, [message], {"file": sys.stderr})
+    started = time.monotonic()
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        _seconds_compiling += time.monotonic() - started
 
 
 def _wanted() -> bool:

@@ -26,26 +26,37 @@ def first_by_label(order: Array, starts: Array) -> Array:
     return xp.take(order, xp.where(starts[:-1] < order.shape[0], starts[:-1], 0))
 
 
-def least_by_label(values: Array, labels: Array, n_labels: int) -> tuple[Array, Array]:
-    """Each label's least value, and the first row that has it. A label with no rows gets infinity."""
+def least_by_label(values: Array, labels: Array, n_labels: int, count: int) -> tuple[Array, Array]:
+    """Each label's `count` least values in rising order, and their rows. Ties go to the lowest row.
+
+    Where a label has fewer rows, the value is infinity.
+    """
     xp = namespace(values)
 
     def tile_least(rows: slice) -> tuple[Array, Array]:
         order, starts = sort_by_label(labels[rows], n_labels, within=xp.argsort(values[rows], stable=True))
-        first = first_by_label(order, starts) + rows.start
-        return xp.where(starts[1:] > starts[:-1], xp.take(values, first), xp.inf), first
+        places = starts[:-1][:, None] + xp.arange(count, device=device_of(values))
+        is_member = places < starts[1:][:, None]
+        found = xp.take(order, xp.reshape(xp.where(is_member, places, 0), (-1,))) + rows.start
+        least = xp.reshape(xp.take(values, found), places.shape)
+        return xp.where(is_member, least, xp.inf), xp.reshape(found, places.shape)
 
-    return fold_tiles(tile_least, lesser_by_label, values, 64)
+    return fold_tiles(tile_least, lesser_by_label, values, 64, n_labels * count)
 
 
 def lesser_by_label(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
-    xp, better = namespace(later[0]), later[0] < earlier[0]
-    return xp.where(better, later[0], earlier[0]), xp.where(better, later[1], earlier[1])
+    xp = namespace(later[0])
+    values, rows = (xp.concat(pair, axis=1) for pair in zip(earlier, later, strict=True))
+    kept = xp.argsort(values, axis=1, stable=True)[:, : later[0].shape[1]]
+    return xp.take_along_axis(values, kept, axis=1), xp.take_along_axis(rows, kept, axis=1)
 
 
 def largest_values(values: Array, count: int) -> tuple[Array, Array]:
     """The `count` largest values in falling order, and their rows. Ties go to the lowest row."""
     xp = namespace(values)
+    if count == 1:
+        rows = xp.argmax(values, axis=0, keepdims=True)
+        return xp.take(values, rows), rows
     # The largest of a sample are a floor under the largest of all, which spares sorting everything.
     sample = xp.sort(values[:: max(1, values.shape[0] // max(count, SAMPLE_ROWS))], stable=False)
     (rows,) = xp.nonzero(values >= sample[max(0, sample.shape[0] - count)])

@@ -1,6 +1,8 @@
 """Compiling kernels, and preparing their arguments."""
 
+import ctypes
 import hashlib
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -49,7 +51,7 @@ def inline(function: Callable[..., Any]) -> Any:
 def read_only(x: HostArray) -> HostArray:
     """numba compiles writable and read-only arrays apart; passing one kind halves the compiling."""
     view = x.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -59,9 +61,9 @@ def weights_argument(weights: HostArray | None) -> HostArray:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -69,7 +71,9 @@ def round_up(n: int, multiple: int) -> int:
     return -(-n // multiple) * multiple
 
 
-def task_spans(n_items: int, work_per_item: int) -> list[slice]:
+def task_spans(n_items: int, work_per_item: int, least_items: int = 1) -> list[slice]:
     """Cut items into tasks. The cuts follow the thread count, so no result may depend on them."""
+    if n_items * work_per_item < 2 * LEAST_WORK_PER_TASK:
+        return [slice(0, n_items)]
     work = n_items * work_per_item // (TASKS_PER_THREAD * thread_count())
-    return spans(n_items, max(1, min(max(work, LEAST_WORK_PER_TASK), MOST_WORK_PER_TASK) // work_per_item))
+    return spans(n_items, max(1, least_items, min(max(work, LEAST_WORK_PER_TASK), MOST_WORK_PER_TASK) // work_per_item))

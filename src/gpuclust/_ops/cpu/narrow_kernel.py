@@ -27,10 +27,11 @@ from gpuclust._runtime.arrays import HostArray
 
 
 @kernel
-def assign_narrow(
-    X: HostArray, features: tuple[int, ...], panels: Any, labels: HostArray, bounds: Any, columns: HostArray
-) -> None:
-    """Label all rows, with centres in one group. A tuple's length is part of its type, so the loops unroll."""
+def assign_narrow(X: HostArray, features: Any, panels: Any, labels: HostArray, bounds: Any, columns: HostArray) -> None:
+    """Label all rows, with centres in one group.
+
+    Only the length of `features` counts. A tuple's is part of its type, so the loops then unroll.
+    """
     n, d, k = len(X), len(features), len(panels.position_of)
     for first in range(0, n, LANES):
         starts = minimum(load(LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)

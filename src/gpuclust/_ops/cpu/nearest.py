@@ -1,22 +1,25 @@
 """The nearest centre: the state that the kernel keeps between calls, and its share-out among threads."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._ops.cpu.jit import aligned_zeros, read_only, round_up, task_spans
 from gpuclust._ops.cpu.narrow_kernel import assign_narrow
 from gpuclust._ops.cpu.nearest_kernel import STRIP, assign_chunks
-from gpuclust._ops.cpu.panels import Panels, move_centers, new_panels
+from gpuclust._ops.cpu.panels import move_centers, new_panels
 from gpuclust._ops.cpu.simd import LANES
-from gpuclust._ops.rounding import frame_of
-from gpuclust._runtime.arrays import HostArray
+from gpuclust._ops.cpu.small import SmallSearch, is_small
+from gpuclust._ops.rounding import Frame, frame_of, frame_of_centers
+from gpuclust._runtime.arrays import HostArray, contiguous
 from gpuclust._runtime.memory import tile_rows, tiles_at_once
 from gpuclust._runtime.threads import run_all
 
 NARROW_FEATURES, MOST_NARROW_CENTERS = 8, 256  # past either, bounds save more than they cost
+FEW_FEATURES_AND_CENTERS = 24  # up to this, one pass is also quicker with rows in the lanes
 MOST_GROUPS = 64  # more groups prune more pairs, but take longer to scan
-MOST_CHUNK_ROWS = 1024  # longer chunks fill more tiles; shorter ones stay in cache
+LEAST_CHUNK_ROWS, MOST_CHUNK_ROWS = 256, 1024  # longer chunks fill more tiles; shorter ones stay in cache
 CHUNK_BYTES = 1 << 19
 MOST_CHUNK_WORK = 1 << 31  # multiply-adds; keeps a call short when there are very many centres
 
@@ -48,55 +51,96 @@ class Scratch(NamedTuple):
     strip_lower: HostArray
 
 
-class CenterSearch:
-    def __init__(self, X: HostArray, cache_bytes_per_row: int) -> None:
+def center_search(X: HostArray, n_centers: int, cache_bytes_per_row: int) -> "SmallSearch | _BoundedSearch":
+    return SmallSearch(X, n_centers) if is_small(X, n_centers) else _BoundedSearch(X, n_centers, cache_bytes_per_row)
+
+
+class PackedCenters:
+    def __init__(self, centers: HostArray, dtype: Any) -> None:
+        self.centers = centers
+        self.dtype = dtype
+        self.small_calls_left = 1  # one call needs neither the filter's set-up nor its compile
+
+    def nearest(self, X: HostArray) -> HostArray:
+        if self.small_calls_left > 0 and is_small(X, len(self.centers)):
+            self.small_calls_left -= 1
+            return SmallSearch(X, len(self.centers)).nearest(self.centers)
+        labels = np.empty(round_up(len(X), LANES), np.int32)
+        self._filter.assign(read_only(X), labels)
+        return labels[: len(X)]
+
+    @cached_property
+    def _filter(self) -> "_Filter":
+        return _Filter(self.centers, frame_of_centers(self.centers, self.dtype), 1)
+
+
+class _BoundedSearch:
+    def __init__(self, X: HostArray, n_centers: int, cache_bytes_per_row: int) -> None:
         self.X = read_only(X)
         self.labels = np.zeros(round_up(len(X), LANES), np.int32)
-        self.affordable_groups = min(cache_bytes_per_row // 4 - 1, MOST_GROUPS)
+        is_narrow = X.shape[1] < NARROW_FEATURES and n_centers <= MOST_NARROW_CENTERS
+        self.affordable_groups = 0 if is_narrow else min(cache_bytes_per_row // 4 - 1, MOST_GROUPS)
         self.bounds: Bounds | None = None
-        self.panels: Panels | None = None
-        self.idle_scratch: list[tuple[Scratch, Bounds]] = []
+        self.filter: _Filter | None = None
 
     def nearest(self, centers: HostArray) -> HostArray:
-        (n, d), k = self.X.shape, len(centers)
-        is_narrow = d < NARROW_FEATURES and (k <= MOST_NARROW_CENTERS or self.affordable_groups < 1)
-        most_groups = 1 if is_narrow else max(self.affordable_groups, 1)
-        self.panels = self.panels or new_panels(centers, frame_of(self.X), most_groups)
-        move_centers(self.panels, read_only(np.ascontiguousarray(centers)))
-        (self._compare_all if is_narrow else self._compare_within_bounds)(self.panels)
-        return self.labels[:n]
+        is_warm = self.filter is not None
+        if self.filter is None:
+            self.filter = _Filter(centers, frame_of(self.X), max(self.affordable_groups, 1))
+            if self.affordable_groups > 0:
+                self.bounds = _new_bounds(len(self.labels), len(self.filter.panels.group_drift))
+        else:
+            move_centers(self.filter.panels, read_only(contiguous(centers)))
+        self.filter.assign(self.X, self.labels, self.bounds, is_warm)
+        return self.labels[: len(self.X)]
 
-    def _compare_all(self, panels: Panels) -> None:
-        n, d = self.X.shape
+
+class _Filter:
+    """Centres in panels, and work space that threads borrow."""
+
+    def __init__(self, centers: HostArray, frame: Frame, most_groups: int) -> None:
+        self.panels = new_panels(centers, frame, most_groups)
+        move_centers(self.panels, read_only(contiguous(centers)))
+        self.idle_scratch: dict[int, list[tuple[Scratch, Bounds]]] = {}
+
+    def assign(self, X: HostArray, labels: HostArray, bounds: Bounds | None = None, is_warm: bool = False) -> None:
+        """`bounds` are warm if they hold what the last call left in them."""
+        d, k = X.shape[1], len(self.panels.drift)
+        if bounds is None and (d < NARROW_FEATURES or max(d, k) <= FEW_FEATURES_AND_CENTERS):
+            self._compare_all(X, labels)
+        else:
+            self._compare_within_bounds(X, labels, bounds, is_warm and bounds is not None)
+
+    def _compare_all(self, X: HostArray, labels: HostArray) -> None:
+        (n, d), panels = X.shape, self.panels
 
         def assign(runs: slice) -> None:
             rows = slice(runs.start * LANES, runs.stop * LANES)
+            bounds = Bounds(np.zeros(LANES, np.float32), np.zeros((1, 1, LANES), np.float32))
             columns = np.empty((d, LANES), np.float32)
-            assign_narrow(self.X[rows], (0,) * d, panels, self.labels[rows], _new_bounds(LANES, 1), columns)
+            assign_narrow(X[rows], (0,) * d if d < NARROW_FEATURES else columns, panels, labels[rows], bounds, columns)
 
         run_all(assign, task_spans(-(-n // LANES), LANES * (len(panels.norms) + LANES) * (d + 4)))
 
-    def _compare_within_bounds(self, panels: Panels) -> None:
-        (n, d), k, groups = self.X.shape, len(panels.norms), len(panels.group_drift)
-        warm, kept = self.bounds is not None, self.affordable_groups > 0
-        if kept and not warm:
-            self.bounds = _new_bounds(len(self.labels), groups)
+    def _compare_within_bounds(self, X: HostArray, labels: HostArray, bounds: Bounds | None, is_warm: bool) -> None:
+        (n, d), panels = X.shape, self.panels
+        k, groups = len(panels.norms), len(panels.group_drift)
         bytes_per_row = 4 * (round_up(d, LANES) + 2 * groups + 8)
-        fitting = min(max(CHUNK_BYTES // bytes_per_row, 256), tile_rows(self.X, bytes_per_row))
+        fitting = min(max(CHUNK_BYTES // bytes_per_row, LEAST_CHUNK_ROWS), tile_rows(X, bytes_per_row))
         chunk = round_up(max(1, min(fitting, MOST_CHUNK_ROWS, MOST_CHUNK_WORK // (k * d))), LANES)
+        idle = self.idle_scratch.setdefault(chunk, [])
 
-        def assign(chunks: slice) -> None:
+        def assign(runs: slice) -> None:
             try:
-                scratch, passing_bounds = self.idle_scratch.pop()
+                scratch, passing_bounds = idle.pop()
             except IndexError:
-                scratch = _new_scratch(chunk, d, groups)
-                passing_bounds = _new_bounds(chunk, groups)
-            start = chunks.start * chunk
-            stop = min(chunks.stop * chunk, n)
-            assign_chunks(self.X, start, stop, panels, self.labels, self.bounds or passing_bounds, kept, warm, scratch)
-            self.idle_scratch.append((scratch, passing_bounds))
+                scratch, passing_bounds = _new_scratch(chunk, d, groups), _new_bounds(chunk, groups)
+            start, stop = runs.start * STRIP, min(runs.stop * STRIP, n)
+            assign_chunks(X, start, stop, panels, labels, bounds or passing_bounds, bool(bounds), is_warm, scratch)
+            idle.append((scratch, passing_bounds))
 
-        run_all(assign, task_spans(-(-n // chunk), chunk * (k + LANES) * (d + 8)), tiles_at_once(chunk * bytes_per_row))
+        tasks = task_spans(-(-n // STRIP), STRIP * (k + LANES) * (d + 8), least_items=min(chunk, n // 2) // STRIP)
+        run_all(assign, tasks, tiles_at_once(chunk * bytes_per_row))
 
 
 def _new_bounds(n_rows: int, groups: int) -> Bounds:

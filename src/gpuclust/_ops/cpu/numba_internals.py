@@ -7,6 +7,8 @@ from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
 
+from gpuclust._runtime.progress import compiling
+
 HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 
 # Kernels allocate nothing, so they need no reference counts, which threads would contend for.
@@ -40,5 +42,6 @@ class _ForgivingCache(FunctionCache):
 
 
 def cache_on_disk(dispatcher: Any) -> None:
+    dispatcher.compile = compiling()(dispatcher.compile)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _ForgivingCache(dispatcher.py_func)

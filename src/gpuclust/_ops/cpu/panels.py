@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import aligned_zeros, kernel, round_up
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, round_up
 from gpuclust._ops.cpu.simd import LANES
 from gpuclust._ops.rounding import FAR_CENTER, FLOAT32_FLOOR, LARGEST_CENTER_NORM, Frame, float32_tolerance
 from gpuclust._runtime.arrays import HostArray
@@ -71,6 +71,14 @@ def _neighbors_together(centers: HostArray, group_size: int) -> HostArray:
     return np.concatenate([*groups, left])
 
 
+@inline
+def filter_terms(norm: float, tolerance: float) -> tuple[float, float]:
+    """A centre's squared norm less its share of the error, and its slack. A far one's factors must be 0."""
+    if norm <= LARGEST_CENTER_NORM:
+        return (1 - tolerance) * norm - FLOAT32_FLOOR, 2 * (tolerance * norm + FLOAT32_FLOOR)
+    return FAR_CENTER, np.inf
+
+
 @kernel
 def move_centers(panels: Any, centers: HostArray) -> None:
     """Put new centres in the panels, and note how far each moved."""
@@ -90,11 +98,8 @@ def move_centers(panels: Any, centers: HostArray) -> None:
             norm += scaled * scaled
             panels.exact[panel, feature, lane] = value
             panels.minus_twice[panel, feature, lane] = -2 * scaled
-        if norm <= LARGEST_CENTER_NORM:
-            panels.norms[position] = (1 - panels.tolerance) * norm - FLOAT32_FLOOR
-            panels.slack[position] = 2 * (panels.tolerance * norm + FLOAT32_FLOOR)
-        else:
-            panels.norms[position], panels.slack[position] = FAR_CENTER, np.inf
+        panels.norms[position], panels.slack[position] = filter_terms(norm, panels.tolerance)
+        if not norm <= LARGEST_CENTER_NORM:
             for feature in range(d):
                 panels.minus_twice[panel, feature, lane] = 0
         panels.drift[label] = np.sqrt(moved) * (1 + 2.0**-20) + FLOAT32_FLOOR

@@ -19,63 +19,65 @@ from gpuclust._ops.cpu.simd import (
     total,
     widen,
 )
+from gpuclust._ops.cpu.small import SmallSeeding, is_small
 from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, difference_tile
-from gpuclust._ops.seeding import draw_rows
-from gpuclust._runtime.arrays import HostArray
+from gpuclust._ops.paths import is_tiny
+from gpuclust._runtime.arrays import HostArray, joined
 from gpuclust._runtime.threads import run_all, spans
 
 AHEAD = 2048  # elements to prefetch ahead of the tile
+SEEDING_CENTERS = 64  # a step on the reference's arithmetic costs as much as a filter on this many
 STRIPE = 1024  # rows with one stored total; a draw reads the totals and then one stripe
 
 # While the mass lies in this range, nothing that matters overflows or underflows in float32.
 FLOAT32_RANGE = (2.0**-60, 2.0**100)
 
 
-class SeedingMass:
-    def __init__(self, X: HostArray, weights: HostArray | None, first_seed: HostArray) -> None:
+def seeding_mass(
+    X: HostArray, weights: HostArray | None, first_row: int, n_seeds: int
+) -> "SmallSeeding | _StripedMass":
+    return (SmallSeeding if is_tiny(X, n_seeds) or is_small(X, SEEDING_CENTERS) else _StripedMass)(
+        X, weights, first_row
+    )
+
+
+class _StripedMass:
+    def __init__(self, X: HostArray, weights: HostArray | None, first_row: int) -> None:
         self.X = read_only(X)
         self.weights = weights_argument(weights)
-        self.closest = squared_distance_to_own(X, first_seed.astype(np.float64), np.zeros(len(X), np.int32))
+        self.closest = squared_distance_to_own(X, X[[first_row]].astype(np.float64), np.zeros(len(X), np.int32))
         self.farthest = self.closest.max()
-        self.stripe_mass = np.add.reduceat(self._mass(slice(None)), np.arange(0, len(X), STRIPE))
-        self.total = self.stripe_mass.sum()
+        mass = self.closest if weights is None else self.closest * weights
+        self.stripe_mass = np.add.reduceat(mass, np.arange(0, len(X), STRIPE))
         self.tasks = task_spans(len(self.stripe_mass), STRIPE * 2 * LANES * (X.shape[1] + 8))
+        self.seed = np.zeros(X.shape[1] + LANES)
         # Each row's bit j says that candidate j is nearer than its seed.
         self.improved: list[HostArray] = []
 
-    def draw(self, targets: HostArray) -> HostArray:
-        stripes = draw_rows(self.stripe_mass, targets)
-        rest = targets - np.concatenate([[0.0], np.cumsum(self.stripe_mass)])[stripes]
-        starts = stripes * STRIPE
-        within = [
-            draw_rows(self._mass(slice(start, start + STRIPE)), rest[i : i + 1]) for i, start in enumerate(starts)
-        ]
-        return starts + np.concatenate(within)
+    def draw(self, fractions: HostArray) -> HostArray:
+        drawn = np.zeros(len(fractions), np.int64)
+        _draw(self.closest, self.weights, self.stripe_mass, fractions * self.stripe_mass.sum(), drawn)
+        return drawn
 
-    def totals_with(self, candidates: HostArray) -> HostArray:
-        self.candidates = candidates
-        in_range = FLOAT32_RANGE[0] < self.total / len(self.X) and self.farthest < FLOAT32_RANGE[1]
-        parts = spans(len(candidates), LANES)
+    def add_best(self, candidates: HostArray) -> HostArray:
+        if (mass := self.stripe_mass.sum()) == 0:
+            return np.array([-1])
+        in_range = FLOAT32_RANGE[0] < mass / len(self.X) and self.farthest < FLOAT32_RANGE[1]
+        points, parts = self.X[candidates], spans(len(candidates), LANES)
         self.improved = self.improved or [np.empty(len(self.X), np.uint16) for _ in parts]
         totals = [
-            self._panel_totals(as_panels(candidates[part], self.X.dtype if in_range else np.float64), improved)
+            self._panel_totals(as_panels(points[part], self.X.dtype if in_range else np.float64), improved)
             for part, improved in zip(parts, self.improved, strict=True)
         ]
-        return np.concatenate(totals)[: len(candidates)]
-
-    def accept(self, choices: HostArray) -> None:
-        choice = int(choices[0])
-        seed = np.zeros(self.X.shape[1] + LANES)
-        seed[: self.X.shape[1]] = self.candidates[choice]
-        arguments = self.X, self.weights, self.closest, self.improved[choice // LANES], 1 << choice % LANES
+        best = int(joined(totals)[: len(candidates)].argmin())
+        self.seed[: self.X.shape[1]] = points[best]
+        arguments = self.X, self.weights, self.closest, self.improved[best // LANES], 1 << best % LANES, self.seed
 
         def update(stripes: slice) -> None:
-            _accept(
-                *arguments, seed, stripes.start, stripes.stop, self.stripe_mass, np.empty(STRIPE + 2 * LANES, np.int32)
-            )
+            _accept(*arguments, stripes.start, stripes.stop, self.stripe_mass, np.empty(STRIPE + 2 * LANES, np.int32))
 
-        run_all(update, self.tasks)
-        self.total = self.stripe_mass.sum()
+        run_all(update, self.tasks if len(self.tasks) > 2 else [slice(0, len(self.stripe_mass))])
+        return candidates[best : best + 1]
 
     def _panel_totals(self, panel: HostArray, improved: HostArray) -> HostArray:
         totals = np.empty((len(self.stripe_mass), LANES))
@@ -87,8 +89,26 @@ class SeedingMass:
         run_all(score, self.tasks)
         return totals.sum(axis=0)
 
-    def _mass(self, rows: slice) -> HostArray:
-        return self.closest[rows] * self.weights[rows] if len(self.weights) else self.closest[rows]
+
+@kernel
+def _draw(closest: HostArray, weights: HostArray, stripe_mass: HostArray, targets: HostArray, drawn: HostArray) -> None:
+    """The row at which the running mass passes each target, or else the last that has any."""
+    for index in range(len(targets)):
+        rest = within = targets[index]
+        start = 0
+        for stripe in range(len(stripe_mass)):
+            if stripe_mass[stripe] > 0:
+                start, within = stripe * STRIPE, rest
+                rest -= stripe_mass[stripe]
+                if rest < 0:
+                    break
+        for row in range(start, min(start + STRIPE, len(closest))):
+            mass = closest[row] * (weights[row] if len(weights) else 1.0)
+            if mass > 0:
+                drawn[index] = row
+                within -= mass
+                if within < 0:
+                    break
 
 
 @kernel

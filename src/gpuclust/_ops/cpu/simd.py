@@ -63,6 +63,10 @@ class Emitter:
     def mask(self, bits: Any) -> Any:
         return self.builder.bitcast(self.builder.trunc(bits, ir.IntType(LANES)), _MASK)
 
+    def first_lanes(self, count: Any) -> Any:
+        lanes = ir.VectorType(_I32, LANES)(list(range(LANES)))
+        return self.compare("<", lanes, self.splat(self.builder.trunc(count, _I32)))
+
     def compare(self, relation: str, a: Any, b: Any) -> Any:
         is_integer = isinstance(a.type.element, ir.IntType)
         return (self.builder.icmp_signed if is_integer else self.builder.fcmp_ordered)(relation, a, b)
@@ -142,9 +146,7 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
     def body(e: Emitter, pointer: Any, offset: Any, count: Any) -> Any:
         address = e.vector_at(pointer, offset)
         kind = address.type.pointee
-        lanes = ir.VectorType(_I32, LANES)(list(range(LANES)))
-        wanted = e.compare("<", lanes, e.splat(e.builder.trunc(count, _I32)))
-        return e.call(f"llvm.masked.load.{_suffix(kind)}.p0", kind, address, _I32(1), wanted, kind(None))
+        return e.call(f"llvm.masked.load.{_suffix(kind)}.p0", kind, address, _I32(1), e.first_lanes(count), kind(None))
 
     return Vector(array.dtype)(array, types.int64, types.int64), emitting(body)
 
@@ -156,6 +158,19 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         e.builder.store(e.convert(vector, address.type.pointee), address, align=1)
 
     return types.void(array, types.int64, vector), emitting(body)
+
+
+@intrinsic
+def store_first(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any:
+    """Store the first `count` lanes. Touches no memory past them."""
+
+    def body(e: Emitter, pointer: Any, offset: Any, vector: Any, count: Any) -> None:
+        address = e.vector_at(pointer, offset)
+        kind = address.type.pointee
+        arguments = e.convert(vector, kind), address, _I32(1), e.first_lanes(count)
+        e.call(f"llvm.masked.store.{_suffix(kind)}.p0", ir.VoidType(), *arguments)
+
+    return types.void(array, types.int64, vector, types.int64), emitting(body)
 
 
 @intrinsic

@@ -4,14 +4,22 @@ Rows are cut into stripes by the data's shape alone, and spare threads divide a 
 sum's additions happen in the same order at any thread count.
 """
 
-from functools import reduce
+from collections.abc import Sequence
 from itertools import product
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up, step, weights_argument
+from gpuclust._ops.cpu.jit import (
+    LEAST_WORK_PER_TASK,
+    aligned_zeros,
+    inline,
+    kernel,
+    read_only,
+    round_up,
+    step,
+    weights_argument,
+)
 from gpuclust._ops.cpu.queues import append_lanes, first_lanes, next_row
 from gpuclust._ops.cpu.simd import (
     LANES,
@@ -25,6 +33,8 @@ from gpuclust._ops.cpu.simd import (
     total,
     widen,
 )
+from gpuclust._ops.cpu.small import SmallSums
+from gpuclust._ops.paths import is_tiny
 from gpuclust._ops.sums import Moments
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
@@ -38,7 +48,7 @@ SWEEP_ELEMENTS = 1 << 25  # the most that one call reads; keeps it short
 # Subtracting a row can cancel a sum's digits. A label is summed afresh once it has lost ten bits.
 LEAST_SHARE_OF_PEAK = 2.0**-10
 
-WEIGHT, SQUARES, PEAK_WEIGHT, PEAK_SQUARES, ANCHOR_WEIGHT = range(5)
+WEIGHT, SQUARES, PEAK_WEIGHT, PEAK_SQUARES, ANCHOR_WEIGHT, HAS_CHANGED = range(6)
 
 
 class Sums(NamedTuple):
@@ -49,7 +59,11 @@ class Sums(NamedTuple):
     tallies: HostArray
 
 
-class LabelSums:
+def label_sums(X: HostArray, weights: HostArray | None, n_labels: int) -> "SmallSums | _StripedSums":
+    return (SmallSums if is_tiny(X, n_labels) else _StripedSums)(X, weights, n_labels)
+
+
+class _StripedSums:
     def __init__(self, X: HostArray, weights: HostArray | None, n_labels: int) -> None:
         (n, d), self.n_labels = X.shape, n_labels
         self.X = read_only(X)
@@ -58,45 +72,125 @@ class LabelSums:
         self.stripes = spans(n, -(-n >> max(fitting.bit_length() - 1, 0)))
         widths = round_up(d, LANES), round_up(d, LANES), LANES
         self.sums = Sums(*(aligned_zeros((len(self.stripes), n_labels + SPARE_LABELS, w), np.float64) for w in widths))
+        self.by_stripe = [Sums(*arrays) for arrays in zip(*self.sums, strict=True)]
+        self.stale = np.ones((len(self.stripes), n_labels), np.int32)
+        self.total = Moments(np.zeros((n_labels, d)), np.zeros(n_labels), np.zeros((n_labels, d)), np.zeros(n_labels))
         self.labels = np.empty(0, np.int32)
+        self.queue = np.empty(RUN + 2 * LANES, np.int32)
 
     def moments(self, labels: HostArray) -> Moments:
-        (anchors, offsets, tallies), d = (array[:, : self.n_labels] for array in self.sums), self.X.shape[1]
-        stale = np.ones(tallies.shape[:2], np.int32)
         if len(self.labels):
-            before = tallies.copy()
-            self._sweep(labels, stale, afresh=False)
-            stale &= _worn(offsets, tallies) & (tallies != before).any(axis=2)
-            np.copyto(self.labels, labels)
+            self._sweep(labels, range(len(self.stripes)), afresh=False)
+            if _clear_worn(self.sums, self.stale):
+                self._sweep(labels, np.flatnonzero(self.stale.any(axis=1)).tolist(), afresh=True)
         else:
             self.labels = labels.copy()
-        if stale.any():
-            offsets[stale == 1] = tallies[stale == 1] = 0
-            self._sweep(labels, stale, afresh=True)
-        return reduce(
-            add, map(Moments, anchors[..., :d], tallies[..., WEIGHT], offsets[..., :d], tallies[..., SQUARES])
-        )
+            self._sweep(labels, range(len(self.stripes)), afresh=True)
+        _add_stripes(self.sums, *self.total)
+        return self.total
 
-    def _sweep(self, labels: HostArray, wanted: HostArray, afresh: bool) -> None:
-        stripes, k = np.flatnonzero(wanted.any(axis=1)), self.n_labels
-        shares = spans(k, -(-k // max(1, thread_count() // len(stripes))))
+    def _sweep(self, labels: HostArray, stripes: Sequence[int], afresh: bool) -> None:
+        (n, d), k = self.X.shape, self.n_labels
+        work = n * (d + LANES) * (4 if afresh else 1)
+        n_threads = 1 if work < LEAST_WORK_PER_TASK else min(thread_count(), 1 + work // LEAST_WORK_PER_TASK)
+        if n_threads == len(self.stripes) == 1 and work < SWEEP_ELEMENTS:
+            arrays = self.X, self.weights, labels, self.labels, self.stale[0]
+            return _sweep_rows(*arrays, 0, k, afresh, self.by_stripe[0], self.queue)
+        shares = spans(k, -(-k // max(1, n_threads // len(stripes))))
 
         def sweep(task: tuple[int, slice, slice]) -> None:
             stripe, share, part = task
-            arrays = (array[self.stripes[stripe]][part] for array in (self.X, self.weights, labels, self.labels))
-            sums = Sums(*(array[stripe] for array in self.sums))
+            rows = slice(self.stripes[stripe].start + part.start, min(self.stripes[stripe].start + part.stop, n))
+            arrays = self.X[rows], self.weights[rows], labels[rows], self.labels[rows], self.stale[stripe]
             queue = np.empty(RUN + 2 * LANES, np.int32)
-            _sweep_rows(*arrays, wanted[stripe], share.start, share.stop, afresh, sums, queue)
+            _sweep_rows(*arrays, share.start, share.stop, afresh, self.by_stripe[stripe], queue)
 
-        for part in spans(self.stripes[0].stop, max(1, SWEEP_ELEMENTS // (self.X.shape[1] + LANES))):
-            run_all(sweep, list(product(stripes, shares, [part])))
+        for part in spans(self.stripes[0].stop, max(1, SWEEP_ELEMENTS // (d + LANES))):
+            run_all(sweep, list(product(stripes, shares, [part])), at_once=n_threads)
+        if len(shares) > 1:
+            np.copyto(self.labels, labels)
 
 
-def _worn(offsets: HostArray, tallies: HostArray) -> HostArray:
-    weight, squares, peak_weight, peak_squares = np.moveaxis(tallies[..., :ANCHOR_WEIGHT], -1, 0)
-    # This is weight times scatter. Scatter is a square, so ten bits of the sums are twenty of it.
-    spread = squares * weight - np.einsum("...j,...j", offsets, offsets)
-    return (weight <= LEAST_SHARE_OF_PEAK * peak_weight) | (spread < LEAST_SHARE_OF_PEAK**2 * peak_squares * weight)
+def update_centers(moments: Moments, centers: HostArray) -> tuple[HostArray, HostArray]:
+    means, figures = np.empty(centers.shape), np.empty((4, len(centers)))
+    _update_centers(*moments, centers, means, figures)
+    return means, figures
+
+
+@kernel
+def _update_centers(
+    anchors: HostArray,
+    weights: HostArray,
+    sums: HostArray,
+    squares: HostArray,
+    centers: HostArray,
+    means: HostArray,
+    figures: HostArray,
+) -> None:
+    for label in range(len(centers)):
+        weight, length, movement = weights[label], 0.0, 0.0
+        for feature in range(centers.shape[1]):
+            anchor, offset, center = anchors[label, feature], sums[label, feature], centers[label, feature]
+            mean = center if weight <= 0 else anchor if offset == 0 else (anchor * weight + offset) / weight
+            means[label, feature] = mean
+            length += offset * offset
+            movement += (mean - center) * (mean - center)
+        scatter = squares[label] - length / (weight if weight > 0 else 1.0)
+        scatter = scatter if scatter > 0 else 0.0
+        figures[0, label], figures[1, label] = weight, movement
+        figures[2, label], figures[3, label] = scatter, scatter + weight * movement
+
+
+@kernel
+def _clear_worn(sums: Any, stale: HostArray) -> bool:
+    """Mark and zero the changed sums that have lost ten bits. Returns whether there are any."""
+    found = False
+    for stripe in range(len(stale)):
+        for label in range(stale.shape[1]):
+            tally, offsets = sums.tallies[stripe, label], sums.offsets[stripe, label]
+            is_worn = False
+            if tally[HAS_CHANGED]:
+                weight, length = tally[WEIGHT], 0.0
+                for feature in range(len(offsets)):
+                    length += offsets[feature] * offsets[feature]
+                # This is weight times scatter. Scatter is a square, so ten bits of the sums are twenty of it.
+                is_worn = tally[SQUARES] * weight - length < LEAST_SHARE_OF_PEAK**2 * tally[PEAK_SQUARES] * weight
+                is_worn |= weight <= LEAST_SHARE_OF_PEAK * tally[PEAK_WEIGHT]
+            tally[HAS_CHANGED], stale[stripe, label] = 0, is_worn
+            found |= is_worn
+            if is_worn:
+                store(tally, 0, doubles(0.0))
+                for feature in range(0, len(offsets), LANES):
+                    store(offsets, feature, doubles(0.0))
+    return found
+
+
+@kernel
+def _add_stripes(sums: Any, anchors: HostArray, weights: HostArray, offsets: HostArray, squares: HostArray) -> None:
+    """Each label's total, measured from the anchor of its heaviest stripe."""
+    n_stripes, (k, d) = len(sums.tallies), anchors.shape
+    for label in range(k):
+        heaviest = 0
+        for stripe in range(n_stripes):
+            if sums.tallies[stripe, label, WEIGHT] > sums.tallies[heaviest, label, WEIGHT]:
+                heaviest = stripe
+        for feature in range(d):
+            anchors[label, feature] = sums.anchors[heaviest, label, feature]
+            offsets[label, feature] = sums.offsets[heaviest, label, feature]
+        weights[label], squares[label] = sums.tallies[heaviest, label, WEIGHT], sums.tallies[heaviest, label, SQUARES]
+        for stripe in range(n_stripes):
+            weight = sums.tallies[stripe, label, WEIGHT]
+            if stripe == heaviest or weight == 0:
+                continue
+            weights[label] += weight
+            squares[label] += sums.tallies[stripe, label, SQUARES]
+            for feature in range(d):
+                shift, offset = (
+                    sums.anchors[stripe, label, feature] - anchors[label, feature],
+                    sums.offsets[stripe, label, feature],
+                )
+                offsets[label, feature] += offset + weight * shift
+                squares[label] += shift * (2 * offset + weight * shift)
 
 
 @kernel
@@ -112,8 +206,12 @@ def _sweep_rows(
     sums: Any,
     queue: HostArray,
 ) -> None:
-    """For labels low to high: add all rows of the wanted ones if `afresh`, else move the rows that changed."""
+    """For labels low to high: add all rows of the wanted ones if `afresh`, else move the rows that changed.
+
+    A call that has all labels also brings `earlier` up to date.
+    """
     n = len(X)
+    has_all_labels = high - low == len(wanted)
     for start in range(0, n, RUN):
         count = 0
         for row in range(start, start + RUN if start + RUN < n else n, LANES):
@@ -126,13 +224,17 @@ def _sweep_rows(
             count = append_lanes(queue, count, bits & first_lanes(n - row), row)
         for index in range(count):
             row = next_row(X, queue, index, count)
-            weight = weights[row] if len(weights) else 1.0
+            weight, left = weights[row] if len(weights) else 1.0, earlier[row]
+            if has_all_labels:
+                earlier[row] = labels[row]
             if weight == 0:
                 continue
             if low <= labels[row] < high:
                 _add_row(X, row, weight, labels[row], sums)
-            if not afresh and low <= earlier[row] < high:
-                _add_row(X, row, -weight, earlier[row], sums)
+                sums.tallies[labels[row], HAS_CHANGED] = not afresh
+            if not afresh and low <= left < high:
+                _add_row(X, row, -weight, left, sums)
+                sums.tallies[left, HAS_CHANGED] = 1
 
 
 @inline

@@ -6,12 +6,11 @@ A panel holds its targets transposed, (features, 16), so that a feature of all s
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpuclust._ops.cpu.jit import aligned_zeros, inline, round_up
+from gpuclust._ops.cpu.jit import aligned_zeros, inline
 from gpuclust._ops.cpu.numba_internals import HAS_AVX512, counted_loop, mixed_tuple, uniform_tuple, variable
 from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, load, widen
 from gpuclust._runtime.arrays import HostArray
@@ -26,9 +25,12 @@ _I32 = ir.IntType(32)
 def as_panels(targets: HostArray, dtype: Any) -> HostArray:
     """(panels, features, 16). The last target fills the spare lanes."""
     n_targets, n_features = targets.shape
-    order = np.minimum(np.arange(round_up(n_targets, LANES)), n_targets - 1)
-    panels = aligned_zeros((len(order) // LANES, n_features, LANES), dtype)
-    panels[...] = targets[order].reshape(-1, LANES, n_features).transpose(0, 2, 1)
+    whole, rest = divmod(n_targets, LANES)
+    panels = aligned_zeros((whole + bool(rest), n_features, LANES), dtype)
+    by_target = panels.transpose(0, 2, 1)
+    by_target[:whole] = targets[: whole * LANES].reshape(whole, LANES, n_features)
+    if rest:
+        by_target[whole, :rest], by_target[whole, rest:] = targets[-rest:], targets[-1]
     return panels
 
 
@@ -68,7 +70,18 @@ def _add_squared_difference(e: Emitter, value: Any, column: Any, running: Any) -
     return e.math("fmuladd", difference, difference, running)
 
 
-product_tile = _tile(lambda e, value, column, running: e.math("fmuladd", value, column, running))
+def _add_product(e: Emitter, value: Any, column: Any, running: Any) -> Any:
+    return e.math("fmuladd", value, column, running)
+
+
+def _add_as_reference(e: Emitter, value: Any, column: Any, running: Any) -> Any:
+    difference = e.builder.fsub(column, value)
+    return e.builder.fadd(running, e.builder.fmul(difference, difference))
+
+
+reference_tile = _tile(_add_as_reference)
+product_tile = _tile(_add_product)
+small_product_tile = _tile(_add_product, 4)
 difference_tile = _tile(_add_squared_difference)
 panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)  # for rows that are in a panel too
 

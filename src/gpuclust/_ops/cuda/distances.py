@@ -4,10 +4,11 @@ import numpy as np
 
 from gpuclust._ops.cuda.runtime import blocks_for, launch
 from gpuclust._ops.distances import Measure
-from gpuclust._ops.portable.distances import distances as distances
-from gpuclust._ops.portable.distances import largest_magnitude as largest_magnitude
+from gpuclust._ops.portable.distances import CenterDistances as CenterDistances
 from gpuclust._ops.portable.distances import safe_for_differences
-from gpuclust._runtime.arrays import Array, device_of, namespace
+from gpuclust._runtime.arrays import Array, device_of, namespace, placed_like, to_host
+
+MOST_BLOCKS = 2048  # for a pass whose blocks all end in one atomic
 
 
 class DistanceSums:
@@ -32,3 +33,9 @@ def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     result = xp.empty(n, dtype=xp.float64, device=device_of(X))
     launch("distances.squared_distance_to_own", blocks_for(n), X, n, np.int32(d), centers, labels, result)
     return result
+
+
+def largest_magnitude(X: Array) -> float:
+    bits = placed_like(np.zeros(1, np.int64), X)
+    launch("distances.largest_magnitude", min(blocks_for(X.size), MOST_BLOCKS), X, X.size, bits)
+    return float(to_host(bits).view(np.float64)[0])

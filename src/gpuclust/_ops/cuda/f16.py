@@ -34,19 +34,20 @@ class Packer:
         self.origin, self.scale = placed_like(frame.origin.astype(np.float64), like), frame.scale
 
     def pack(self, X: Array, listed: Array, n_listed: Array, part: slice) -> F16Rows:
-        """The rows `listed[part]`, as far as the list goes. Its length stays on the device."""
-        xp, device, d = namespace(X), device_of(X), X.shape[1]
+        """The rows `listed[part]`, as far as the list goes. Its length stays on the device. None lists every row."""
+        d = X.shape[1]
         slots = THREADS * blocks_for(part.stop - part.start)
         words = words_per_row(d)
-        lows, slacks = (xp.empty(slots, dtype=xp.float32, device=device) for _ in range(2))
-        packed = F16Rows(xp.empty((slots, words), dtype=xp.uint32, device=device), lows, slacks)
+        packed = F16Rows(
+            runtime.empty((slots, words), np.uint32), *(runtime.empty(slots, np.float32) for _ in range(2))
+        )
         rows, frame = (X, np.int32(d), listed, n_listed, part.start), (self.origin, self.scale, *f16_error(d))
         launch("f16.pack_f16", slots * WARP // THREADS, *rows, *frame, np.int32(words), *packed)
         return packed
 
     def pack_all(self, X: Array, order: Array = None) -> F16Rows:
-        listed, n_listed = runtime.whole_list(X if order is None else order)
-        return self.pack(X, listed if order is None else order, n_listed, slice(0, listed.shape[0]))
+        count = (X if order is None else order).shape[0]
+        return self.pack(X, order, placed_like(np.array([count], np.int32), X), slice(0, count))
 
 
 def uses_tensor_cores(X: Array) -> bool:

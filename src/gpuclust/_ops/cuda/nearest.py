@@ -8,87 +8,114 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import NARROW_FEATURES, THREADS, TILE_ROWS, WARP
+from gpuclust._ops.cuda.constants import (
+    LISTS,
+    LOOSENED_ROWS,
+    NARROW_CENTERS,
+    NARROW_FEATURES,
+    NARROW_ROWS,
+    THREADS,
+    TILE_ROWS,
+    WARP,
+)
 from gpuclust._ops.cuda.f16 import Packer, uses_tensor_cores, words_per_row
-from gpuclust._ops.cuda.runtime import blocks_for, launch, whole_list
-from gpuclust._ops.rounding import float32_tolerance, frame_of
-from gpuclust._runtime.arrays import Array, device_of, namespace, placed_like
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
+from gpuclust._ops.rounding import Frame, float32_tolerance, frame_of, frame_of_centers, sample_of
+from gpuclust._runtime.arrays import Array, placed_like, to_host
 from gpuclust._runtime.memory import retry_in_smaller_tiles, tile_rows
 from gpuclust._runtime.threads import spans
 
-RowList = tuple[Array, Array]  # row numbers, and how many
+RowList = tuple[Array, Array]  # row numbers, or None for all, and how many
 
 
-class CenterSearch:
-    def __init__(self, X: Array, cache_bytes_per_row: int) -> None:
-        self.X = X
-        self.xp = namespace(X)
-        frame = frame_of(X)
-        self.origin, self.scale = placed_like(frame.origin, X), frame.scale
-        self.packer = Packer(frame, X) if uses_tensor_cores(X) else None
-        self.labels = self._empty(X.shape[0], self.xp.int32)
-        self.bounds: tuple[Array, Array] = (None, None)
-        self.last_centers = None
-        if cache_bytes_per_row > 0:
-            with suppress(MemoryError):
-                self.bounds = self._empty(X.shape[0], self.xp.float32), self._empty(X.shape[0], self.xp.float32)
+class PackedCenters:
+    def __init__(self, centers: Array, dtype: Any) -> None:
+        self.centers = centers
+        self.frame = frame_of_centers(to_host(sample_of(centers)), dtype)
+
+    def nearest(self, X: Array) -> Array:
+        return _search(X, self.centers.shape[0], self.frame, keeps_bounds=False).nearest(self.centers)
+
+
+def center_search(X: Array, n_centers: int, cache_bytes_per_row: int) -> "_NarrowSearch | _StagedSearch":
+    return _search(X, n_centers, frame_of(X), keeps_bounds=cache_bytes_per_row > 0)
+
+
+def _search(X: Array, k: int, frame: Frame, keeps_bounds: bool) -> "_NarrowSearch | _StagedSearch":
+    if X.shape[1] < NARROW_FEATURES and k <= NARROW_CENTERS:
+        return _NarrowSearch(X, frame)
+    return _StagedSearch(X, k, frame, keeps_bounds)
+
+
+def _frame_arguments(frame: Frame, X: Array) -> tuple[Array, float, float]:
+    return placed_like(frame.origin, X), frame.scale, float32_tolerance(X.shape[1])
+
+
+class _NarrowSearch:
+    def __init__(self, X: Array, frame: Frame) -> None:
+        self.rows = X, X.shape[0], np.int32(X.shape[1]), *_frame_arguments(frame, X)
+        self.labels = empty(X.shape[0], np.int32)
 
     def nearest(self, centers: Array) -> Array:
-        (n, d), k = self.X.shape, np.int32(centers.shape[0])
-        rows = whole_list(self.X) if self.last_centers is None else self._unsettled_by_bounds(centers)
-        if self.packer is not None:
-            rows = self._filter_f16(self.packer, centers, rows)
-        stage, _ = self._stage(self._filter_floats(centers, rows), has_next=False)
-        launch("nearest.settle_nearest", blocks_for(n, TILE_ROWS), self.X, np.int32(d), centers, self.scale, k, *stage)
-        if self.bounds[0] is not None:
-            self.last_centers = self.xp.asarray(centers, copy=True)
+        blocks = blocks_for(self.labels.shape[0], NARROW_ROWS)
+        launch("nearest_narrow.nearest_narrow", blocks, *self.rows, centers, np.int32(centers.shape[0]), self.labels)
         return self.labels
 
-    def _unsettled_by_bounds(self, centers: Array) -> RowList:
-        xp = self.xp
-        n = self.X.shape[0]
-        steps = centers - self.last_centers
-        drifts = xp.sqrt(xp.sum(steps * steps, axis=1)) * self.scale
-        stage, unsure = self._stage((None, None))
-        launch("nearest.loosen_bounds", blocks_for(n), self.X, n, drifts, xp.max(drifts, keepdims=True), *stage[2:])
-        return unsure
 
-    def _filter_f16(self, packer: Packer, centers: Array, rows: RowList) -> RowList:
+class _StagedSearch:
+    def __init__(self, X: Array, k: int, frame: Frame, keeps_bounds: bool) -> None:
+        n, d = X.shape
+        self.X = X
+        self.k, self.d = np.int32(k), np.int32(d)
+        self.frame = _frame_arguments(frame, X)
+        self.packer = Packer(frame, X) if uses_tensor_cores(X) else None
+        self.labels = empty(n, np.int32)
+        self.scaled = empty((k, d), np.float32), empty(k, np.float32), empty(k, np.float32)
+        self.drifts = empty(k, np.float32)
+        self.bounds, self.last_centers = (None, None), None
+        if keeps_bounds:
+            with suppress(MemoryError):
+                self.bounds, self.last_centers = (empty(n, np.float32), empty(n, np.float32)), empty((k, d), np.float64)
+        self.is_warm = False
+
+        self.lengths = placed_like(np.array([0] * LISTS + [n, k], np.int32), X)
+        *lengths, n_rows, self.n_centers = (self.lengths[at : at + 1] for at in range(LISTS + 2))
+        self.all_rows: RowList = None, n_rows
+        one, other = empty(n, np.int32), empty(n, np.int32)  # a list is free once the next stage has read it
+        self.left_by_bounds, self.left_by_f16 = (one, lengths[0]), (other, lengths[1])
+        self.left_by_floats = (other if self.packer is None else one), lengths[2]
+
+    def nearest(self, centers: Array) -> Array:
+        X, k, d, n = self.X, self.k, self.d, self.X.shape[0]
+        outputs = *self.scaled, self.last_centers, self.drifts, self.lengths
+        launch("nearest.prepare_centers", blocks_for(int(k), THREADS // WARP), *self.frame, centers, k, d, *outputs)
+        rows, results = self.all_rows, (self.labels, *self.bounds)
+        if self.is_warm:
+            rows = self.left_by_bounds
+            launch("nearest.loosen_bounds", blocks_for(n, LOOSENED_ROWS), X, n, self.drifts, k, *results, *rows)
+        if self.packer is not None:
+            self._filter_f16(self.packer, centers, rows)
+            rows = self.left_by_f16
+        kernel, size = (
+            ("nearest.filter_narrow", THREADS) if d < NARROW_FEATURES else ("nearest.filter_nearest", TILE_ROWS)
+        )
+        launch(kernel, blocks_for(n, size), X, d, *self.frame, *self.scaled, k, *rows, *results, *self.left_by_floats)
+        stage = *self.left_by_floats, *results, None, None
+        launch("nearest.settle_nearest", blocks_for(n, TILE_ROWS), X, d, centers, self.frame[1], k, *stage)
+        self.is_warm = self.last_centers is not None
+        return self.labels
+
+    def _filter_f16(self, packer: Packer, centers: Array, rows: RowList) -> None:
         n, d = self.X.shape
-        targets = packer.pack_all(centers)
-        stage, unsure = self._stage(rows)
+        targets = packer.pack(centers, None, self.n_centers, slice(0, centers.shape[0]))
+        stage = *rows, self.labels, *self.bounds, *self.left_by_f16
         words = words_per_row(d)
-        k = np.int32(centers.shape[0])
 
         def filter_part(part: slice) -> None:
             packed = packer.pack(self.X, *rows, part)
             place = part.start, part.stop, np.int32(words)
-            arguments = self.X, np.int32(d), centers, self.scale, *place, *packed, *targets, k, *stage
+            arguments = self.X, self.d, centers, self.frame[1], *place, *packed, *targets, self.k, *stage
             launch("nearest_f16.filter_f16", blocks_for(part.stop - part.start), *arguments)
 
         for part in spans(n, tile_rows(self.X, 4 * words + 8)):
             retry_in_smaller_tiles(filter_part, part, 4 * words + 8)
-        return unsure
-
-    def _filter_floats(self, centers: Array, rows: RowList) -> RowList:
-        n, d = self.X.shape
-        k = centers.shape[0]
-        stage, unsure = self._stage(rows)
-        frame = self.origin, self.scale, float32_tolerance(d)
-        scaled = [self._empty(shape, self.xp.float32) for shape in (centers.shape, k, k)]
-        launch(
-            "nearest.scale_centers", blocks_for(k, THREADS // WARP), *frame, centers, np.int32(k), np.int32(d), *scaled
-        )
-        kernel, size = ("filter_narrow", THREADS) if d < NARROW_FEATURES else ("filter_nearest", TILE_ROWS)
-        launch(f"nearest.{kernel}", blocks_for(n, size), self.X, np.int32(d), *frame, *scaled, np.int32(k), *stage)
-        return unsure
-
-    def _stage(self, rows: RowList, has_next: bool = True) -> tuple[tuple[Any, ...], RowList]:
-        """A kernel's STAGE_PARAMETERS, and the list that it will fill."""
-        xp, unsure = self.xp, (None, None)
-        if has_next:
-            unsure = self._empty(self.X.shape[0], xp.int32), xp.zeros(1, dtype=xp.int32, device=device_of(self.X))
-        return (*rows, self.labels, *self.bounds, *unsure), unsure
-
-    def _empty(self, shape: Any, dtype: Any) -> Array:
-        return self.xp.empty(shape, dtype=dtype, device=device_of(self.X))

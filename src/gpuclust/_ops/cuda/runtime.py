@@ -12,7 +12,10 @@ from gpuclust._ops import rounding, tree
 from gpuclust._ops.cuda import constants
 from gpuclust._ops.cuda.constants import THREADS
 from gpuclust._ops.distances import Measure
-from gpuclust._runtime.arrays import Array, contiguous, device_of, item_size, namespace
+from gpuclust._runtime.arrays import Array, contiguous, item_size
+from gpuclust._runtime.progress import compiling
+
+NULL = np.uintp(0)
 
 
 def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
@@ -23,6 +26,13 @@ def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
     file, function = kernel.split(".")
     run = load_kernel(source(file, "float" if item_size(X) == 4 else "double"), function)
     run((blocks,), (THREADS,), tuple(map(_argument, (X, *arguments))))
+
+
+def empty(shape: Any, dtype: Any) -> Array:
+    """An array on the current card."""
+    import cupy
+
+    return cupy.ndarray(shape, dtype)
 
 
 def wait_for(x: Array) -> None:
@@ -63,23 +73,21 @@ def compute_capability(X: Array) -> int:
     return int(X.device.compute_capability)
 
 
-def whole_list(X: Array) -> tuple[Array, Array]:
-    """Every row number of X, and how many there are."""
-    xp, device = namespace(X), device_of(X)
-    return xp.arange(X.shape[0], dtype=xp.int32, device=device), xp.full(1, X.shape[0], dtype=xp.int32, device=device)
-
-
 @cache
 def load_kernel(code: str, function: str) -> Callable[..., Any]:
     import cupy
 
     # A RawKernel compiles itself for each card on first use there, and CuPy caches the result on disk.
-    return cupy.RawKernel(code, function, options=("--std=c++17",))
+    kernel = cupy.RawKernel(code, function, options=("--std=c++17",))
+    with compiling():
+        kernel.compile()
+    return kernel
 
 
 def _argument(value: Any) -> Any:
+    kind = type(value)
+    if kind is int or kind is float:
+        return np.int64(value) if kind is int else np.float64(value)
     if value is None:
-        return np.uintp(0)
-    if isinstance(value, int | float):
-        return np.int64(value) if isinstance(value, int) else np.float64(value)
-    return value if isinstance(value, np.generic) else contiguous(value)
+        return NULL
+    return value if isinstance(value, np.generic) or value.flags.c_contiguous else contiguous(value)

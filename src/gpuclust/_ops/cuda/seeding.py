@@ -2,38 +2,35 @@
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import MOST_CANDIDATES, STRIPE_ROWS
-from gpuclust._ops.cuda.runtime import blocks_for, launch
-from gpuclust._runtime.arrays import Array, device_of, joined, namespace
-from gpuclust._runtime.threads import spans
+from gpuclust._ops.cuda.constants import FIRST_SEED, NEXT_SEED, SCORE, STRIPE_ROWS
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
+from gpuclust._runtime.arrays import Array, placed_like
 
 
-class SeedingMass:
-    def __init__(self, X: Array, weights: Array | None, first_seed: Array) -> None:
-        self.X, self.weights, self.xp = X, weights, namespace(X)
-        self.closest = self.xp.full(X.shape[0], self.xp.inf, dtype=self.xp.float64, device=device_of(X))
-        self._add_seed(first_seed)
+class seeding_mass:
+    def __init__(self, X: Array, weights: Array | None, first_row: int, n_seeds: int) -> None:
+        self.X, self.weights = X, weights
+        self.n_stripes = blocks_for(X.shape[0], STRIPE_ROWS)
+        self.closest = empty(X.shape[0], np.float64)
+        self.stripe_masses = empty(self.n_stripes, np.float64)
+        self._weigh(placed_like(np.array([first_row], np.int64), X), FIRST_SEED, self.stripe_masses)
 
-    def draw(self, targets: Array) -> Array:
-        drawn, count = self.xp.empty_like(targets, dtype=self.xp.int64), targets.shape[0]
-        masses = self.closest, self.X.shape[0], self.weights, self.stripe_masses
-        launch("seeding.draw_rows", blocks_for(count), *masses, targets, count, drawn)
+    def draw(self, fractions: Array) -> Array:
+        drawn = empty(fractions.shape[0], np.int64)
+        masses = self.closest, self.weights, self.stripe_masses
+        launch("seeding.draw_rows", drawn.shape[0], self.X, self.X.shape[0], *masses, fractions, drawn)
         return drawn
 
-    def totals_with(self, candidates: Array) -> Array:
-        self.candidates, parts = candidates, spans(candidates.shape[0], MOST_CANDIDATES)
-        return joined([self.xp.sum(self._stripe_masses(candidates[part, :], accept=False), axis=1) for part in parts])
+    def add_best(self, candidates: Array) -> Array:
+        count = candidates.shape[0]
+        totals, best = empty((count, self.n_stripes), np.float64), empty(1, np.int64)
+        self._weigh(candidates, SCORE, totals)
+        masses = self.stripe_masses, totals, self.n_stripes
+        launch("seeding.choose_candidate", 1, self.X, *masses, candidates, np.int32(count), best)
+        self._weigh(best, NEXT_SEED, self.stripe_masses)
+        return best
 
-    def accept(self, choice: Array) -> None:
-        self._add_seed(self.xp.take(self.candidates, choice, axis=0))
-
-    def _add_seed(self, seed: Array) -> None:
-        self.stripe_masses = self._stripe_masses(seed, accept=True)
-        self.total = self.xp.sum(self.stripe_masses)
-
-    def _stripe_masses(self, candidates: Array, accept: bool) -> Array:
-        (n, d), count = self.X.shape, candidates.shape[0]
-        totals = self.xp.empty((count, blocks_for(n, STRIPE_ROWS)), dtype=self.xp.float64, device=device_of(self.X))
-        arguments = self.X, n, np.int32(d), self.weights, candidates, np.int32(count), np.int32(accept), self.closest
-        launch("seeding.weigh_candidates", totals.shape[1], *arguments, totals)
-        return totals
+    def _weigh(self, candidates: Array, purpose: int, totals: Array) -> None:
+        n, d = self.X.shape
+        arguments = self.X, n, np.int32(d), self.weights, candidates, np.int32(candidates.shape[0]), np.int32(purpose)
+        launch("seeding.weigh_candidates", self.n_stripes, *arguments, self.closest, totals)

@@ -2,47 +2,58 @@
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import NARROW_FEATURES, TABLE_ROWS, TABLE_VALUES
-from gpuclust._ops.cuda.runtime import blocks_for, launch
+from gpuclust._ops.cuda.constants import NARROW_FEATURES, PIECE_ROWS, TABLE_VALUES, THREADS, WARP
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
 from gpuclust._ops.sums import Moments
-from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
-from gpuclust._runtime.sorting import first_by_label, sort_by_label
+from gpuclust._runtime.arrays import Array, namespace, placed_like
 
-PIECE_ROWS = 1024  # rows of one label that one block adds; fewer spreads a large cluster over more blocks
+TABLE_BLOCKS = 2048  # more fills a large card more evenly; fewer leaves fewer tables to add
+LEAST_TABLE_ROWS = 1024
 
 
-class LabelSums:
-    def __init__(self, X: Array, weights: Array | None, n_labels: int) -> None:
-        self.X, self.weights, self.n_labels = X, weights, n_labels
-        self.xp = xp = namespace(X)
-        self.heaviest_first = None if weights is None else xp.argsort(-weights, stable=True)
+def label_sums(X: Array, weights: Array | None, n_labels: int) -> "_TableSums | _SortedSums":
+    fits_table = X.shape[1] < NARROW_FEATURES and n_labels * (X.shape[1] + 2) <= TABLE_VALUES
+    return (_TableSums if fits_table else _SortedSums)(X, weights, n_labels)
+
+
+class _Sums:
+    def __init__(self, X: Array, weights: Array | None, k: int) -> None:
+        self.X, self.weights, self.k = X, weights, k
+        self.n, d = X.shape
+        self.rows = X, self.n, np.int32(d)
+        self.heaviest_first = None if weights is None else namespace(X).argsort(-weights, stable=True)
+        self.sums = Moments(*(empty(shape, np.float64) for shape in ((k, d), k, (k, d), k)))
+
+
+class _TableSums(_Sums):
+    def __init__(self, X: Array, weights: Array | None, k: int) -> None:
+        super().__init__(X, weights, k)
+        self.block_rows = max(LEAST_TABLE_ROWS, THREADS * blocks_for(self.n, THREADS * TABLE_BLOCKS))
+        self.partial = empty((blocks_for(self.n, self.block_rows), k, X.shape[1] + 2), np.float64)
+        self.firsts = placed_like(np.full(k, self.n - 1, np.int32), X)
 
     def moments(self, labels: Array) -> Moments:
-        d = self.X.shape[1]
-        fits_table = self.weights is None and d < NARROW_FEATURES and self.n_labels * (d + 2) <= TABLE_VALUES
-        anchors, sums = self._in_tables(labels) if fits_table else self._by_sorting(labels)
-        return Moments(anchors, weights=sums[:, d], sums=sums[:, :d], squares=sums[:, d + 1])
+        ranking, firsts, partial = self.heaviest_first, self.firsts, self.partial
+        launch("sums.first_members", blocks_for(self.n), self.X, labels, self.n, ranking, firsts)
+        tables = np.int32(self.k), self.block_rows, partial
+        launch("sums.sum_tables", partial.shape[0], *self.rows, self.weights, ranking, labels, firsts, *tables)
+        launch("sums.add_tables", self.k, *self.rows, ranking, firsts, partial, partial.shape[0], *self.sums)
+        return self.sums
 
-    def _in_tables(self, labels: Array) -> tuple[Array, Array]:
-        X, xp, device, k, (n, d) = self.X, self.xp, device_of(self.X), self.n_labels, self.X.shape
-        firsts = xp.full(k, n - 1, dtype=xp.int32, device=device)
-        launch("sums.first_members", blocks_for(n), X, labels, n, firsts)
-        anchors = as_float64(xp.take(X, firsts, axis=0))
-        partial = xp.empty((blocks_for(n, TABLE_ROWS), k, d + 2), dtype=xp.float64, device=device)
-        launch("sums.sum_tables", partial.shape[0], X, n, np.int32(d), labels, anchors, np.int32(k), partial)
-        return anchors, xp.sum(partial, axis=0)
 
-    def _by_sorting(self, labels: Array) -> tuple[Array, Array]:
-        X, xp, device, k = self.X, self.xp, device_of(self.X), self.n_labels
-        n, d = X.shape
-        order, starts = sort_by_label(labels, k, within=self.heaviest_first)
-        anchors = as_float64(xp.take(X, first_by_label(order, starts), axis=0))
-        pieces = (starts[1:] - starts[:k] + (PIECE_ROWS - 1)) // PIECE_ROWS
-        first_pieces = xp.cumulative_sum(pieces, axis=0, include_initial=True)
+class _SortedSums(_Sums):
+    def moments(self, labels: Array) -> Moments:
+        ranking, keys = self.heaviest_first, empty(self.n, np.int64)
+        partial = empty((blocks_for(self.n, PIECE_ROWS) + self.k, self.X.shape[1] + 2), np.float64)
+        launch("sums.make_keys", blocks_for(self.n), self.X, labels, self.n, ranking, keys)
+        keys.sort()
+        launch("sums.sum_pieces", partial.shape[0], *self.rows, self.weights, ranking, keys, partial)
+        launch("sums.add_pieces", self.k, *self.rows, ranking, keys, partial, *self.sums)
+        return self.sums
 
-        most_pieces = n // PIECE_ROWS + k
-        partial, sums = (xp.empty((size, d + 2), dtype=xp.float64, device=device) for size in (most_pieces, k))
-        layout = order, starts, first_pieces, np.int32(k), np.int32(PIECE_ROWS)
-        launch("sums.sum_pieces", most_pieces, X, np.int32(d), self.weights, anchors, *layout, partial)
-        launch("sums.add_pieces", k, partial, np.int32(d + 2), first_pieces, sums)
-        return anchors, sums
+
+def update_centers(moments: Moments, centers: Array) -> tuple[Array, Array]:
+    k, d = centers.shape
+    results = empty((k, d), np.float64), empty((4, k), np.float64)
+    launch("sums.update_centers", blocks_for(k, THREADS // WARP), centers, np.int32(k), np.int32(d), *moments, *results)
+    return results

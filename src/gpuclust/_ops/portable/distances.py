@@ -1,8 +1,11 @@
 """Distances as values."""
 
+from typing import Any
+
 from gpuclust._ops.distances import Measure
-from gpuclust._ops.product_filter import Targets, reference
-from gpuclust._runtime.arrays import Array, as_float64, device_of, item_size, namespace
+from gpuclust._ops.paths import is_tiny
+from gpuclust._ops.product_filter import Targets, reference, reference_pairs
+from gpuclust._runtime.arrays import Array, as_float64, cast, device_of, item_size, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
@@ -14,13 +17,19 @@ FLOAT32_MAGNITUDES = (2.0**-38, 2.0**50)
 MOST_FLOAT32_FEATURES = 3000  # keeps the error of a float32 distance under 1e-4
 
 
-def distances(X: Array, centers: Array) -> Array:
-    targets = Targets(centers)
+class CenterDistances:
+    def __init__(self, centers: Array, dtype: Any) -> None:
+        self.targets = Targets(centers)
 
-    def tile_distances(rows: slice) -> Array:
-        return targets.xp.sqrt(targets.squared_distances(X[rows, :]))
+    def from_rows(self, X: Array) -> Array:
+        targets, k = self.targets, self.targets.rows.shape[0]
+        if is_tiny(X, k):
+            return cast(targets.xp.sqrt(reference_pairs(X, targets.rows)), X.dtype)
 
-    return fill_by_tiles(tile_distances, X, targets.bytes_per_row, X.dtype, (centers.shape[0],))
+        def tile_distances(rows: slice) -> Array:
+            return targets.xp.sqrt(targets.squared_distances(X[rows, :]))
+
+        return fill_by_tiles(tile_distances, X, targets.bytes_per_row, X.dtype, (k,))
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:

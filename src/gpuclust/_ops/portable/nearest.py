@@ -1,17 +1,27 @@
 """The nearest centre."""
 
+from typing import Any
+
 from gpuclust._ops.product_filter import Targets
 from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.tiles import fill_by_tiles
 
 
-class CenterSearch:
-    def __init__(self, X: Array, cache_bytes_per_row: int) -> None:
+class PackedCenters:
+    def __init__(self, centers: Array, dtype: Any) -> None:
+        self.targets = Targets(centers)
+
+    def nearest(self, X: Array) -> Array:
+        targets = self.targets
+        return fill_by_tiles(lambda rows: _nearest(X[rows, :], targets), X, targets.bytes_per_row, targets.xp.int32)
+
+
+class center_search:
+    def __init__(self, X: Array, n_centers: int, cache_bytes_per_row: int) -> None:
         self.X = X
 
     def nearest(self, centers: Array) -> Array:
-        X, targets = self.X, Targets(centers)
-        return fill_by_tiles(lambda rows: _nearest(X[rows, :], targets), X, targets.bytes_per_row, targets.xp.int32)
+        return PackedCenters(centers, self.X.dtype).nearest(self.X)
 
 
 def _nearest(tile: Array, centers: Targets) -> Array:

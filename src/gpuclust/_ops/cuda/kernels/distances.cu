@@ -40,3 +40,12 @@ extern "C" __global__ void squared_distance_to_own(const Element* X, Index n, in
   const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (row < n) result[row] = reference_distance(X + row * d, centers + Index(labels[row]) * d, d);
 }
+
+// The bits of non-negative doubles rise with their values, and NaN's are above infinity's.
+extern "C" __global__ void largest_magnitude(const Element* values, Index count, Index* largest_bits) {
+  Index largest = 0;
+  for (Index at = Index(blockIdx.x) * THREADS + threadIdx.x; at < count; at += Index(gridDim.x) * THREADS)
+    largest = max(largest, __double_as_longlong(widen(values[at])) & 0x7fffffffffffffff);
+  for (int step = 1; step < 32; step *= 2) largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
+  if (threadIdx.x % 32 == 0) atomicMax(largest_bits, largest);
+}

@@ -8,7 +8,8 @@ extern "C" __global__ void pack_f16(const Element* X, int d, const int* listed, 
                                        int words, unsigned* packed, float* lows, float* slacks) {
   const Index slot = (Index(blockIdx.x) * THREADS + threadIdx.x) / 32, count = *n_listed - first;
   if (slot / THREADS * THREADS >= count) return;
-  const Element* row = X + Index(listed[first + min(slot, count - 1)]) * d;
+  const Index place = first + min(slot, count - 1);
+  const Element* row = X + (listed ? listed[place] : place) * d;
   auto scaled = [&](int feature) { return feature < d ? (widen(row[feature]) - origin[feature]) * scale : 0.0; };
   const int lane = threadIdx.x % 32;
   double norm = 0;

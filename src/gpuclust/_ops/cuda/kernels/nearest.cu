@@ -1,6 +1,7 @@
 // The nearest centre: bounds, the float32 filter, and the reference for its close calls.
 // The last two run the same tile: a block holds 128 rows while centres stream past, 64 at a time.
 #include "results.cuh"
+#include "scaled_center.cuh"
 
 constexpr int SIDE = 16, OWN_ROWS = TILE_ROWS / SIDE, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
 constexpr int TILE_CENTERS = SIDE * OWN_CENTERS;
@@ -100,32 +101,46 @@ __device__ __forceinline__ void search(const Metric& metric, int k, Slab<Value>&
     }
 }
 
-// One warp moves one centre into the frame, and folds its share of the error into its norm.
-extern "C" __global__ void scale_centers(const Element* origin, double scale, double tolerance, const double* centers,
-                                         int k, int d, float* minus_twice, float* norms, float* slack) {
+// One warp moves one centre into the frame. Where bounds are kept, it also notes how far the centre has moved.
+extern "C" __global__ void prepare_centers(const Element* origin, double scale, double tolerance, const double* centers,
+                                           int k, int d, float* minus_twice, float* norms, float* slack, double* last_centers,
+                                           float* drifts, int* list_lengths) {
+  if (blockIdx.x == 0 && threadIdx.x < LISTS) list_lengths[threadIdx.x] = 0;
   const Index label = (Index(blockIdx.x) * THREADS + threadIdx.x) / 32;
   const int lane = threadIdx.x % 32;
   if (label >= k) return;
   auto scaled = [&](int feature) { return (centers[label * d + feature] - widen(origin[feature])) * scale; };
-  double norm = 0;
-  for (int feature = lane; feature < d; feature += 32) norm += scaled(feature) * scaled(feature);
-  norm = sum_across(norm, 32);
-  const bool is_far = !(norm <= LARGEST_CENTER_NORM);
-  for (int feature = lane; feature < d; feature += 32)
-    minus_twice[label * d + feature] = is_far ? 0.f : float(-2 * scaled(feature));
-  if (lane) return;
-  norms[label] = is_far ? FAR_CENTER : float((1 - tolerance) * norm - FLOAT32_FLOOR);
-  slack[label] = is_far ? infinity() : float(2 * (tolerance * norm + FLOAT32_FLOOR));
+  double norm = 0, moved = 0;
+  for (int feature = lane; feature < d; feature += 32) {
+    norm += scaled(feature) * scaled(feature);
+    if (!last_centers) continue;
+    const double step = (centers[label * d + feature] - last_centers[label * d + feature]) * scale;
+    moved += step * step;
+    last_centers[label * d + feature] = centers[label * d + feature];
+  }
+  const ScaledCenter center(sum_across(norm, 32), tolerance);
+  moved = sum_across(moved, 32);
+  for (int feature = lane; feature < d; feature += 32) minus_twice[label * d + feature] = center.factor(scaled(feature));
+  if (lane == 0) norms[label] = center.norm, slack[label] = center.slack, drifts[label] = float(sqrt(moved)) * UP;
 }
 
 // Hamerly's test, after the centres have moved. The first parameter only picks the build that the stages use.
-extern "C" __global__ void loosen_bounds(const Element*, Index n, const double* drifts, const double* largest_drift,
-                                         int* labels, float* uppers, float* lowers, int* unsure, int* n_unsure) {
-  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
-  if (row >= n) return;
-  const float upper = uppers[row] = (uppers[row] + float(drifts[labels[row]]) + FLOAT32_FLOOR) * UP;
-  const float lower = lowers[row] = (lowers[row] - float(*largest_drift) * UP - FLOAT32_FLOOR) * DOWN;
-  if (!(lower > upper)) unsure[atomicAdd(n_unsure, 1)] = int(row);
+extern "C" __global__ void loosen_bounds(const Element*, Index n, const float* drifts, int k, int* labels, float* uppers,
+                                         float* lowers, int* unsure, int* n_unsure) {
+  __shared__ float by_warp[THREADS / 32];
+  float largest = 0;
+  for (int label = threadIdx.x; label < k; label += THREADS) largest = max(largest, drifts[label]);
+  for (int step = 1; step < 32; step *= 2) largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
+  if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = largest;
+  __syncthreads();
+  for (int warp = 0; warp < THREADS / 32; warp++) largest = max(largest, by_warp[warp]);
+
+  const Index start = Index(blockIdx.x) * LOOSENED_ROWS;
+  for (Index row = start + threadIdx.x; row < min(start + LOOSENED_ROWS, n); row += THREADS) {
+    const float upper = uppers[row] = (uppers[row] + drifts[labels[row]] + FLOAT32_FLOOR) * UP;
+    const float lower = lowers[row] = (lowers[row] - largest - FLOAT32_FLOOR) * DOWN;
+    if (!(lower > upper)) unsure[atomicAdd(n_unsure, 1)] = int(row);
+  }
 }
 
 #define FILTER_PARAMETERS                                                                                       \

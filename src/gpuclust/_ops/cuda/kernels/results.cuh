@@ -7,13 +7,16 @@
 constexpr float UP = 1 + 0x1p-20f, DOWN = 1 - 0x1p-20f, LARGEST_SQUARE = 0x1p120f;
 
 struct Stage {
-  const int* listed;
+  const int* listed;  // null for every row
   int count;
   int* labels;
   float *uppers, *lowers;  // distances in the frame's units; null where bounds aren't kept
   int *unsure, *n_unsure;
 
-  __device__ Index row(Index place) const { return listed[min(place, Index(count) - 1)]; }
+  __device__ Index row(Index place) const {
+    place = min(place, Index(count) - 1);
+    return listed ? listed[place] : place;
+  }
 
   // `own` is at least the squared distance to this centre, and `others` at most that to any other.
   __device__ void settle(Index row, int label, float own, float others) const {

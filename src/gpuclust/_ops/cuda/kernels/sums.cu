@@ -1,37 +1,71 @@
-// Sums by label. Each label's rows are cut into pieces; one block adds a piece, then one block adds a label's pieces.
-// A block's threads form `width` columns, one for each feature in turn, and THREADS / width lines.
+// Sums by label, and the centres that they give. A label's anchor is its first row in `heaviest_first`, or in X if that
+// is null; a row's place there is its *rank*. A partial sum is d sums of w (x - anchor), the sum of w, and the sum of
+// w |x - anchor|^2.
+#define MOMENTS double *anchors, double *totals, double *sums, double *squares
 
+__device__ __forceinline__ Index row_of(Index rank, const Index* heaviest_first) { return heaviest_first ? heaviest_first[rank] : rank; }
+
+// A block's threads form `width` columns, one for each feature in turn, and THREADS / width lines.
 __device__ int width_for(int columns) {
   int width = 1;
   while (width < columns && width < THREADS) width *= 2;
   return width;
 }
 
-// A row of `partial` is d sums of w (x - anchor), the sum of w, and the sum of w |x - anchor|^2.
-extern "C" __global__ void __launch_bounds__(THREADS) sum_pieces(
-    const Element* X, int d, const double* weights, const double* anchors, const Index* order, const Index* starts,
-    const Index* first_pieces, int k, int piece_rows, double* partial) {
+// One block adds `count` partial sums that lie `pitch` apart, and writes its label's moments.
+__device__ void write_moments(const Element* anchor, int d, const double* partial, Index count, Index pitch, MOMENTS) {
   __shared__ double shared[THREADS];
-  const Index piece = blockIdx.x;
-  if (piece >= first_pieces[k]) return;
-  int label = 0;
-  for (int beyond = k; beyond - label > 1;) {
-    const int middle = (label + beyond) / 2;
-    if (first_pieces[middle] <= piece) label = middle; else beyond = middle;
+  const Index label = blockIdx.x;
+  const int width = width_for(d + 2), line = threadIdx.x / width;
+  for (int first_column = 0; first_column < d + 2; first_column += width) {
+    const int column = first_column + threadIdx.x % width;
+    double sum = 0;
+    if (column < d + 2)
+      for (Index at = line; at < count; at += THREADS / width) sum += partial[at * pitch + column];
+    sum = sum_lines(sum, width, shared);
+    if (line > 0) continue;
+    if (column < d) sums[label * d + column] = sum, anchors[label * d + column] = widen(anchor[column]);
+    if (column == d) totals[label] = sum;
+    if (column == d + 1) squares[label] = sum;
   }
-  const Index start = starts[label] + (piece - first_pieces[label]) * piece_rows;
-  const Index stop = min(start + piece_rows, starts[label + 1]);
+}
+
+// In general, rows are sorted by keys of label and rank, and cut into pieces. A label's run within a piece has the
+// slot piece + label, which rises along the keys.
+extern "C" __global__ void make_keys(const Element*, const int* labels, Index n, const Index* heaviest_first, Index* keys) {
+  const Index rank = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (rank < n) keys[rank] = Index(labels[row_of(rank, heaviest_first)]) << 32 | rank;
+}
+
+// The first place among the sorted keys whose slot, or else whose label, reaches this value.
+__device__ Index first_place(const Index* keys, Index n, Index value, bool by_slot) {
+  Index low = 0;
+  for (Index high = n; low < high;) {
+    const Index middle = (low + high) / 2;
+    if ((keys[middle] >> 32) + (by_slot ? middle / PIECE_ROWS : 0) < value) low = middle + 1; else high = middle;
+  }
+  return low;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4) sum_pieces(
+    const Element* X, Index n, int d, const double* weights, const Index* heaviest_first, const Index* keys, double* partial) {
+  __shared__ double shared[THREADS];
+  const Index slot = blockIdx.x, start = first_place(keys, n, slot, true), stop = first_place(keys, n, slot + 1, true);
+  if (start == stop) return;
+  auto row_at = [&](Index place) { return row_of(keys[place] & 0xffffffff, heaviest_first); };
+  const Element* anchor_row = X + row_at(first_place(keys, n, keys[start] >> 32, false)) * d;
   const int width = width_for(d), line = threadIdx.x / width;
-  double* result = partial + piece * (d + 2);
+  double* result = partial + slot * (d + 2);
 
   double weight_sum = 0, squares = 0;
   for (int first_feature = 0; first_feature < d; first_feature += width) {
     const int feature = first_feature + threadIdx.x % width;
     double sum = 0;
     if (feature < d) {
-      const double anchor = anchors[Index(label) * d + feature];
+      const double anchor = widen(anchor_row[feature]);
+#pragma unroll 4
       for (Index place = start + line; place < stop; place += THREADS / width) {
-        const Index row = order[place];
+        const Index row = row_at(place);
         const double weight = weights ? weights[row] : 1.0, offset = widen(X[row * d + feature]) - anchor;
         sum += weight * offset;
         squares += weight * offset * offset;
@@ -46,51 +80,53 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_pieces(
   if (threadIdx.x == 0) result[d] = weight_sum, result[d + 1] = squares;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) add_pieces(const Element* partial, int columns,
-                                                                 const Index* first_pieces, double* sums) {
-  __shared__ double shared[THREADS];
-  const Index label = blockIdx.x;
-  const int width = width_for(columns), line = threadIdx.x / width;
-  for (int first_column = 0; first_column < columns; first_column += width) {
-    const int column = first_column + threadIdx.x % width;
-    double sum = 0;
-    if (column < columns)
-      for (Index piece = first_pieces[label] + line; piece < first_pieces[label + 1]; piece += THREADS / width)
-        sum += partial[piece * columns + column];
-    sum = sum_lines(sum, width, shared);
-    if (line == 0 && column < columns) sums[label * columns + column] = sum;
-  }
+extern "C" __global__ void __launch_bounds__(THREADS) add_pieces(
+    const Element* X, Index n, int d, const Index* heaviest_first, const Index* keys, const double* partial, MOMENTS) {
+  const Index label = blockIdx.x, start = first_place(keys, n, label, false), stop = first_place(keys, n, label + 1, false);
+  const Index first_piece = start / PIECE_ROWS, count = start == stop ? 0 : (stop - 1) / PIECE_ROWS - first_piece + 1;
+  const Element* anchor = X + row_of(keys[min(start, n - 1)] & 0xffffffff, heaviest_first) * d;
+  write_moments(anchor, d, partial + (first_piece + label) * (d + 2), count, d + 2, anchors, totals, sums, squares);
 }
 
 // With few labels and features, no sort is needed: each warp adds its rows into a table of its own.
 constexpr int WARPS = THREADS / WARP;
 
-// The first parameter only picks the build that the sums use.
-extern "C" __global__ void first_members(const Element*, const int* labels, Index n, int* firsts) {
-  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
-  if (row < n && row < firsts[labels[row]]) atomicMin(firsts + labels[row], int(row));
+// `firsts` holds n - 1 before, and each label's least rank after. The first parameter only picks the build.
+extern "C" __global__ void first_members(const Element*, const int* labels, Index n, const Index* heaviest_first, int* firsts) {
+  const Index rank = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (rank >= n) return;
+  int* first = firsts + labels[row_of(rank, heaviest_first)];
+  if (rank < *first) atomicMin(first, int(rank));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) sum_tables(const Element* X, Index n, int d, const int* labels,
-                                                                 const double* anchors, int k, double* partial) {
-  __shared__ double tables[WARPS][TABLE_VALUES];
+extern "C" __global__ void __launch_bounds__(THREADS) sum_tables(
+    const Element* X, Index n, int d, const double* weights, const Index* heaviest_first, const int* labels, const int* firsts,
+    int k, Index block_rows, double* partial) {
+  __shared__ double tables[WARPS][TABLE_VALUES], anchors[TABLE_VALUES];
   const int lane = threadIdx.x % 32, size = k * (d + 2);
   double* table = tables[threadIdx.x / 32];
   for (int at = lane; at < size; at += 32) table[at] = 0;
-  __syncwarp();
-  const Index start = Index(blockIdx.x) * TABLE_ROWS;
-  for (Index row = start + threadIdx.x; row - lane < min(start + TABLE_ROWS, n); row += THREADS) {
+  for (int at = threadIdx.x; at < k * d; at += THREADS) anchors[at] = widen(X[row_of(firsts[at / d], heaviest_first) * d + at % d]);
+  __syncthreads();
+  const Index start = blockIdx.x * block_rows;
+  for (Index row = start + threadIdx.x; row - lane < min(start + block_rows, n); row += THREADS) {
     const int label = row < n ? labels[row] : -1;
+    const double weight = weights && row < n ? weights[row] : 1.0;
+    double terms[NARROW_FEATURES - 1], squares = 0;
+#pragma unroll
+    for (int f = 0; f < NARROW_FEATURES - 1; f++) {
+      const double offset = f < d && row < n ? widen(X[row * d + f]) - anchors[label * d + f] : 0.0;
+      terms[f] = weight * offset, squares += terms[f] * offset;
+    }
     // Lanes with the same label take turns, in row order.
     const int my_turn = __popc(__match_any_sync(WHOLE_WARP, label) & ((1u << lane) - 1));
     for (int turn = 0; __any_sync(WHOLE_WARP, turn <= my_turn); turn++) {
       if (turn == my_turn && label >= 0) {
-        double *sums = table + label * (d + 2), squares = 0;
-        for (int feature = 0; feature < d; feature++) {
-          const double offset = widen(X[row * d + feature]) - anchors[label * d + feature];
-          sums[feature] += offset, squares += offset * offset;
-        }
-        sums[d] += 1, sums[d + 1] += squares;
+        double* sums = table + label * (d + 2);
+#pragma unroll
+        for (int f = 0; f < NARROW_FEATURES - 1; f++)
+          if (f < d) sums[f] += terms[f];
+        sums[d] += weight, sums[d + 1] += squares;
       }
       __syncwarp();
     }
@@ -101,4 +137,30 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_tables(const Element* 
     for (int warp = 0; warp < WARPS; warp++) sum += tables[warp][at];
     partial[Index(blockIdx.x) * size + at] = sum;
   }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) add_tables(
+    const Element* X, Index n, int d, const Index* heaviest_first, int* firsts, const double* partial, Index count, MOMENTS) {
+  const Element* anchor = X + row_of(firsts[blockIdx.x], heaviest_first) * d;
+  __syncthreads();
+  if (threadIdx.x == 0) firsts[blockIdx.x] = int(n - 1);  // for the next call
+  write_moments(anchor, d, partial + blockIdx.x * (d + 2), count, gridDim.x * (d + 2), anchors, totals, sums, squares);
+}
+
+// One warp makes one label's mean. `figures` has a row each for the weights, movements, scatters and errors.
+extern "C" __global__ void update_centers(const double* centers, int k, int d, MOMENTS, double* means, double* figures) {
+  const Index label = (Index(blockIdx.x) * THREADS + threadIdx.x) / 32;
+  if (label >= k) return;
+  const double weight = totals[label];
+  double length = 0, movement = 0;
+  for (Index at = label * d + threadIdx.x % 32; at < (label + 1) * d; at += 32) {
+    const double whole = __dadd_rn(__dmul_rn(anchors[at], weight), sums[at]);
+    const double mean = means[at] = weight <= 0 ? centers[at] : sums[at] == 0 ? anchors[at] : whole / weight;
+    length += sums[at] * sums[at], movement += (mean - centers[at]) * (mean - centers[at]);
+  }
+  length = sum_across(length, 32), movement = sum_across(movement, 32);
+  const double scatter = max(squares[label] - length / (weight > 0 ? weight : 1.0), 0.0);
+  if (threadIdx.x % 32) return;
+  figures[label] = weight, figures[k + label] = movement;
+  figures[2 * Index(k) + label] = scatter, figures[3 * Index(k) + label] = scatter + weight * movement;
 }
