@@ -4,9 +4,9 @@ import argparse
 import sys
 from functools import partial
 
-from bench import choose_k, fuzzy, measure, pca, silhouette
+from bench import choose_k, fuzzy, measure, neighbors, pca, silhouette
 from bench.density import dbscan
-from bench.everyday.suite import everyday
+from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
 from bench.kmeans import large, lloyd, optimum
 
@@ -23,7 +23,8 @@ CPU_SUITES = {
     "streamed": large.default_fits,
     "dbscan": dbscan.fits,
     "dbscan-extremes": dbscan.extremes,
-    "neighbors": dbscan.neighbors,
+    "dbscan-wide": dbscan.wide,
+    "neighbors": neighbors.neighbors,
     "fuzzy": fuzzy.plain,
     "guided": fuzzy.guided,
     "accuracy": fuzzy.accuracy,
@@ -40,9 +41,10 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0, help="draws the everyday suite's shapes")
     parser.add_argument("--count", type=int, default=12, help="how many shapes it draws")
     parser.add_argument("--files", nargs="+", default=(), help=".npy files or folders of them, to use in their place")
+    parser.add_argument("--calls", nargs="+", default=GROUPS, choices=GROUPS, help="which of its calls to time")
     options = parser.parse_args()
     names = options.suites
-    SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files)
+    SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files, options.calls)
     if unknown := set(names) - set(SUITES):
         sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
     measure.print_machine(

@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import scale
 
 from bench.measure import lead, race, target
-from bench.workloads import FUZZY, FUZZY_ITERATIONS, NEIGHBORS, mixture, random_start
+from bench.workloads import FUZZY, FUZZY_ITERATIONS, GUIDED, mixture, random_start
 from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, KMeans
 
 SEEDS = range(5)
@@ -60,7 +60,7 @@ def guided():
     def describe(_, result, __):
         return True, f"{result.n_iter_} iterations" if hasattr(result, "n_iter_") else ""
 
-    X = mixture(*NEIGHBORS)
+    X = mixture(*GUIDED)
     contenders = {
         "GF-FCM": partial(fit, X),
         "scikit-learn's search": lambda: NearestNeighbors(n_neighbors=11).fit(X).kneighbors(X),

@@ -8,8 +8,15 @@ KMEANS_ITERATIONS = 20
 DBSCAN = [(1_000_000, 2, 6, 0.0388), (500_000, 3, 6, 0.2175), (200_000, 8, 2, 0.934), (50_000, 64, 2, 2.4)]
 DBSCAN_GROUPS, MIN_SAMPLES = 50, 10  # on mixture(rows, features, DBSCAN_GROUPS, spread), with the last number as eps
 FUZZY, FUZZY_ITERATIONS = (200_000, 16, 10), 20  # rows, features, groups
+GUIDED = (50_000, 32, 10)  # rows, features, groups
 SILHOUETTE = (30_000, 32, 10)  # rows, features, groups
-NEIGHBORS = (50_000, 32, 10)  # rows, features, groups
+NEIGHBORS = [
+    (500_000, 2, 10),
+    (50_000, 8, 10),
+    (50_000, 32, 10),
+    (20_000, 128, 10),
+    (10_000, 1024, 10),
+]  # rows, features, groups
 
 
 def mixture(n, d, groups, spread=1.0, seed=0):

@@ -32,6 +32,11 @@ def dbscan(X, weights, labels, unit, device):
     return model.labels_, model.components_, model.predict(X[:9]), model.predict(X[:9], n_neighbors=3)
 
 
+def neighbors(X, weights, labels, unit, device):
+    model = gpuclust.NearestNeighbors(radius=unit, device=device).fit(X)
+    return *model.kneighbors(), *(found[0] for found in model.radius_neighbors(X))
+
+
 def suggest_eps(X, weights, labels, unit, device):
     return (gpuclust.suggest_eps(X, device=device),)
 
@@ -68,7 +73,20 @@ def propagation(X, weights, labels, unit, device):
     return model.transduction_, model.predict(X), model.score(X, labels, sample_weight=weights)
 
 
-CALLS = [kmeans, mini_batch, seeding, dbscan, suggest_eps, silhouette, choose_k, pca, fuzzy, guided, propagation]
+CALLS = [
+    kmeans,
+    mini_batch,
+    seeding,
+    dbscan,
+    neighbors,
+    suggest_eps,
+    silhouette,
+    choose_k,
+    pca,
+    fuzzy,
+    guided,
+    propagation,
+]
 
 
 def assert_agrees_with_numpy(call, put, is_right_kind, *, rows=X, weights=WEIGHTS, unit=1.0, device=None):

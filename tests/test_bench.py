@@ -28,7 +28,7 @@ def test_the_gpu_suite_reports_every_target(monkeypatch, capsys):
 def test_the_everyday_suite_takes_a_users_files_and_puts_the_worst_first(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(everyday, "LOOP_SECONDS", 1e-4)
     monkeypatch.setattr(everyday, "SETTLING_SECONDS", 0)
-    np.save(tmp_path / "mine.npy", np.random.default_rng(0).random((600, 5)))
+    np.save(tmp_path / "mine.npy", np.random.default_rng(0).random((600, 16)))
     everyday.everyday(files=[tmp_path])
     worst = capsys.readouterr().out.partition("Worst first")[2]
     leads = [float(lead) for lead in re.findall(r"([\d.]+)x ", worst)]

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from reference import awkward_matrices, peak_bytes
 
 from gpuclust import PCA, backend
+from gpuclust._pca import decomposition
 
 
 def correlated(n, d):
@@ -165,3 +166,29 @@ def test_one_heavy_row_far_from_the_rest(path):
     X, weights = np.r_[[[1e9, 1e9]], correlated(50, 2)], np.r_[1e30, np.ones(50)]
     expected = np.linalg.svd(X[1:] - X[0])[1]
     assert_allclose(path.get(PCA().fit(path.put(X), sample_weight=weights).singular_values_), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("spectrum", ["falling", "flat", "tied", "low rank"])
+@pytest.mark.parametrize("shape", [(400, 300), (300, 400)], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    ("least_iterated", "side_per_vector"), [(10**6, 1), (0, 10**6), (0, 1)], ids=["LAPACK", "square", "rows"]
+)
+def test_a_few_components_are_an_svds(path, monkeypatch, least_iterated, side_per_vector, shape, spectrum):
+    if not path.is_fast and spectrum != "falling":
+        pytest.skip("slow here")
+    monkeypatch.setattr(decomposition, "LEAST_ITERATED", least_iterated)
+    monkeypatch.setattr(decomposition, "SIDE_PER_VECTOR", side_per_vector)
+    rng, steps = np.random.default_rng(0), np.arange(299)
+    sizes = {
+        "falling": 1 / (1 + steps),
+        "flat": 2 - steps / 299,
+        "tied": 1 / (1 + steps // 3),
+        "low rank": 1e-7 ** (steps > 1) / (1 + steps),
+    }[spectrum]
+    left, right = (rng.standard_normal((side, 299)) for side in shape)
+    left, right = np.linalg.qr(left - left.mean(axis=0))[0], np.linalg.qr(right)[0]
+    model = PCA(3).fit(path.put(left * sizes @ right.T + 0.01))
+    components = path.get(model.components_)
+    assert_allclose(path.get(model.singular_values_), sizes[:3], rtol=1e-8 if spectrum == "low rank" else 1e-12)
+    assert_allclose(components.T @ components, right[:, :3] @ right[:, :3].T, atol=1e-9)
+    assert model.noise_variance_ == pytest.approx((sizes[3:] ** 2).sum() / 297 / (shape[0] - 1), rel=1e-7, abs=0)

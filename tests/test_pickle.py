@@ -24,6 +24,8 @@ class Laptop(pickle.Unpickler):
 
 
 def answers(model, rows):
+    if hasattr(model, "kneighbors"):
+        return model.kneighbors(rows)[0]
     return model.predict(rows) if hasattr(model, "predict") else model.transform(rows)
 
 

@@ -10,7 +10,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import DBSCAN, PCA, ClusterLabelPropagation, FuzzyCMeans, GuidedFuzzyCMeans, KMeans, MiniBatchKMeans
+from gpuclust import (
+    DBSCAN,
+    PCA,
+    ClusterLabelPropagation,
+    FuzzyCMeans,
+    GuidedFuzzyCMeans,
+    KMeans,
+    MiniBatchKMeans,
+    NearestNeighbors,
+)
 
 RANDOM_SEEDING = {"check_sample_weight_equivalence_on_dense_data": "seeding is random; it is tested from a given start"}
 
@@ -28,6 +37,7 @@ def expected_failures(estimator):
     [
         KMeans(3, n_init=2),
         DBSCAN(),
+        NearestNeighbors(),
         MiniBatchKMeans(3),
         PCA(),
         PCA(1, whiten=True),

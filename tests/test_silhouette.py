@@ -7,13 +7,14 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import awkward_matrices, blobs, peak_bytes, squared_distances
+from reference import awkward_matrices, awkward_rows, blobs, peak_bytes, squared_distances
 from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
-from gpuclust import DBSCAN, _silhouette, backend, silhouette_samples, silhouette_score
+from gpuclust import DBSCAN, KMeans, _silhouette, backend, silhouette_samples, silhouette_score
 from gpuclust._data.in_memory import Rows
 from gpuclust._metrics import metric_named
+from gpuclust._ops.portable.distances import safe_for_differences
 
 
 def by_definition(X, labels):
@@ -176,3 +177,36 @@ def test_a_sample_follows_the_weights():
     assert silhouette_score(X, groups, sample_weight=weights, sample_size=900, random_state=0) == pytest.approx(
         exact, abs=0.02
     )
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "offset", "duplicates", "two_far_groups", "mixed_scales"])
+def test_wide_rows_by_products(kind, is_weighted):
+    X, rng = awkward_rows(kind, 1300, 130, np.float32), np.random.default_rng(0)
+    labels, weights = KMeans(7, random_state=0).fit_predict(X) % 5, 1 + rng.integers(3, size=1300) * is_weighted
+    settings = {"sample_weight": weights if is_weighted else None}
+    with backend.config(kernels="portable"):
+        expected = silhouette_samples(X.astype(float), labels, **settings)
+        sampled = silhouette_score(X.astype(float), labels, sample_size=600, random_state=0, **settings)
+    with backend.config(kernels="tuned"):
+        assert_allclose(silhouette_samples(X, labels, **settings), expected, atol=1e-5)
+        assert silhouette_score(X, labels, sample_size=600, random_state=0, **settings) == pytest.approx(
+            sampled, abs=1e-6
+        )
+
+
+def test_cosine_is_linear_and_does_not_cancel_in_tight_clusters(path):
+    rng, labels = np.random.default_rng(0), np.arange(200) % 4
+    X = 1 + 3e-7 * rng.standard_normal((4, 20))[labels] + 2e-7 * rng.standard_normal((200, 20))
+    units = X / np.linalg.norm(X, axis=1, keepdims=True)
+    expected = sklearn.metrics.silhouette_samples(squared_distances(units, units), labels, metric="precomputed")
+    assert_allclose(path.get(silhouette_samples(path.put(X), labels, metric="cosine")), expected, atol=1e-8)
+    if path.xp is np:  # a million rows would take hours pair by pair
+        assert silhouette_score(np.tile(X[:, :4], (5000, 1)), np.tile(labels, 5000), metric="cosine") > 0.3
+
+
+def test_tiny_values_cost_float64_only_where_rows_differ_in_nothing_else(path):
+    X = np.random.default_rng(0).random((50, 3), dtype=np.float32) * np.float32([1, 1, 1e-25])
+    assert path.get(safe_for_differences(path.put(np.r_[X, X]))).dtype == np.float32
+    X[1, :2] = X[0, :2]
+    assert path.get(safe_for_differences(path.put(X))).dtype == np.float64

@@ -1,4 +1,4 @@
-"""DBSCAN and the k nearest rows on the CPU."""
+"""DBSCAN on the CPU."""
 
 import os
 from functools import partial
@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 import sklearn.cluster
 from sklearn.metrics import adjusted_rand_score
-from sklearn.neighbors import NearestNeighbors
 
 import gpuclust
 from bench.measure import lead, race, target
-from bench.workloads import DBSCAN, DBSCAN_GROUPS, MIN_SAMPLES, NEIGHBORS, mixture
-from gpuclust._ops.neighbors import NeighborIndex
+from bench.workloads import DBSCAN, DBSCAN_GROUPS, MIN_SAMPLES, mixture
 from gpuclust._runtime.memory import HOST_TILE_BYTES
+
+ESTIMATORS = {"gpuclust": gpuclust.DBSCAN, "scikit-learn": partial(sklearn.cluster.DBSCAN, n_jobs=-1)}
+WIDTHS = 128, 384, 1536
 
 
 def labels(estimator, X, eps, **settings):
@@ -37,7 +38,7 @@ def fits():
 
     for n, d, spread, eps in DBSCAN:
         X = mixture(n, d, DBSCAN_GROUPS, spread)
-        estimators = {"gpuclust": gpuclust.DBSCAN, "scikit-learn": sklearn.cluster.DBSCAN}
+        estimators = dict(ESTIMATORS)
         if d > 8 and os.uname().machine == "x86_64":  # it compares all pairs, which is minutes on the longer inputs
             import sklearnex.cluster
 
@@ -53,7 +54,7 @@ def fits():
     X, eps = mixture(n // 5, d, DBSCAN_GROUPS, spread), eps * 5**0.5
     contenders = {
         "gpuclust, portable": partial(labels, gpuclust.DBSCAN, X, eps, kernels="portable"),
-        "scikit-learn": partial(labels, sklearn.cluster.DBSCAN, X, eps),
+        "scikit-learn": partial(labels, ESTIMATORS["scikit-learn"], X, eps),
     }
     target("time over scikit-learn's", 1 / lead(race(f"DBSCAN {len(X):,} x {d}", contenders, compare)), at_most=3)
 
@@ -78,14 +79,16 @@ def extremes():
         check_memory(X, runs[name])
 
 
-def neighbors():
-    X = mixture(*NEIGHBORS)
-    contenders = {
-        "gpuclust": lambda: NeighborIndex(X).k_nearest(11)[1],
-        "scikit-learn": lambda: NearestNeighbors(n_neighbors=11).fit(X).kneighbors(X)[1],
-    }
-
-    def same_neighbors(_, theirs, ours):
-        return np.mean(theirs != ours) < 1e-4, f"{np.count_nonzero(theirs != ours)} differ"
-
-    target("lead", lead(race(f"11 nearest rows, {len(X):,} x {X.shape[1]}", contenders, same_neighbors)), at_least=3)
+def wide():
+    for d in WIDTHS:
+        X = mixture(12_000, d, DBSCAN_GROUPS)
+        for metric in ("euclidean", "cosine"):
+            eps = float(
+                np.median(gpuclust.NearestNeighbors(metric=metric).fit(X).kneighbors(X[:500], MIN_SAMPLES)[0][:, -1])
+            )
+            contenders = {
+                name: partial(labels, partial(estimator, metric=metric), X, eps)
+                for name, estimator in ESTIMATORS.items()
+            }
+            runs = race(f"DBSCAN {len(X):,} x {d}, {metric}", contenders, lambda _, *found: compare("float32", *found))
+            target("lead", lead(runs), at_least=3)

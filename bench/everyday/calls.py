@@ -1,15 +1,22 @@
-"""Each call as a function of a library: gpuclust, or the module of scikit-learn that has the same names."""
+"""Pairs of calls: gpuclust's, and scikit-learn's on all cores."""
 
 from functools import partial
 
 import numpy as np
 import sklearn.cluster
+import sklearn.decomposition
+import sklearn.metrics
+import sklearn.neighbors
 
 import gpuclust
 
 LIBRARIES = gpuclust, sklearn.cluster
 BATCH_ROWS, BATCHES = 1000, 100
-MOST_MINI_BATCH_ROWS = 1_000_000  # scikit-learn's fit takes minutes on more
+
+# These keep scikit-learn's calls to seconds.
+MOST_MINI_BATCH_ROWS = 1_000_000
+MOST_PAIR_WORK = 6e10  # pairs times features
+MOST_PAIRED_ROWS, MOST_TREE_ROWS = 15_000, 300_000
 
 
 def stream(library, batches, k):
@@ -45,3 +52,57 @@ def others(X, k, models):
     yield "score", [partial(model.score, X) for model in models]
     floats = np.asarray(X, np.result_type(np.asarray(X[:1]), np.float32))  # scikit-learn's takes no integers
     yield "kmeans_plusplus", [partial(library.kmeans_plusplus, floats, k, random_state=0) for library in LIBRARIES]
+
+
+def by_metric(X):
+    """The metrics that suit X, each with the leading rows that are searched."""
+    X, d = np.asarray(X[:MOST_TREE_ROWS]), X.shape[1]
+    paired = X[: min(MOST_PAIRED_ROWS, int((MOST_PAIR_WORK / d) ** 0.5))]
+    yield "euclidean", X if d <= 3 else paired
+    if d >= 16:
+        yield "cosine", paired
+
+
+def searches(X):
+    for metric, rows in by_metric(X):
+        ours = gpuclust.NearestNeighbors(metric=metric).fit(rows)
+        theirs = sklearn.neighbors.NearestNeighbors(metric=metric, n_jobs=-1).fit(rows)
+        reaches = ours.kneighbors(rows[:: 1 + len(rows) // 500], 6)[0][:, -1]
+        eps = max(float(np.median(reaches)) * 1.001, 1e-9)  # about half the rows are core
+        peer = sklearn.cluster.DBSCAN(eps, metric=metric, n_jobs=-1)
+        yield f"DBSCAN {metric}", [partial(model.fit, rows) for model in (gpuclust.DBSCAN(eps, metric=metric), peer)]
+        for method, argument in ("kneighbors", 10), ("radius_neighbors", eps):
+            yield (
+                f"{method} {metric}",
+                [partial(_fit_and_ask, model, rows, method, argument) for model in (ours, theirs)],
+            )
+        if metric == "euclidean":
+            # scikit-learn's DBSCAN has no predict, so its stand-in is a search of the core rows.
+            dense = gpuclust.DBSCAN(eps).fit(rows)
+            cores = sklearn.neighbors.NearestNeighbors(n_neighbors=1).fit(dense.components_)
+            alone = sklearn.neighbors.NearestNeighbors().fit(rows)  # on one row, its threads would only slow it
+            for few in (rows[:1], rows[:1000]):
+                yield f"DBSCAN.predict {len(few):,}", [partial(dense.predict, few), partial(cores.kneighbors, few)]
+                yield f"kneighbors {len(few):,}", [partial(model.kneighbors, few) for model in (ours, alone)]
+
+
+def _fit_and_ask(model, rows, method, argument):
+    return getattr(model.fit(rows), method)(None, argument)
+
+
+def silhouettes(X, k):
+    scores = gpuclust.silhouette_score, sklearn.metrics.silhouette_score
+    for metric, rows in by_metric(X):
+        labels = gpuclust.KMeans(min(k, 20), refine=False, random_state=0).fit_predict(rows)
+        few = rows[:MOST_PAIRED_ROWS], labels[:MOST_PAIRED_ROWS]
+        yield f"silhouette {metric}", [partial(score, *few, metric=metric) for score in scores]
+        if len(rows) > MOST_PAIRED_ROWS:
+            yield "silhouette, sampled", [partial(score, rows, labels, sample_size=10_000) for score in scores]
+
+
+def decompositions(X, k):
+    if X.shape[1] > 1:
+        count = min(k, 50, min(X.shape) - 1)
+        models = [estimator(count) for estimator in (gpuclust.PCA, sklearn.decomposition.PCA)]
+        yield "PCA.fit", [partial(model.fit, X) for model in models]
+        yield "PCA.transform", [partial(model.fit(X).transform, X) for model in models]

@@ -10,6 +10,7 @@ from gpuclust._fuzzy.plain import FuzzyCMeans
 from gpuclust._kmeans.estimator import KMeans
 from gpuclust._kmeans.minibatch import MiniBatchKMeans
 from gpuclust._kmeans.seeding import kmeans_plusplus
+from gpuclust._neighbors import NearestNeighbors
 from gpuclust._pca.estimator import PCA
 from gpuclust._propagation.estimator import ClusterLabelPropagation
 from gpuclust._silhouette import silhouette_samples, silhouette_score
@@ -25,6 +26,7 @@ __all__ = [
     "KChoice",
     "KMeans",
     "MiniBatchKMeans",
+    "NearestNeighbors",
     "backend",
     "choose_k",
     "kmeans_plusplus",

@@ -7,7 +7,16 @@ import warnings
 
 import numpy as np
 
-from gpuclust import DBSCAN, GuidedFuzzyCMeans, KMeans, __version__, backend, kmeans_plusplus, silhouette_samples
+from gpuclust import (
+    DBSCAN,
+    GuidedFuzzyCMeans,
+    KMeans,
+    NearestNeighbors,
+    __version__,
+    backend,
+    kmeans_plusplus,
+    silhouette_samples,
+)
 from gpuclust._ops.paths import path_name
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
@@ -40,11 +49,13 @@ def warm_kernels(device: str) -> None:
                 X: HostArray = rng.random((7000, d)).astype(dtype)
                 KMeans(3, init=X[:3], max_iter=2).fit(X).transform(X)
             KMeans(3, max_iter=2, random_state=0).fit(X)
+            silhouette_samples(np.tile(X[:300], 5), np.arange(300) % 2)
             kmeans_plusplus(X * 1e-15, 3, random_state=0)  # too small to score in float32
             for few in (X[:300], X[:300, :2]):
                 model = GuidedFuzzyCMeans(2, n_init=1, max_iter=2, max_filter_iter=1, random_state=0).fit(few)
                 silhouette_samples(few, np.arange(300) % 2)
                 DBSCAN(0.5).fit(few).predict(few)
+                NearestNeighbors(radius=0.5).fit(few).radius_neighbors(few)
                 model.predict(few)
 
 

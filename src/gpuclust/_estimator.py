@@ -1,5 +1,7 @@
 """What all estimators share: feature names, an all-or-nothing fit, and the pickle format."""
 
+from collections.abc import Callable
+from operator import is_not
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,15 +15,26 @@ from gpuclust._data.opening import open_new_rows
 from gpuclust._data.validation import as_matrix, check_values
 from gpuclust._metrics import EUCLIDEAN, Metric
 from gpuclust._ops.centers import PreparedCenters
-from gpuclust._runtime.arrays import Array, are_equal, as_float64, current_device, map_arrays, namespace, to_host
+from gpuclust._runtime.arrays import (
+    Array,
+    are_equal,
+    as_float64,
+    current_device,
+    device_of,
+    map_arrays,
+    namespace,
+    to_host,
+)
 from gpuclust._runtime.pickling import PublicClass
 
 PICKLE_FORMAT = 2
 
 Data = TypeVar("Data", bound=Dataset)
+Derived = TypeVar("Derived")
 
 # Derived state is held outside the models, so that it is never pickled or copied, and `predict` changes no attribute.
 _prepared: WeakKeyDictionary[Any, tuple[Array, Metric, PreparedCenters]] = WeakKeyDictionary()
+_derived: WeakKeyDictionary[Any, tuple[tuple[Any, ...], dict[Any, Any]]] = WeakKeyDictionary()
 
 
 class Estimator(BaseEstimator, metaclass=PublicClass):
@@ -35,6 +48,7 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
             validate_data(features, rows.source, skip_check_array=True)
         unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = unfitted | vars(features) | fitted
+        _derived.pop(self, None)
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         self._check_fitted()
@@ -64,6 +78,16 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
                 seen = namespace(centers).asarray(centers, copy=True)
                 held = _prepared[self] = seen, metric, PreparedCenters(metric.valid_centers(seen, "cluster_centers_"))
         return held[2]
+
+    def _kept(self, sources: tuple[Any, ...], rows: Dataset, derive: Callable[[], Derived], key: Any = None) -> Derived:
+        """What `derive` makes from these fitted attributes on the rows' device, until one of them is replaced."""
+        held = _derived.get(self)
+        if held is None or any(map(is_not, held[0], sources)):
+            held = _derived[self] = sources, {}
+        key = key, type(rows.device_array), str(device_of(rows.device_array))
+        if key not in held[1]:
+            held[1][key] = derive()
+        return held[1][key]
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, vars(self))}

@@ -6,8 +6,10 @@ from typing import Any
 from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
 from gpuclust._ops.distances import Measure
+from gpuclust._ops.points import Points
+from gpuclust._ops.tree import WIDE_FEATURES
 from gpuclust._runtime.arrays import Array, as_float64, namespace
-from gpuclust._runtime.tiles import fill_by_tiles
+from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
 ANGLE_ROUNDING = 1e-6  # π/2 in float32 is a little more than π/2
 OFF_THE_SPHERE = 4.0  # every coordinate of an absent zero vector, which is then in reach of no row
@@ -24,6 +26,10 @@ class Metric:
     def points(self, X: Array, weights: Array | None = None) -> Array:
         """The rows as points whose Euclidean distances rise with their distances in this metric."""
         return X if self.embed is None else self.embed(Block(X, weights, 0))
+
+    def search_points(self, X: Array, weights: Array | None = None) -> Points:
+        """The same points, not written out where that would be a large copy."""
+        return Points(self.points(X, weights))
 
     def exact_rows(self, rows: Rows) -> Rows:
         """Rows with the same distances in this metric, in which long integers lose as little as possible."""
@@ -81,23 +87,33 @@ class _Cosine(_Spherical):
     measure = Measure.HALF_SQUARE
 
     def embed(self, block: Block) -> Array:
+        return self._unit_vectors(block).written_out(namespace(block.X).float64)
+
+    def search_points(self, X: Array, weights: Array | None = None) -> Points:
+        points = self._unit_vectors(Block(X, weights, 0))
+        return points if X.shape[1] >= WIDE_FEATURES else Points(points.written_out(namespace(X).float64))
+
+    def _unit_vectors(self, block: Block) -> Points:
+        """Dividing by the largest value first keeps squares in range, and gives a row's multiples its own point."""
         X, xp = block.X, namespace(block.X)
-        largest = xp.maximum(xp.max(X, axis=1), -xp.min(X, axis=1))
-        is_zero = largest == 0
-        if xp.any(is_refused := is_zero if block.weights is None else is_zero & (block.weights > 0)):
+
+        def divisors_of(rows: slice) -> Array:
+            largest = as_float64(xp.max(xp.abs(X[rows, :]), axis=1))
+            tile = as_float64(X[rows, :]) / xp.where(largest == 0, 1.0, largest)[:, None]
+            tile *= tile
+            return xp.stack([largest, xp.sqrt(xp.sum(tile, axis=1))], axis=1)
+
+        divisors = fill_by_tiles(divisors_of, X, IN_CACHE * X.shape[1], xp.float64, (2,))
+        if not xp.any(is_zero := divisors[:, :1] == 0):
+            return Points(X, divisors)
+        if xp.any(is_refused := is_zero[:, 0] if block.weights is None else is_zero[:, 0] & (block.weights > 0)):
             row = block.start + int(xp.nonzero(is_refused)[0][0])
             raise ValueError(
                 f"Row {row} of X is a zero vector, which has no direction for metric='cosine'. Drop such rows, or give "
                 "them a weight of 0."
             )
-
-        def normalise(rows: slice) -> Array:
-            is_absent = is_zero[rows][:, None]
-            tile = as_float64(X[rows, :]) / xp.where(is_absent, 1.0, as_float64(largest[rows])[:, None])
-            lengths = xp.sqrt(xp.sum(tile * tile, axis=1, keepdims=True))
-            return xp.where(is_absent, OFF_THE_SPHERE, tile / xp.where(is_absent, 1.0, lengths))
-
-        return fill_by_tiles(normalise, X, 32 * X.shape[1], xp.float64, (X.shape[1],))
+        units = Points(X, xp.where(is_zero, 1.0, divisors)).written_out(xp.float64)
+        return Points(xp.where(is_zero, OFF_THE_SPHERE, units))
 
     def valid_centers(self, centers: Array, name: str) -> Array:
         xp = namespace(centers)
@@ -176,7 +192,13 @@ EUCLIDEAN = Metric()
 _METRICS = {metric.name: metric for metric in (EUCLIDEAN, _Cosine(), _Haversine())}
 
 
-def metric_named(name: object) -> Metric:
+def metric_named(name: object, p: object = None, metric_params: object = None) -> Metric:
+    """`p` and `metric_params` are scikit-learn's."""
+    if metric_params not in (None, {}):
+        raise ValueError(f"No metric here takes metric_params, got {metric_params!r}.")
+    if isinstance(name, str) and (name == "l2" or (name == "minkowski" and p in (None, 2))):
+        return EUCLIDEAN
     if not (isinstance(name, str) and name in _METRICS):
-        raise ValueError(f"metric must be 'euclidean', 'cosine' or 'haversine', got {name!r}.")
+        given = f"{name!r} with p={p!r}" if name == "minkowski" else repr(name)
+        raise ValueError(f"metric must be 'euclidean', 'cosine' or 'haversine', got {given}.")
     return _METRICS[name]

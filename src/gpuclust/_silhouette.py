@@ -1,6 +1,7 @@
 """The silhouette (Rousseeuw, 1987), exact and in linear memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import add
 from typing import Any
 
 from gpuclust._data.in_memory import Rows
@@ -9,17 +10,20 @@ from gpuclust._data.long_integers import LONG
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._metrics import Metric, metric_named
-from gpuclust._ops.distances import distance_sums
-from gpuclust._ops.sums import label_sums
+from gpuclust._ops.centers import PreparedCenters
+from gpuclust._ops.distances import Measure, distance_sums
+from gpuclust._ops.points import Points
+from gpuclust._ops.sums import Moments, label_sums
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, item_size, joined, namespace, row_numbers
 from gpuclust._runtime.linalg import matrix_product, weighted_mean
 from gpuclust._runtime.memory import require_memory, tile_rows
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.sorting import first_by_label, sort_by_label
 from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles, take
 
 MOST_GROUPS = 1000  # labelings share a pass over the distances while their common refinement is this small
-MOST_PAIRS_PER_BATCH, LEAST_BATCH = 1 << 36, 256  # Ctrl-C and the progress bar are seen between batches
+MOST_WORK_PER_BATCH, LEAST_BATCH = 1 << 42, 256  # pairs times features; a card sees Ctrl-C between batches
 
 
 def silhouette_samples(
@@ -119,36 +123,71 @@ def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries:
     A labeling numbers its clusters from 0, with no gaps.
     """
     rows = metric.exact_rows(rows)
-    xp, X, (n, d) = rows.xp, rows.X, rows.X.shape
-    bytes_per_row = d * (item_size(X) if metric.embed is None else 16) + 64
-    require_memory(n * bytes_per_row + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows", X)
-    points = metric.points(X, rows.weights)
+    xp, (n, d) = rows.xp, rows.X.shape
+    is_linear = metric.measure == Measure.HALF_SQUARE
+    bytes_per_row = 64 + (0 if is_linear else d * item_size(rows.X) if metric.embed is None else 48)
+    require_memory(n * bytes_per_row + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows", rows.X)
+    points = metric.search_points(rows.X, rows.weights)
     scores: list[Array] = []
     for groups, sharing in _refinements(labelings):
         n_groups = int(xp.max(groups)) + 1
         order, starts = sort_by_label(groups, n_groups)
-        if rows.weights is None and rows.largest_value <= LONG:
-            sizes = as_float64(starts[1:] - starts[:-1])
-        else:
-            moments = label_sums(points, rows.weights, n_groups).moments(groups)
-            sizes = moments.weights
+        moments = None
+        if is_linear or rows.weights is not None or rows.largest_value > LONG:
+            moments = _group_moments(points, rows.weights, groups, n_groups)
             if metric.embed is None:
                 rows.check_resolved(float(xp.sum(moments.scatter())) / rows.total_weight)
+        sizes = as_float64(starts[1:] - starts[:-1]) if moments is None else moments.weights
         scorers = [_Scorer(rows, labels, xp.take(labels, first_by_label(order, starts)), sizes) for labels in sharing]
-        weights = None if rows.weights is None else xp.take(rows.weights, order)
-        sums = distance_sums(xp.take(points, order, axis=0), weights, xp.take(groups, order), n_groups, metric.measure)
-        positions = xp.take(xp.argsort(order, stable=False), queries)
 
-        batch = min(tile_rows(X, 16 * (n_groups + d)), max(LEAST_BATCH, MOST_PAIRS_PER_BATCH // n))
+        if moments is not None and is_linear:
+            sums_from, batch = _half_square_sums(points, moments), tile_rows(rows.X, 16 * n_groups + 64)
+        else:
+            sums_from = _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure)
+            batch = min(tile_rows(rows.X, 16 * n_groups + 64), max(LEAST_BATCH, MOST_WORK_PER_BATCH // (n * (d + 16))))
         parts: list[list[Array]] = [[] for _ in sharing]
         with progress("silhouette", -(-queries.shape[0] // batch)) as advance:
             for part in spans(queries.shape[0], batch):
-                by_group = sums.from_rows(positions[part])
+                by_group = sums_from(queries[part])
                 for scorer, found in zip(scorers, parts, strict=True):
                     found.append(scorer.scores(by_group, queries[part]))
                 advance()
         scores += map(joined, parts)
     return scores
+
+
+def _group_moments(points: Points, weights: Array | None, groups: Array, n_groups: int) -> Moments:
+    def of_tile(rows: slice) -> Moments:
+        return label_sums(points.exact(rows), None if weights is None else weights[rows], n_groups).moments(
+            groups[rows]
+        )
+
+    return fold_tiles(of_tile, add, points.X, 32 * points.X.shape[1], 4 * n_groups)
+
+
+def _pair_sums(
+    X: Array, weights: Array | None, groups: Array, order: Array, n_groups: int, measure: Measure
+) -> Callable[[Array], Array]:
+    """A function from rows to their weighted sums of distances to each group."""
+    xp = namespace(X)
+    weights = None if weights is None else xp.take(weights, order)
+    sums = distance_sums(take(X, order), weights, xp.take(groups, order), n_groups, measure)
+    positions = xp.argsort(order, stable=False)
+    return lambda queries: sums.from_rows(xp.take(positions, queries))
+
+
+def _half_square_sums(points: Points, moments: Moments) -> Callable[[Array], Array]:
+    """The same for 1 - cos: a group's weight times the squared distance to its mean, plus its scatter. None cancels."""
+    xp, scatters = namespace(points.X), moments.scatter()
+    means = PreparedCenters(moments.means(where_empty=moments.anchors))
+
+    def sums_from(queries: Array) -> Array:
+        def of_tile(part: slice) -> Array:
+            return (moments.weights * means.distances(points.exact(queries[part])) ** 2 + scatters) / 2
+
+        return fill_by_tiles(of_tile, queries, 32 * (points.X.shape[1] + means.count), xp.float64, (means.count,))
+
+    return sums_from
 
 
 def _refinements(labelings: Sequence[Array]) -> Iterator[tuple[Array, list[Array]]]:

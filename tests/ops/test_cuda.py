@@ -13,7 +13,7 @@ from kernel_sources import KERNEL_FILES, parameter_types
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, nearest, squared_distances
 
-from gpuclust import DBSCAN, KMeans, kmeans_plusplus, silhouette_samples
+from gpuclust import DBSCAN, KMeans, NearestNeighbors, kmeans_plusplus, silhouette_samples
 from gpuclust._ops.cuda import f16, runtime
 from gpuclust._ops.cuda import neighbors as walks
 from gpuclust._ops.nearest import center_search, nearest_center
@@ -153,10 +153,8 @@ def test_a_walk_in_several_launches(cuda_path, monkeypatch, d):
     rows, squared = cuda_path.put(X[:, :d]), squared_distances(X[:, :d], X[:, :d])
     assert_array_equal(cuda_path.get(NeighborIndex(rows).k_nearest(3)[1]), np.argsort(squared, kind="stable")[:, :3])
     radius = float(np.quantile(squared, 0.01))
-    index = NeighborIndex(rows)
-    assert_array_equal(
-        cuda_path.get(index.by_row(index.weigh_within(radius, None, 5) >= 5)), (squared <= radius).sum(axis=1) >= 5
-    )
+    index = NeighborIndex(rows).within(radius)
+    assert_array_equal(cuda_path.get(index.by_row(index.weigh(None, 5) >= 5)), (squared <= radius).sum(axis=1) >= 5)
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="reading the kernels' signatures needs gcc")
@@ -180,6 +178,7 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
         model = KMeans(4, random_state=0).fit(there)
         KMeans(260, init=rows[:260], max_iter=1).fit(there)
         DBSCAN(8.0).fit(there).predict(there, n_neighbors=2)
+        NearestNeighbors().fit(there).radius_neighbors()
         assert_allclose(
             cuda_path.get(silhouette_samples(there, model.labels_)),
             silhouette_samples(rows, cuda_path.get(model.labels_)),

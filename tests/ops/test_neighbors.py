@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import Path
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -10,7 +11,10 @@ from scipy.sparse.csgraph import connected_components
 
 from gpuclust import backend
 from gpuclust._ops import neighbors
+from gpuclust._ops.cpu import listed, scan, scan_nearest
 from gpuclust._ops.neighbors import NeighborIndex
+
+NUMPY = Path("numpy-tuned", np, "cpu")
 
 
 @pytest.fixture
@@ -22,22 +26,21 @@ def check_radius_index(path, X, quantile):
     """The radius is a distance that occurs, so some pair lies exactly on the edge of the ball."""
     rng, squared = np.random.default_rng(len(X)), squared_distances(X, X)
     radius = float(np.quantile(squared, quantile, method="lower"))
-    inside, index = squared <= radius, NeighborIndex(path.put(X))
+    inside, index = squared <= radius, NeighborIndex(path.put(X)).within(radius)
 
     for weights in (None, rng.choice([0, 0.25, 3], len(X))):
         totals = inside.sum(axis=1) if weights is None else inside @ weights
         for need in (1, int(np.median(totals)) + 1, max(1, int(np.quantile(totals, 0.3)))):
-            chosen, members = index.weigh_within(radius, path.put(weights), need) >= float(need), totals >= need
+            chosen, members = index.weigh(path.put(weights), need) >= float(need), totals >= need
             assert_array_equal(path.get(index.by_row(chosen), bool), members)
 
-    labels, expected = index.link_within(radius, chosen), np.full(len(X), -1)
+    labels, expected = index.link(chosen), np.full(len(X), -1)
     expected[members] = connected_components(inside[members][:, members])[1]
     assert_array_equal(path.get(index.by_row(labels), np.int32), expected)
 
     least = np.where(inside & members, expected, len(X)).min(axis=1)
-    assert_array_equal(
-        path.get(index.by_row(index.least_label_within(radius, labels)), np.int32), np.where(least < len(X), least, -1)
-    )
+    assert_array_equal(path.get(index.by_row(index.spread(labels)), np.int32), np.where(least < len(X), least, -1))
+    assert_array_equal([path.get(x, np.int64) for x in index.pairs()], np.nonzero(inside))
 
 
 @given(X=awkward_matrices(), quantile=st.sampled_from([0, 0.005, 0.02, 0.1, 0.5, 1]))
@@ -52,7 +55,7 @@ def test_radius_index_on_a_deep_tree(path, kind, n, d, dtype):
 
 
 def test_radius_index_in_small_tiles(path):
-    with backend.config(memory_limit="1MB"):
+    with backend.config(memory_limit="8MB"):
         check_radius_index(path, awkward_rows("plain", 900, 3, np.float64), 0.1)
 
 
@@ -63,7 +66,7 @@ def test_rows_a_rounding_away_from_the_radius(path, d, dtype):
     directions = rng.standard_normal((300, d))
     queries = (directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(dtype)
     X = np.r_[np.zeros((1, d)), 5 * queries[:40]].astype(dtype)
-    found = NeighborIndex(path.put(X)).least_label_within(1.0, path.put(np.zeros(41, np.int32)), path.put(queries))
+    found = NeighborIndex(path.put(X), path.put(np.zeros(41, np.int32))).least_label_within(1.0, path.put(queries))
     expected = squared_distances(queries, X[:1])[:, 0] <= 1
     assert 30 < expected.sum() < 270
     assert_array_equal(path.get(found) == 0, expected)
@@ -81,7 +84,7 @@ def test_least_label_for_new_rows(path, X, count, dtype):
     squared = squared_distances(queries, X)
     radius = float(np.quantile(squared, 0.03, method="lower"))
     least = np.where(squared <= radius, labels, 99).min(axis=1)
-    found = NeighborIndex(path.put(X)).least_label_within(radius, path.put(labels), path.put(queries))
+    found = NeighborIndex(path.put(X), path.put(labels)).least_label_within(radius, path.put(queries))
     assert_array_equal(path.get(found, np.int32), np.where(least == 99, -1, least))
 
 
@@ -108,9 +111,28 @@ def test_k_nearest_on_a_deep_tree(path, kind):
 
 def test_an_index_builds_its_tree_once(path, monkeypatch):
     X, sizes, build = awkward_rows("plain", 300, 20, np.float32), [], neighbors._build_tree
-    monkeypatch.setattr(neighbors, "_build_tree", lambda *a, **k: (sizes.append(a[1].shape[0]), build(*a, **k))[1])
+    monkeypatch.setattr(neighbors, "_build_tree", lambda *a, **k: (sizes.append(a[1].X.shape[0]), build(*a, **k))[1])
     index = NeighborIndex(path.put(X))
-    index.by_row(index.link_within(9.0, index.weigh_within(9.0, None, 3) >= 3.0))
+    index.within(9.0).weigh(None, 3)
     index.k_nearest(2)
     index.k_nearest(2, path.put(X[:5]))
     assert sizes == [300, 5]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("d", "dtype"), [(19, np.float64), (210, np.float32)])
+@pytest.mark.parametrize("scans", [False, True])
+def test_wide_rows_give_the_same_by_walk_and_by_scan(monkeypatch, kind, d, dtype, scans):
+    X = awkward_rows(kind, 1100, d, dtype)
+    monkeypatch.setattr(scan, "LEAST_SHARE_IN_REACH", -1 if scans else 2)
+    monkeypatch.setattr(scan_nearest, "ALWAYS_SCANNED", 0)
+    with backend.config(kernels="tuned", n_threads=3):
+        check_radius_index(NUMPY, X, 0.01)
+        check_k_nearest(NUMPY, X, X, 6)
+        check_k_nearest(NUMPY, X, queries_for(X, 300, None), 6)
+
+
+def test_a_scan_whose_pairs_outgrow_their_memory_gives_way_to_the_walk(monkeypatch):
+    monkeypatch.setattr(listed, "cache_bytes_per_row", lambda *_: 20)
+    with backend.config(kernels="tuned"):
+        check_radius_index(NUMPY, awkward_rows("plain", 1100, 20, np.float32), 0.2)

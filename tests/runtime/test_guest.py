@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -100,10 +101,12 @@ def test_everything_agrees_after_fork_and_spawn_and_on_one_core_under_a_memory_c
         "DBSCAN(2.0)",
         "FuzzyCMeans(30, tol=0)",
         "GuidedFuzzyCMeans(passes=30, n_init=50)",
+        "PCA().fit(X[:400_000].reshape(-1, 3200 if len(X) > 100 else 2))",
     ],
 )
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])
 def test_ctrl_c_stops_a_fit(kernels, model):
+    """The limit leaves room for a busy machine, and is far short of any of these fits."""
     code = """
         def fit(X):
             eval("gpuclust." + sys.argv[2]).fit(X)
@@ -114,14 +117,15 @@ def test_ctrl_c_stops_a_fit(kernels, model):
             try:
                 fit(X)
             except KeyboardInterrupt:
-                print("stopped")
+                print("stopped", flush=True)
     """
     with subprocess.Popen(python(code, kernels, model), stdout=subprocess.PIPE, text=True) as child:
         try:
             assert child.stdout.readline() == "ready\n"
             time.sleep(2)
             child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=20)[0] == "stopped\n"
+            assert select.select([child.stdout], [], [], 3)[0] and child.communicate(timeout=60)[0] == "stopped\n"
+            assert child.returncode == 0
         finally:
             child.kill()
 

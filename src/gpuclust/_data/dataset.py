@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from gpuclust._data.containers import column_name
-from gpuclust._data.long_integers import LEAST_STEPS, LONG, blurred_columns
+from gpuclust._data.long_integers import LEAST_STEPS, LONG, blurred_columns, measured_from
 from gpuclust._ops.rounding import median_row, sample_of
 from gpuclust._runtime.arrays import (
     Array,
@@ -53,8 +53,7 @@ class Block:
 
     def offsets_from(self, origin: Array) -> Array:
         """X - origin in float64, with long integers counted at their exact values."""
-        offsets = as_float64(self.X) - origin
-        return offsets if self.residuals is None else offsets + self.residuals
+        return measured_from(origin, self.X, self.residuals)
 
     def weight_totals(self) -> WeightTotals:
         if self.weights is None:
@@ -91,6 +90,7 @@ class Dataset(ABC):
     n_present: int  # rows of positive weight
     total_weight: float
     _weight_unit: float
+    is_in_memory = False  # so that many passes are cheap
 
     def __enter__(self) -> Self:
         self._device = current_device(self.device_array)

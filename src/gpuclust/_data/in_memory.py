@@ -32,6 +32,7 @@ BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its
 class Rows(Dataset):
     residuals: Array = None  # as for a block
     largest_value = 0.0
+    is_in_memory = True
 
     def __init__(self, X: Array, weights: Array | None = None, source: object = None) -> None:
         self.X = self.device_array = safe_from_flushing(X)
@@ -78,7 +79,10 @@ class Rows(Dataset):
 
     def float_result(self, values: Array) -> Array:
         """Values for each row, in the kind and the float dtype that the user passed."""
-        return self.result(cast(values, getattr(self.xp, self.float_dtype.name)))
+        return self.result(self.as_float_dtype(values))
+
+    def as_float_dtype(self, values: Array) -> Array:
+        return cast(values, getattr(self.xp, self.float_dtype.name))
 
     def result(self, x: Array) -> Array:
         return placed_like(x, self.source)

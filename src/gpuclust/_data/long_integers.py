@@ -72,6 +72,17 @@ def moved_near_zero(X: Array, residuals: Array) -> tuple[Array, Array]:
     return moved, (offsets - moved) + residuals
 
 
+def long_origin(X: Array) -> Array:
+    """A typical row's long values, and 0 in the other columns."""
+    xp, typical = namespace(X), median_row(X)
+    return xp.where(xp.abs(typical) > LONG / 2, typical, 0.0)
+
+
+def measured_from(origin: Array, X: Array, residuals: Array) -> Array:
+    offsets = X - origin if isinstance(X, np.ndarray) else as_float64(X) - origin  # NumPy casts as it goes
+    return offsets if residuals is None else offsets + residuals
+
+
 def with_gaps_closed(X: Array, residuals: Array, reach: float) -> Array:
     """Rows with the exact differences up to `reach`. Wider gaps in a column shrink, so that its span fits float64."""
     closed = namespace(X).asarray(X, copy=True)

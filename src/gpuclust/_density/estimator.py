@@ -13,6 +13,7 @@ from gpuclust._density.dbscan import dbscan, vote
 from gpuclust._estimator import Estimator
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.neighbors import NeighborIndex
+from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import Array, as_float64, device_of, safe_from_flushing
 
 
@@ -87,10 +88,8 @@ class DBSCAN(ClusterMixin, Estimator):
             weights = None if rows.weights is None else rows.at_given_weights(rows.weights)
             radius = metric.squared_radius(eps, rows.n_features)
             residuals = rows.residuals if metric.embed is None else None
-            points = (
-                metric.points(rows.X, rows.weights) if residuals is None else with_gaps_closed(rows.X, residuals, eps)
-            )
-            labels, is_core = dbscan(NeighborIndex(points), radius, min_samples, weights)
+            X = rows.X if residuals is None else with_gaps_closed(rows.X, residuals, eps)
+            labels, is_core = dbscan(metric.search_points(X, rows.weights), radius, min_samples, weights)
             (cores,) = rows.xp.nonzero(is_core)
             self._store_fit(
                 rows,
@@ -129,27 +128,31 @@ class DBSCAN(ClusterMixin, Estimator):
             xp, metric = rows.xp, metric_named(self.metric_)
             metric.check_reach(reach, "max_distance")
             reach = self.eps_ if n_neighbors is None else reach
-            cores, queries = self._cores_and_queries(rows, metric, reach)
-            if cores.shape[0] == 0:
-                return rows.result(xp.full(rows.n_rows, -1, dtype=xp.int32, device=device_of(queries)))
-            labels = xp.take(rows.on_device(self.labels_), rows.on_device(self.core_sample_indices_))
-            index, radius = NeighborIndex(cores), metric.squared_radius(reach, rows.n_features)
+            if self.components_.shape[0] == 0:
+                metric.search_points(rows.X)  # which checks the rows
+                return rows.result(xp.full(rows.n_rows, -1, dtype=xp.int32, device=device_of(rows.X)))
+            index, queries = self._index_and_queries(rows, metric, reach)
+            radius = metric.squared_radius(reach, rows.n_features)
             if n_neighbors is None:
-                return rows.result(index.least_label_within(radius, labels, queries))
-            return rows.result(vote(index, labels, queries, n_neighbors, radius))
+                return rows.result(index.least_label_within(radius, queries))
+            return rows.result(vote(index, queries, n_neighbors, radius))
 
-    def _cores_and_queries(self, rows: Rows, metric: Metric, reach: float) -> tuple[Array, Array]:
-        xp, cores = rows.xp, rows.on_device(self.components_)
-        if cores.shape[0] == 0:
-            return cores, metric.points(rows.X)
-        cores = safe_from_flushing(cores)
+    def _index_and_queries(self, rows: Rows, metric: Metric, reach: float) -> tuple[NeighborIndex, Points]:
+        xp = rows.xp
+
+        def index_of(cores: Array) -> NeighborIndex:
+            labels = xp.take(rows.on_device(self.labels_), rows.on_device(self.core_sample_indices_))
+            return NeighborIndex(metric.search_points(safe_from_flushing(cores)), labels)
+
         if metric.embed is not None or (self._core_residuals is None and rows.residuals is None):
-            return metric.points(cores), metric.points(rows.X)
-        values = as_float64(cores), as_float64(rows.X)
+            sources = self.components_, self.labels_, self.core_sample_indices_
+            index = self._kept(sources, rows, lambda: index_of(rows.on_device(self.components_)))
+            return index, metric.search_points(rows.X)
+        values = as_float64(rows.on_device(self.components_)), as_float64(rows.X)
         held = zip(values, (self._core_residuals, rows.residuals), strict=True)
         residuals = [xp.zeros_like(x) if rest is None else rows.on_device(rest) for x, rest in held]
         both = with_gaps_closed(xp.concat(values), xp.concat(residuals), reach)
-        return both[: cores.shape[0], :], both[cores.shape[0] :, :]
+        return index_of(both[: -rows.n_rows, :]), Points(both[-rows.n_rows :, :])
 
     def _migrate_from_format_1(self) -> None:
         self._core_residuals = None

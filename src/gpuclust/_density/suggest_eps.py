@@ -7,7 +7,7 @@ import numpy as np
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_new_rows, open_rows
 from gpuclust._data.parameters import check_count, random_generator
-from gpuclust._density.dbscan import dbscan
+from gpuclust._density.dbscan import label_rows
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._runtime.arrays import Array, HostArray, to_host
@@ -82,11 +82,11 @@ def _index_and_sample(rows: Rows, metric: Metric, k: int, rng: np.random.Generat
 def _choose_radius(index: NeighborIndex, sample: Array, k: int) -> float:
     curve = trial_curve = _k_distances(index, sample, k)
     if sample is not None:
-        k = min(k, max(20, k * sample.shape[0] // index.X.shape[0]))
+        k = min(k, max(20, k * sample.shape[0] // index.points.X.shape[0]))
         index = NeighborIndex(sample)
         trial_curve = _k_distances(index, None, k)
     if len(curve) == 0 or len(trial_curve) == 0:  # every row has enough copies to be core
-        distinct = np.unique(to_host(index.X), axis=0)
+        distinct = np.unique(to_host(index.points.X), axis=0)
         return float(_k_distances(NeighborIndex(distinct), None, 2)[0]) / 2 if len(distinct) > 1 else 1.0
 
     low, high = np.quantile(trial_curve, CURVE_ENDS)
@@ -95,7 +95,7 @@ def _choose_radius(index: NeighborIndex, sample: Array, k: int) -> float:
     labelings = []
     with progress("suggest_eps", N_TRIALS) as advance:
         for radius in trials.tolist():
-            labelings.append(_sizeable(to_host(dbscan(index, radius * radius, k, None)[0]), k))
+            labelings.append(_sizeable(to_host(label_rows(index, radius * radius, k, None)[0]), k))
             advance()
     scores = [_score(labelings, trial) for trial in range(N_TRIALS)]
     if max(scores) < LEAST_SCORE:

@@ -2,7 +2,7 @@
 
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._runtime.arrays import Array, device_of, namespace, row_numbers
-from gpuclust._runtime.sorting import sort_by_label
+from gpuclust._runtime.sorting import sum_by_label
 
 
 def distinct_rows(X: Array, weights: Array | None) -> tuple[Array, Array, Array]:
@@ -17,11 +17,4 @@ def distinct_rows(X: Array, weights: Array | None) -> tuple[Array, Array, Array]
     if firsts.shape[0] == X.shape[0]:
         return firsts, weights, firsts
     places = xp.searchsorted(firsts, xp.astype(first_copy, firsts.dtype))
-    order, starts = sort_by_label(places, firsts.shape[0])
-    groups, sums = xp.take(places, order), xp.take(weights, order)
-    reach = 1
-    # Each round doubles the stretch of its group that a row has summed. A running total would cancel.
-    while reach < X.shape[0] and xp.any(same := groups[reach:] == groups[:-reach]):
-        sums[:-reach] = sums[:-reach] + xp.where(same, sums[reach:], 0.0)
-        reach *= 2
-    return firsts, xp.take(sums, starts[:-1]), places
+    return firsts, sum_by_label(weights, places, firsts.shape[0]), places

@@ -154,7 +154,9 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
             if rows.n_present == rows.n_rows:
                 memberships = xp.take(found.memberships, places, axis=0)
             else:
-                memberships = _memberships_of(rows, fitted, self.kernel, found.m, found.memberships)
+                memberships = _memberships_of(
+                    rows, fitted, self.kernel, found.m, NeighborIndex(distinct.X), found.memberships
+                )
                 firsts = xp.take(xp.nonzero(rows.weights)[0], firsts)
             labels = _highest(memberships)
             loop.warn_if_unused(xp.take(labels, firsts), k)
@@ -188,9 +190,14 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
     def _memberships(self, rows: Rows) -> Array:
         k = self.memberships_.shape[1]
         require_memory(32 * rows.n_rows * k, f"A result of {rows.n_rows:,} rows by {k:,} memberships", rows.X)
-        fitted = {name: rows.on_device(array) for name, array in self._fitted.items()}
-        known = rows.xp.take(rows.on_device(self.memberships_), fitted["firsts"], axis=0)
-        return _memberships_of(rows, fitted, self._kernel, self.m_, known)
+
+        def on_device() -> tuple[FeatureMap, NeighborIndex, Array]:
+            fitted = {name: rows.on_device(array) for name, array in self._fitted.items()}
+            known = rows.xp.take(rows.on_device(self.memberships_), fitted["firsts"], axis=0)
+            return fitted, NeighborIndex(safe_from_flushing(fitted["rows"])), known
+
+        fitted, index, known = self._kept((self._fitted, self.memberships_), rows, on_device)
+        return _memberships_of(rows, fitted, self._kernel, self.m_, index, known)
 
     def _settings(self) -> Settings:
         if self.weighted not in (True, False):
@@ -212,19 +219,20 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
         )
 
 
-def _memberships_of(rows: Rows, fitted: FeatureMap, kernel: str | None, m: float, known: Array) -> Array:
-    """`known` holds the memberships of the distinct training rows."""
+def _memberships_of(
+    rows: Rows, fitted: FeatureMap, kernel: str | None, m: float, index: NeighborIndex, known: Array
+) -> Array:
+    """`index` holds the distinct training rows, and `known` their memberships."""
     xp = rows.xp
     X = contiguous(xp.take(rows.X, fitted["varying"], axis=1))
-    training_rows = safe_from_flushing(fitted["rows"])
-    squared, nearest = NeighborIndex(training_rows).k_nearest(1, X)
+    squared, nearest = index.k_nearest(1, X)
 
     def unfiltered(points: Array) -> Array:
         mapped = points if kernel is None else features(kernel, fitted, points)
         return as_float64(loop.memberships(mapped, fitted["centers"], m, fitted["center_weights"]))
 
     there = xp.take(known, nearest[:, 0], axis=0)
-    moved = as_memberships(there + (unfiltered(X) - unfiltered(xp.take(training_rows, nearest[:, 0], axis=0))))
+    moved = as_memberships(there + (unfiltered(X) - unfiltered(xp.take(index.points.X, nearest[:, 0], axis=0))))
     return xp.where(squared == 0, there, xp.astype(moved, xp.result_type(there, X)))
 
 

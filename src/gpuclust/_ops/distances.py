@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import Array
 
 FEW_VALUES = 1 << 17  # NumPy checks this many sooner than a kernel would load or start
@@ -35,12 +36,13 @@ class Kernels(Protocol):
     ) -> DistanceSums: ...
     def CenterDistances(self, centers: Array, dtype: Any) -> CenterDistances: ...
     def squared_distance_to_own(self, X: Array, centers: Array, labels: Array) -> Array: ...
+    def pair_distances(self, A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array: ...
     def largest_magnitude(self, X: Array) -> float: ...
 
 
 def distance_sums(X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> DistanceSums:
-    """Sums of distances to groups of rows. `groups` is int32, and rises from 0 with no gaps."""
-    kernels: Kernels = kernels_for("distances", X, X.shape[0] // 16)
+    """Sums of distances to groups. `groups` is int32, and rises from 0 with no gaps. The measure is CHORD or ARC."""
+    kernels: Kernels = kernels_for("distances", X, X.shape[0])
     return kernels.DistanceSums(X, weights, groups, n_groups, measure)
 
 
@@ -48,6 +50,12 @@ def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     """The reference's float64 squared distance from each row to `centers[label]`."""
     kernels: Kernels = kernels_for("distances", X, 0, same_bits=True)
     return kernels.squared_distance_to_own(X, centers, labels)
+
+
+def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
+    """The reference's float64 squared distances, for pairs of int64 row numbers. A and B are in one form."""
+    kernels: Kernels = kernels_for("distances", A.X, a_rows.shape[0] // A.X.shape[0], same_bits=True)
+    return kernels.pair_distances(A, a_rows, B, b_rows)
 
 
 def largest_magnitude(X: Array) -> float:

@@ -1,126 +1,194 @@
-"""Neighbour searches. Every decision is the reference's, and nothing stores a list of all neighbours."""
+"""Neighbour searches. Every decision is the reference's, and what is stored is linear in the rows."""
 
 import math
+from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
+
+from gpuclust._ops.distances import pair_distances
 from gpuclust._ops.paths import kernels_for
-from gpuclust._ops.portable.tree import locate
-from gpuclust._ops.tree import EVERYWHERE, NONE, PADDED_ROWS, Tree
-from gpuclust._runtime.arrays import Array, as_float64, cast, device_of, item_size, namespace
+from gpuclust._ops.points import Points
+from gpuclust._ops.repeats import find_repeats
+from gpuclust._ops.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WIDE_FEATURES, Balls, Tree
+from gpuclust._runtime.arrays import Array, device_of, item_size, namespace
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.tiles import fill_by_tiles, take
 
 INDEX_BYTES_PER_ROW = 64  # besides a copy of the rows
-FEW_QUERIES = 64  # up to this many, reading every row once is quicker than sorting them
-TYPICAL_COMPARISONS = 64  # for each row; sets the size from which tuned kernels are used
+BYTES_PER_PAIR = 48  # while pairs are listed, sorted and measured
+TYPICAL_COMPARISONS = 512  # for each query, where a tree prunes well
 
 
 class Kernels(Protocol):
-    """The searches of `NeighborIndex`. Every array is by position or by node, and NONE stands for no label."""
+    """Every array is by position or by node, and NONE stands for no label."""
 
-    def build_tree(self, X: Array, sort: bool) -> Tree: ...
-    def weigh_within(
-        self, tree: Tree, squared_radius: float, weights: Array, node_weights: Array, enough: float
-    ) -> Array: ...
-    def link_within(self, tree: Tree, squared_radius: float, members: Array) -> Array: ...
-    def least_label_within(
-        self, tree: Tree, squared_radius: float, labels: Array, node_labels: Array, queries: Tree, wanted: Array
-    ) -> Array: ...
-    def k_nearest(
-        self, tree: Tree, node_first_rows: Array, queries: Tree, homes: Array, radii: Array, k: int
-    ) -> tuple[Array, Array]: ...
+    def build_tree(self, points: Points, rounded: Array) -> Tree: ...
+    def weigh_within(self, balls: Balls, weights: Array, node_weights: Array, enough: float) -> Array: ...
+    def link_within(self, balls: Balls, members: Array) -> Array: ...
+    def least_label_within(self, balls: Balls, labels: Array, node_labels: Array, wanted: Array) -> Array: ...
+
+    def pairs_within(self, balls: Balls, starts: Array, n_pairs: int) -> Array:
+        """Each query's row << 32 | a row in its ball, in any order. Its pairs would fit from its start on."""
+
+    def k_nearest(self, tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tuple[Array, Array]: ...
 
 
 class NeighborIndex:
-    """Searches among the rows of X, on a tree that is built on first use and then kept. Balls are closed.
+    """Searches among points, on a tree that is built on first use and then kept. Threads may share it."""
 
-    The searches of X against itself within a radius answer *by position*, in the tree's own order, and take their
-    earlier answers as they are: on large data, reordering costs as much as a search. `by_row` restores the order.
+    def __init__(self, points: Points | Array, labels: Array = None) -> None:
+        self.points = _as_points(points)
+        self.labels = labels  # int32 by row, for `least_label_within`
+        self._sorted: dict[Any, _Sorted] = {}
+
+    def within(self, squared_radius: float, queries: Points | Array = None) -> "BallSearch":
+        """With no queries, they are the index's own rows, and each counts itself."""
+        rows, query_tree = self.prepare(queries)
+        return BallSearch(rows, Balls(rows.tree, query_tree, min(squared_radius, EVERYWHERE)))
+
+    def least_label_within(self, squared_radius: float, queries: Points | Array) -> Array:
+        """The least of the index's labels in each query's ball, or -1."""
+        search = self.within(squared_radius, queries)
+        wanted = search.xp.ones_like(search.balls.queries.order, dtype=search.xp.bool)
+        least = search.by_row(search.kernels.least_label_within(search.balls, *search.rows.labels, wanted))
+        return search.xp.where(least == NONE, -1, least)
+
+    def k_nearest(self, k: int, queries: Points | Array = None) -> tuple[Array, Array]:
+        """The float64 squared distances and int32 indices of each query's k nearest rows, nearest first.
+
+        Ties go to the lowest index. With no queries, they are the index's own rows, and each counts itself.
+        """
+        asking = self.points if queries is None else _as_points(queries)
+        n_queries = asking.X.shape[0]
+        require_memory(32 * n_queries * k, f"Finding {k:,} neighbours for each of {n_queries:,} rows", asking.X)
+        repeats = find_repeats(asking.X)
+        rows, query_tree = self.prepare(queries if repeats is None else asking.take(repeats.firsts))
+        distances, indices = rows.kernels.k_nearest(rows.tree, rows.node_first_rows, query_tree, k)
+        places = query_tree.position_of if repeats is None else take(query_tree.position_of, repeats.places)
+        return take(distances, places), take(indices, places)
+
+    def prepare(self, queries: Points | Array = None) -> tuple["_Sorted", Tree]:
+        """The sorted rows and the queries' tree, in one form and on one path."""
+        asking, (n, d) = self.points if queries is None else _as_points(queries), self.points.X.shape
+        xp = namespace(asking.X)
+        kernels: Kernels = kernels_for(
+            "neighbors",
+            asking.X,
+            n if d >= WIDE_FEATURES else TYPICAL_COMPARISONS * (1 + (not self._sorted) * n // (8 * asking.X.shape[0])),
+            passes=4 if n * d < 1 << 16 else 1,  # small searches are mostly Python
+            same_bits=True,
+        )
+        forms = {(points.X.dtype, points.has_divisors) for points in (self.points, asking)}
+        is_float32 = len(forms) == 1 and item_size(asking.X) == 4
+        rows = self._sorted.get(is_float32)
+        if rows is None or rows.kernels is not kernels:
+            points = self.points if is_float32 else Points(self.points.written_out(xp.float64))
+            rows = self._sorted[is_float32] = _Sorted(kernels, _build_tree(kernels, points), self.labels)
+        if queries is None:
+            return rows, rows.tree
+        return rows, _build_tree(kernels, asking if is_float32 else Points(asking.written_out(xp.float64)))
+
+
+class _Sorted:
+    """A tree, and what searches derive from it."""
+
+    def __init__(self, kernels: Kernels, tree: Tree, labels_by_row: Array) -> None:
+        self.kernels, self.tree, self._labels_by_row = kernels, tree, labels_by_row
+
+    @cached_property
+    def node_first_rows(self) -> Array:
+        return self.tree.node_least(self.tree.order)
+
+    @cached_property
+    def labels(self) -> tuple[Array, Array]:
+        labels = _by_position(self.tree, self._labels_by_row, padding=NONE)
+        return labels, self.tree.node_least(labels)
+
+    @cached_property
+    def unit_weights(self) -> tuple[Array, Array]:
+        xp = namespace(self.tree.X)
+        weights = xp.ones_like(self.tree.order, dtype=xp.float64)
+        weights[self.tree.X.shape[0] :] = 0
+        return weights, self.tree.node_sums(weights)
+
+
+class BallSearch:
+    """Searches at one radius. Most answer *by position*, in the tree's own order, and take earlier answers as they are.
+
+    On large data, reordering costs as much as a search. `by_row` restores the order.
     """
 
-    def __init__(self, X: Array) -> None:
-        self.X = X
-        self.xp = namespace(X)
-        self._trees: dict[tuple[Kernels, Any], Tree] = {}
+    def __init__(self, rows: _Sorted, balls: Balls) -> None:
+        self.rows, self.kernels, self.balls = rows, rows.kernels, balls
+        self.xp = namespace(balls.tree.X)
 
-    def weigh_within(self, squared_radius: float, weights: Array | None, enough: int) -> Array:
-        """By position, the weight in each row's ball, counted at least as far as `enough`. Weights are by row."""
-        xp, (kernels, tree, _) = self.xp, self._prepare()
+    def weigh(self, weights: Array | None, enough: int) -> Array:
+        """The weight in each ball, counted at least as far as `enough`. Weights are by row."""
         if weights is None:
-            weights = xp.ones(tree.order.shape[0], dtype=xp.float64, device=device_of(tree.X))
-            weights[tree.X.shape[0] :] = 0
+            weights, node_weights = self.rows.unit_weights
         else:
-            # Rounded up to this grain, sums short of `enough` are exact, so no order of adding changes the answer.
-            grain = math.ldexp(1, enough.bit_length() - 52)
-            weights = xp.ceil(xp.where(weights < float(enough), weights, float(enough)) / grain) * grain
-            weights = _by_position(tree, weights, padding=0)
-        radius = min(squared_radius, EVERYWHERE)
-        totals = kernels.weigh_within(tree, radius, weights, tree.node_sums(weights), float(enough))
-        totals[tree.X.shape[0] :] = 0
+            weights = _by_position(self.balls.tree, exactly_summable(weights, enough), padding=0)
+            node_weights = self.balls.tree.node_sums(weights)
+        totals = self.kernels.weigh_within(self.balls, weights, node_weights, float(enough))
+        totals[self.balls.queries.X.shape[0] :] = 0
         return totals
 
-    def link_within(self, squared_radius: float, members: Array) -> Array:
-        """By position, the chains of members, numbered from 0 in the order of their first rows. Others get -1."""
-        xp, (kernels, tree, _) = self.xp, self._prepare()
-        first_rows = kernels.link_within(tree, min(squared_radius, EVERYWHERE), members)
-        ranked = xp.sort(first_rows[first_rows == tree.order], stable=False)
+    def link(self, members: Array) -> Array:
+        """Chains of members among the index's own rows, numbered from 0 by their first rows. Others get -1."""
+        xp, first_rows = self.xp, self.kernels.link_within(self.balls, members)
+        ranked = xp.sort(first_rows[first_rows == self.balls.tree.order], stable=False)
         return fill_by_tiles(
             lambda part: xp.searchsorted(ranked, first_rows[part], side="right") - 1, members, 32, xp.int32
         )
 
-    def least_label_within(self, squared_radius: float, labels: Array, queries: Array = None) -> Array:
-        """The least int32 label in each query's ball, or -1. Labels are by row.
+    def spread(self, labels: Array) -> Array:
+        """The int32 labels of the index's own rows, with each -1 replaced by the least label in its ball, if any."""
+        xp, wanted = self.xp, labels < 0
+        offered = xp.where(wanted, NONE, labels)
+        least = self.kernels.least_label_within(self.balls, offered, self.balls.tree.node_least(offered), wanted)
+        return xp.where(wanted & (least != NONE), least, labels)
 
-        With no queries, labels and answers are by position, and only the rows labelled -1 are searched and changed.
-        """
-        xp, (kernels, tree, query_tree) = self.xp, self._prepare(queries)
-        if queries is None:
-            wanted = labels < 0
-            offered = xp.where(wanted, NONE, labels)
-        else:
-            wanted = xp.ones(query_tree.order.shape, dtype=xp.bool, device=device_of(labels))
-            offered = _by_position(tree, labels, padding=NONE)
-        radius = min(squared_radius, EVERYWHERE)
-        least = kernels.least_label_within(tree, radius, offered, tree.node_least(offered), query_tree, wanted)
-        least = xp.where(least == NONE, -1, least)
-        return xp.where(wanted, least, labels) if queries is None else take(least, query_tree.position_of)
+    def pairs(self) -> tuple[Array, Array]:
+        """Every query and each row in its ball, as int64 row numbers, in order of both."""
+        xp, queries = self.xp, self.balls.queries
+        starts = xp.cumulative_sum(xp.astype(self.weigh(None, NONE), xp.int64), axis=0, include_initial=True)
+        n_pairs = int(starts[-1])
+        require_memory(BYTES_PER_PAIR * n_pairs, f"A result of {n_pairs:,} pairs within the radius", queries.X)
+        keys = xp.sort(self.kernels.pairs_within(self.balls, starts, n_pairs), stable=False)
+        return keys >> 32, keys & np.iinfo(np.uint32).max
 
-    def k_nearest(self, k: int, queries: Array = None) -> tuple[Array, Array]:
-        """The float64 squared distances and int32 indices of each query's k nearest rows, nearest first.
-
-        Ties go to the lowest index. With no queries, they are the rows of X, and each counts itself.
-        """
-        n_queries = (self.X if queries is None else queries).shape[0]
-        require_memory(32 * n_queries * k, f"Finding {k:,} neighbours for each of {n_queries:,} rows", self.X)
-        kernels, tree, query_tree = self._prepare(queries)
-        homes, radii = locate(tree, query_tree, k)
-        distances, indices = kernels.k_nearest(tree, tree.node_least(tree.order), query_tree, homes, radii, k)
-        return take(distances, query_tree.position_of), take(indices, query_tree.position_of)
+    def squared_distances(self, queries: Array, rows: Array) -> Array:
+        """The reference's, for pairs of row numbers."""
+        if rows.shape[0] == 0:
+            return self.xp.empty(0, dtype=self.xp.float64, device=device_of(rows))
+        return pair_distances(self.balls.queries.points, queries, self.balls.tree.points, rows)
 
     def by_row(self, values: Array) -> Array:
-        """Values by position, in the order of X."""
-        return take(values, self._prepare()[1].position_of)
-
-    def _prepare(self, queries: Array = None) -> tuple[Kernels, Tree, Tree]:
-        """The kernels, the rows' tree and the queries' tree, in one dtype."""
-        asking = self.X if queries is None else queries
-        larger = max(self.X, asking, key=lambda rows: rows.shape[0])
-        kernels: Kernels = kernels_for("neighbors", larger, TYPICAL_COMPARISONS)
-        asking = asking if asking.dtype == self.X.dtype else as_float64(asking)
-        if (tree := self._trees.get((kernels, asking.dtype))) is None:
-            is_worth_sorting = queries is None or asking.shape[0] > FEW_QUERIES
-            tree = _build_tree(kernels, cast(self.X, asking.dtype), is_worth_sorting)
-            if is_worth_sorting:
-                self._trees[kernels, asking.dtype] = tree
-        return kernels, tree, tree if queries is None else _build_tree(kernels, asking, sort=True)
+        """Values by position, in the order of the queries."""
+        return take(values, self.balls.queries.position_of)
 
 
-def _build_tree(kernels: Kernels, X: Array, sort: bool) -> Tree:
-    n, d = X.shape
+def exactly_summable(weights: Array, enough: int) -> Array:
+    """Weights rounded up to a grain at which sums short of `enough` are exact, so that no order of adding matters."""
+    xp, grain = namespace(weights), math.ldexp(1, enough.bit_length() - 52)
+    return xp.ceil(xp.where(weights < float(enough), weights, float(enough)) / grain) * grain
+
+
+def _as_points(rows: Points | Array) -> Points:
+    return rows if isinstance(rows, Points) else Points(rows)
+
+
+def _build_tree(kernels: Kernels, points: Points) -> Tree:
+    n, d = points.X.shape
     if n > NONE - PADDED_ROWS:
         raise ValueError(f"A neighbour search takes at most {NONE - PADDED_ROWS:,} rows, got {n:,}.")
-    require_memory(n * (d * item_size(X) + INDEX_BYTES_PER_ROW), f"An index of {n:,} rows", X)
-    return kernels.build_tree(X, sort)
+    bytes_per_row = d * item_size(points.X) * (1 + points.has_divisors) + INDEX_BYTES_PER_ROW
+    require_memory(n * bytes_per_row, f"An index of {n:,} rows", points.X)
+    tree = kernels.build_tree(points, points.written_out(points.X.dtype))
+    if points.has_divisors:
+        return tree._replace(lows=tree.lows - UNIT_ROUNDING, highs=tree.highs + UNIT_ROUNDING)
+    return tree
 
 
 def _by_position(tree: Tree, values: Array, padding: float) -> Array:

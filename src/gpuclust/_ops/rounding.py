@@ -52,10 +52,12 @@ class DifferenceError(NamedTuple):
     floor: float
 
 
-def difference_error(X: Array) -> DifferenceError:
+def difference_error(X: Array, of_rounded_units: bool = False) -> DifferenceError:
     # Every term is positive, so the error is relative: d + 2 roundings, as many in the reference, and the test's own.
     rounding, floor = (2.0**-24, FLOAT32_FLOOR) if item_size(X) == 4 else (2.0**-53, FLOAT64_FLOOR)
-    return DifferenceError(math.expm1((2 * X.shape[1] + 12) * rounding), floor)
+    relative = math.expm1((2 * X.shape[1] + 12) * rounding)
+    # Rounding two unit vectors to float32 moves a distance r by e = 2⁻²³ at most, and 2 r e is under 2⁻¹⁶ r² + 2¹⁶ e².
+    return DifferenceError(relative + 2.0**-15, 2.0**-29) if of_rounded_units else DifferenceError(relative, floor)
 
 
 class Frame(NamedTuple):
@@ -68,7 +70,7 @@ class Frame(NamedTuple):
 def median_row(X: Array) -> Array:
     """Each column's median over a sample of rows. Unlike the mean, it ignores outliers."""
     sample = sample_of(X)
-    return namespace(X).sort(sample, axis=0)[sample.shape[0] // 2, :]
+    return namespace(X).sort(sample, axis=0, stable=False)[sample.shape[0] // 2, :]
 
 
 def frame_of(X: Array) -> Frame:

@@ -5,8 +5,11 @@ children of i are 2i and 2i + 1, and leaf j is `2**depth + j`.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gpuclust._ops.points import Points
+from gpuclust._ops.rounding import DifferenceError, difference_error
 from gpuclust._runtime.arrays import Array, device_of, namespace
 
 PANEL_ROWS = 16  # rows that kernels compare at once
@@ -16,10 +19,13 @@ WIDE_FEATURES = 16  # from here on boxes prune less, so leaves are larger and fe
 NONE = 2**31 - 1  # in place of a row or a label; greater than any real one
 EVERYWHERE = 1e300  # a squared radius beyond any distance, yet short of an empty box's
 NO_MEMBERS, MIXED = -1, -2
+UNIT_ROUNDING = 2.0**-22  # more than rounding to float32 moves two coordinates of unit vectors
 
 
 class Tree(NamedTuple):
-    X: Array
+    """Points with divisors are sorted, boxed and put in panels as float32, and only close calls read them exactly."""
+
+    points: Points
     order: Array  # the row at each position
     position_of: Array
     lows: Array  # (nodes, features); +inf in a node with no rows
@@ -28,6 +34,15 @@ class Tree(NamedTuple):
     depth: int
     panels: Array = None  # for kernels: the rows in order, as (panels, features, 16)
     f16: Any = None  # for tensor cores: a copy of the rows, made on first use
+
+    @property
+    def X(self) -> Array:
+        return self.points.X
+
+    @property
+    def error(self) -> DifferenceError:
+        """Of differences between the rows in panels."""
+        return difference_error(self.lows, self.points.has_divisors)
 
     def node_sums(self, values: Array) -> Array:
         xp = namespace(values)
@@ -46,6 +61,16 @@ class Tree(NamedTuple):
 
     def _by_leaf(self, values: Array) -> Array:
         return namespace(values).reshape(values, (-1, self.leaf_rows))
+
+
+@dataclass
+class Balls:
+    """A closed ball around each query, for one or more searches."""
+
+    tree: Tree
+    queries: Tree
+    squared_radius: float
+    found: Any = None  # what a path keeps from one search for the next
 
 
 def tree_shape(X: Array) -> tuple[int, int, int]:

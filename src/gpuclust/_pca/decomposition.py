@@ -2,6 +2,7 @@
 
 The eigenvectors of AᵀA are quick, but squaring loses directions under 1e-8 of the largest. Where a small one matters,
 a second pass multiplies the rows in that basis, in which each direction has a column, and digits, of its own.
+Otherwise only the wanted eigenvectors are found.
 """
 
 from operator import add
@@ -9,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._data.dataset import Block, Dataset
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, to_host
+from gpuclust._data.dataset import Dataset
+from gpuclust._pca.passes import added, mean_and_scatter, square_tile_rows, sums_and_squares, times_products
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, to_host
+from gpuclust._runtime.krylov import HELD_BLOCKS, block_size, leading_eigenvectors
 from gpuclust._runtime.linalg import eigenvectors, matrix_product, singular_vectors
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
@@ -20,39 +23,86 @@ MIXED_SCALES = 100  # features this many times apart are worth a second factoris
 LEAST_SHARE = 1e-6  # of the largest eigenvalue; one this small still has nine digits after squaring
 FAR_ORIGIN = 100  # variances from the mean; measuring from farther would cancel digits
 SHARE_ROUNDING = 1e-13  # a running total this near the wanted share is equal to it
-IN_CACHE = 64  # bytes to budget for each value, so that a float64 tile is still in cache for its product
+LEAST_ITERATED = 1500  # a square matrix with a shorter side is quicker to factor
+SIDE_PER_VECTOR = 64  # of a block; from here on, multiplying by the rows is quicker than making the square matrix
 
 
 class Decomposition(NamedTuple):
     origin: HostArray
     shift: HostArray  # from the origin to the mean
     scatters: HostArray  # each feature's sum of squares about its mean
-    squared_sizes: HostArray  # all squared singular values
+    squared_sizes: HostArray  # all squared singular values; those that are not wanted may each be their mean
     components: HostArray  # the wanted ones
 
 
 def decompose(rows: Dataset, wanted: float) -> Decomposition:
     """`wanted` is a count of components, or a share of the variance."""
     n, d = rows.n_present, rows.n_features
+    if wanted >= 1 and (found := _from_products_with_rows(rows, int(wanted))):
+        return found
     purpose = f"PCA of {n:,} rows by {d:,} features"
     require_memory(8 * min(n, d) * (6 * min(n, d) + 3 * d), purpose, on=None)
     return _tall(rows, wanted) if n >= d else _wide(rows, wanted)
 
 
+def _from_products_with_rows(rows: Dataset, count: int) -> Decomposition | None:
+    """A few components of large data, with no square matrix. It gives up once making one would have been quicker."""
+    side, d, width = min(rows.n_present, rows.n_features), rows.n_features, block_size(count)
+    if side < max(LEAST_ITERATED, SIDE_PER_VECTOR * width) or not rows.is_in_memory:
+        return None
+    require_memory(8 * d * width * 3 * HELD_BLOCKS, f"PCA of {d:,} features", on=None)
+    origin = rows.origin + rows.fold(sums_and_squares, added, rows.origin)[0] / rows.total_weight
+    sums, squares = map(to_host, rows.fold(sums_and_squares, added, origin))
+    shift = sums / rows.total_weight
+
+    def times_scatter(vectors: HostArray) -> HostArray:
+        products = to_host(rows.fold(times_products, add, origin, rows.on_device(vectors)))
+        return products - np.outer(vectors @ shift, sums)
+
+    scatters = np.maximum(squares - sums * shift, 0)
+    found = leading_eigenvectors(times_scatter, d, count, side // (2 * width))
+    if found is None or (sizes := _with_even_rest(found[0], scatters.sum(), side)) is None:
+        return None
+    return Decomposition(to_host(origin), shift, scatters, sizes, found[1])
+
+
+def _leading(symmetric: HostArray, wanted: float) -> tuple[HostArray, HostArray] | None:
+    """Squared sizes and the wanted vectors as rows, if those are few and no small size matters."""
+    size, count = len(symmetric), int(wanted)
+    if not 0 < 5 * count < size:
+        return None
+    found = None
+    if size >= max(LEAST_ITERATED, 2 * HELD_BLOCKS * block_size(count)):
+        found = leading_eigenvectors(lambda x: matrix_product(symmetric, x.T).T, size, count, size // block_size(count))
+    if found is None:
+        values, vectors = eigenvectors(symmetric, count)
+        found = values[:count], vectors[:, :count].T
+    sizes = _with_even_rest(found[0], np.trace(symmetric), size)
+    return None if sizes is None else (sizes, found[1])
+
+
+def _with_even_rest(leading: HostArray, total: float, size: int) -> HostArray | None:
+    """All squared sizes, with the rest at their mean. None where subtracting has left that too few digits."""
+    sizes = np.pad(leading, (0, size - len(leading)), constant_values=(total - leading.sum()) / (size - len(leading)))
+    return sizes if sizes.min() > LEAST_SHARE * sizes[0] else None
+
+
 def _tall(rows: Dataset, wanted: float) -> Decomposition:
     origin = rows.origin
-    shift, scatter = _mean_and_scatter(rows, origin, None)
+    shift, scatter = mean_and_scatter(rows, origin, None)
     if (rows.total_weight * shift**2 > FAR_ORIGIN * np.diag(scatter)).any():  # as uneven weights can make it
         origin = origin + rows.on_device(shift)
-        shift, scatter = _mean_and_scatter(rows, origin, None)
-    sizes, components, least_share = _factor(scatter)
+        shift, scatter = mean_and_scatter(rows, origin, None)
     scatters = np.maximum(np.diag(scatter), 0)
+    if found := _leading(scatter, wanted):
+        return Decomposition(to_host(origin), shift, scatters, *found)
+    sizes, components, least_share = _factor(scatter)
     count = _count(wanted, sizes**2)
     n_varying = np.count_nonzero(scatters)
     if least_share < LEAST_SHARE and _needs_small_sizes(sizes[:n_varying] ** 2, count):
         mean = to_host(origin) + shift
         origin, basis = rows.on_device(mean), components
-        rotated_shift, scatter = _mean_and_scatter(rows, origin, rows.on_device(basis.T))
+        rotated_shift, scatter = mean_and_scatter(rows, origin, rows.on_device(basis.T))
         sizes, rotation, _ = _factor(scatter)
         shift, components = rotated_shift @ basis, matrix_product(rotation, basis)
         sizes[sizes < 4 * ROUNDING * (np.abs(components) @ np.sqrt(scatters))] = 0
@@ -60,31 +110,6 @@ def _tall(rows: Dataset, wanted: float) -> Decomposition:
         sizes, components = sizes[order], components[order]
         count = _count(wanted, sizes**2)
     return Decomposition(to_host(origin), shift, scatters, sizes**2, components[:count])
-
-
-def _mean_and_scatter(rows: Dataset, origin: Array, basis: Array) -> tuple[HostArray, HostArray]:
-    """Of (X - origin) @ basis."""
-    sums, products = map(to_host, rows.fold(_sums_and_products, _added, origin, basis))
-    mean = sums / rows.total_weight
-    return mean, products - np.outer(sums, mean)
-
-
-def _sums_and_products(block: Block, origin: Array, basis: Array) -> tuple[Array, Array]:
-    xp = namespace(block.X)
-
-    def of_tile(rows: slice) -> tuple[Array, Array]:
-        part = block.part(rows)
-        tile = part.offsets_from(origin) if basis is None else part.offsets_from(origin) @ basis
-        roots = xp.ones_like(tile[:, 0]) if part.weights is None else xp.sqrt(part.weights)
-        if part.weights is not None:
-            tile *= roots[:, None]
-        return roots @ tile, tile.T @ tile
-
-    return fold_tiles(of_tile, _added, block.X, IN_CACHE * block.X.shape[1], block.X.shape[1])
-
-
-def _added(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
-    return first[0] + second[0], first[1] + second[1]
 
 
 def _factor(scatter: HostArray) -> tuple[HostArray, HostArray, float]:
@@ -130,11 +155,15 @@ def _wide(rows: Dataset, wanted: float) -> Decomposition:
         _, tile = shift_and_centred(features)
         return tile.T @ tile
 
-    values, vectors = eigenvectors(to_host(fold_tiles(gram_of, add, columns, bytes_per_column, block.n_rows)))
-    values = np.maximum(values, 0)
-    values[-1] = 0  # centring takes one direction
-    count = _count(wanted, values)
-    mixes = rows.on_device(vectors if _needs_small_sizes(values[:-1], count) else vectors[:, :count])
+    gram = to_host(fold_tiles(gram_of, add, columns, bytes_per_column, square_tile_rows(block.n_rows)))
+    if found := _leading(gram, wanted):
+        values, count, mixes = found[0], int(wanted), rows.on_device(found[1].T)
+    else:
+        values, vectors = eigenvectors(gram)
+        values = np.maximum(values, 0)
+        values[-1] = 0  # centring takes one direction
+        count = _count(wanted, values)
+        mixes = rows.on_device(vectors if _needs_small_sizes(values[:-1], count) else vectors[:, :count])
 
     def describe(features: slice) -> Array:
         shift, tile = shift_and_centred(features)

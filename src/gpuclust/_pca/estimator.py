@@ -16,7 +16,7 @@ from gpuclust._data.opening import open_dataset, open_new_dataset
 from gpuclust._estimator import Estimator
 from gpuclust._pca.decomposition import decompose
 from gpuclust._runtime.arrays import Array, namespace
-from gpuclust._runtime.tiles import fill_by_tiles
+from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
 TIED_LOADINGS = 1e-6  # relative; rounding must not choose between loadings this close
 
@@ -24,7 +24,7 @@ TIED_LOADINGS = 1e-6  # relative; rounding must not choose between loadings this
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Exact principal components, with float64 sums.
 
-    The work is on a square matrix as large as the smaller side of X. X may also be a
+    A few components of large data are found by iteration, to the same accuracy. X may also be a
     memory-mapped array of any size, or a Dask array.
 
     Parameters
@@ -133,7 +133,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             if rows.n_features != self.n_components_:
                 raise ValueError(f"X has {rows.n_features} columns, but this PCA has {self.n_components_} components.")
             basis = rows.on_device(self.components_) * (rows.on_device(self._spreads)[:, None] if self.whiten else 1.0)
-            return _mapped(rows, 0.0, basis, rows.on_device(self.mean_))
+            return _mapped(rows, rows.on_device(np.zeros(1)), basis, rows.on_device(self.mean_))
 
     @property
     def _n_features_out(self) -> int:
@@ -169,7 +169,7 @@ def _affine(block: Block, origin: Array, basis: Array, offset: Array) -> Array:
     def tile(part: slice) -> Array:
         return block.part(part).offsets_from(origin) @ basis + offset
 
-    return fill_by_tiles(tile, block.X, 24 * sum(basis.shape), block.X.dtype, basis.shape[1:])
+    return fill_by_tiles(tile, block.X, IN_CACHE // 4 * sum(basis.shape), block.X.dtype, basis.shape[1:])
 
 
 def _check_component_count(wanted: Any, rows: Dataset) -> float:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import array_api_compat.numpy
 import numpy as np
+import scipy.sparse
 
 from gpuclust._runtime import cards
 
@@ -107,6 +108,17 @@ def placed_like(x: Array, other: Any) -> Array:
         return x
     with current_device(x), _keeping_float64(other):
         return namespace(other).asarray(x, device=device_of(other)) if card is None else namespace(other).from_dlpack(x)
+
+
+def sparse_rows_like(other: Any, values: Array, columns: Array, starts: Array, n_columns: int) -> Any:
+    """A CSR matrix: CuPy's on the card of `other` if that is a CuPy array, and otherwise SciPy's."""
+    parts, shape = (values, columns, starts), (starts.shape[0] - 1, n_columns)
+    if not compat.is_cupy_array(other):
+        return scipy.sparse.csr_matrix(tuple(map(to_host, parts)), shape)
+    from cupyx.scipy.sparse import csr_matrix
+
+    with other.device:
+        return csr_matrix(tuple(placed_like(part, other) for part in parts), shape)
 
 
 def current_device(x: Array) -> AbstractContextManager[Any]:

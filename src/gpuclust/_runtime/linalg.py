@@ -1,12 +1,21 @@
 """Float64 statistics of columns, and small dense algebra."""
 
+from collections.abc import Callable
+from functools import partial
 from operator import add
+from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace
 from gpuclust._runtime.blas import one_blas_thread
+from gpuclust._runtime.threads import interruptibly
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
+
+MOST_QUICK_WORK = (
+    1 << 33
+)  # a matrix's size times its side; SciPy's solver, which Ctrl-C can't stop, takes under a second
 
 
 def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -49,15 +58,24 @@ def matrix_product(A: Array, B: Array) -> Array:
     return fill_by_tiles(lambda rows: A[rows, :] @ B, A, 16 * (A.shape[1] + B.shape[1]), A.dtype, B.shape[1:])
 
 
-@one_blas_thread()
 def singular_vectors(matrix: HostArray) -> tuple[HostArray, HostArray]:
     """Singular values, largest first, and the right vectors as rows."""
-    _, values, vectors = np.linalg.svd(matrix, full_matrices=False)
+    _, values, vectors = _lapack(partial(np.linalg.svd, full_matrices=False), matrix)
     return values, vectors
 
 
-@one_blas_thread()
-def eigenvectors(symmetric: HostArray) -> tuple[HostArray, HostArray]:
-    """Eigenvalues, largest first, and their vectors as columns."""
-    values, vectors = np.linalg.eigh(symmetric)
+def eigenvectors(symmetric: HostArray, count: int | None = None) -> tuple[HostArray, HostArray]:
+    """Eigenvalues, largest first, and their vectors as columns. With a count, at least that many leading ones."""
+    size = len(symmetric)
+    if count is not None and 5 * count < size and symmetric.size * size <= MOST_QUICK_WORK:
+        subset = partial(scipy.linalg.eigh, subset_by_index=(size - count, size - 1), check_finite=False)
+        values, vectors = _lapack(subset, symmetric)
+        if len(values) == count:  # LAPACK can drop some of a tie
+            return values[::-1], vectors[:, ::-1]
+    values, vectors = _lapack(np.linalg.eigh, symmetric)
     return values[::-1], vectors[:, ::-1]
+
+
+def _lapack(factor: Callable[[HostArray], Any], matrix: HostArray) -> Any:
+    work = one_blas_thread()(partial(factor, matrix))
+    return work() if matrix.size * min(matrix.shape) <= MOST_QUICK_WORK // 16 else interruptibly(work)

@@ -63,3 +63,16 @@ def largest_values(values: Array, count: int) -> tuple[Array, Array]:
     order = xp.argsort(-xp.take(values, rows), stable=True)
     rows = xp.take(rows, order[: min(count, order.shape[0])])
     return xp.take(values, rows), rows
+
+
+def sum_by_label(values: Array, labels: Array, n_labels: int) -> Array:
+    """Each label's sum. Every label must have a row."""
+    xp = namespace(values)
+    order, starts = sort_by_label(labels, n_labels)
+    groups, sums = xp.take(labels, order), xp.take(values, order)
+    reach = 1
+    # Each round doubles the stretch of its group that a row has summed. A running total would cancel.
+    while reach < sums.shape[0] and xp.any(same := groups[reach:] == groups[:-reach]):
+        sums[:-reach] = sums[:-reach] + xp.where(same, sums[reach:], 0.0)
+        reach *= 2
+    return xp.take(sums, starts[:-1])

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from threading import Thread
 from typing import Any, TypeVar
 
 from gpuclust._runtime.progress import progress
@@ -35,8 +36,8 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int 
 
     Tasks must be short: this thread sees Ctrl-C only between two of them.
     """
-    if len(tasks) == 1:
-        return [work(tasks[0])]
+    if len(tasks) <= 1:
+        return [work(task) for task in tasks]
     results: list[Any] = [None] * len(tasks)
     waiting = list(reversed(range(len(tasks))))
 
@@ -63,3 +64,17 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int 
                 helper.result()
         job.clear()
     return results
+
+
+def interruptibly(work: Callable[[], Result]) -> Result:
+    """One long library call, on a thread of its own. Ctrl-C returns at once, and leaves that thread to finish."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, name="gpuclust", daemon=True).start()
+    return future.result()

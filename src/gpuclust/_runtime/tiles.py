@@ -14,6 +14,7 @@ from gpuclust._runtime.threads import run_all, spans
 
 Result = TypeVar("Result")
 
+IN_CACHE = 128  # bytes to budget for each value, so that a float64 tile stays in cache between passes
 TILES_PER_FOLD, HELD_BYTES = 64, 1 << 28  # more keeps more threads busy; fewer holds fewer partial results
 
 
@@ -56,6 +57,8 @@ def take(values: Array, indices: Array) -> Array:
     """`values[indices]` on all threads. A large, scattered read waits on memory, and threads wait together."""
     xp, columns = namespace(values), tuple(values.shape[1:])
     bytes_per_row = 32 + 8 * math.prod(columns)
+    if indices.shape[0] <= tile_rows(values, bytes_per_row):
+        return xp.take(values, indices, axis=0)
     return fill_by_tiles(
         lambda rows: xp.take(values, indices[rows], axis=0), indices, bytes_per_row, values.dtype, columns
     )

@@ -51,7 +51,7 @@ class CenterDistances:
         self.centers = centers
         self.dtype = np.dtype(dtype)
 
-    def from_rows(self, X: HostArray) -> HostArray:
+    def from_rows(self, X: HostArray, on_threads: bool = True) -> HostArray:
         X, (n, d), k = read_only(X), X.shape, len(self.centers)
         result = np.empty((n, k), X.dtype)
 
@@ -65,7 +65,7 @@ class CenterDistances:
             _by_products(X[rows], self._packed, result[rows], strip, np.zeros(len(strip)))
 
         fill = by_differences if d < LEAST_PRODUCT_FEATURES or is_tiny(X, k) else by_products
-        run_all(fill, task_spans(-(-n // STRIP_ROWS), STRIP_ROWS * round_up(k, LANES) * (d + 32)))
+        run_all(fill, task_spans(-(-n // STRIP_ROWS), STRIP_ROWS * round_up(k, LANES) * (d + 32) * on_threads))
         return result
 
     @cached_property

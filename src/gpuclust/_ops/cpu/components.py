@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._ops.cpu.jit import inline, kernel, task_spans
+from gpuclust._ops.cpu.listed import listed_entries
 from gpuclust._ops.cpu.simd import (
     LANES,
     compare_and_swap,
@@ -22,12 +23,14 @@ from gpuclust._ops.cpu.simd import (
 )
 from gpuclust._ops.cpu.walk import box_distances, each_packet, find_hits, own_leaf, search_packets, walk
 from gpuclust._ops.linking import link_in_phases
-from gpuclust._ops.tree import MIXED, NO_MEMBERS, Tree
+from gpuclust._ops.tree import MIXED, NO_MEMBERS, Balls
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
 
 
-def link_within(tree: Tree, squared_radius: float, members: HostArray) -> HostArray:
+def link_within(balls: Balls, members: HostArray) -> HostArray:
+    tree, squared_radius = balls.tree, balls.squared_radius
+
     def link(parents: HostArray, node_roots: HostArray, low: int, high: int) -> None:
         search_packets(_link_within, tree, tree, (squared_radius, parents, node_roots, low, high))
 
@@ -36,7 +39,25 @@ def link_within(tree: Tree, squared_radius: float, members: HostArray) -> HostAr
         run_all(lambda part: _find_roots(parents, part.start, part.stop, roots), task_spans(len(roots), 128))
         return roots
 
-    return link_in_phases(tree, squared_radius, members, link, find_roots)
+    if not listed_entries(balls):
+        return link_in_phases(tree, squared_radius, members, link, find_roots)
+    parents = np.where(members, np.arange(len(members), dtype=np.int32), -1)
+    for entries in listed_entries(balls):
+        _link_entries(entries, tree.order, parents)
+    return np.where(members, tree.order[find_roots(parents)], -1)
+
+
+@kernel
+def _link_entries(entries: HostArray, order: HostArray, parents: HostArray) -> None:
+    for index in range(len(entries)):
+        position, first = entries[index, 0], entries[index, 1] * LANES
+        if parents[position] < 0:
+            continue
+        root, theirs = _find(parents, position), load(parents, first)
+        lanes = entries[index, 2] & (ints(0) <= theirs) & ~(theirs == ints(root))
+        while lanes:
+            root = _unite(order, parents, root, first + lowest_bit(lanes))
+            lanes &= lanes - 1
 
 
 @kernel

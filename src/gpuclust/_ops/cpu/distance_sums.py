@@ -1,29 +1,36 @@
-"""Sums of distances to runs of rows, with sixteen queries in the lanes."""
+"""Sums of distances to runs of rows: by differences with sixteen queries in the lanes, or by checked products."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpuclust._ops.cpu.center_distances import CenterDistances
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, task_spans, weights_argument
 from gpuclust._ops.cpu.simd import (
     LANE_NUMBERS,
     LANES,
     doubles,
     load,
+    load_first,
     minimum,
     multiply_add,
     splat_like,
     sqrt,
     store,
+    total,
     widen,
 )
 from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, difference_tile
 from gpuclust._ops.distances import Measure
 from gpuclust._ops.portable.distances import safe_for_differences
 from gpuclust._runtime.arrays import HostArray
-from gpuclust._runtime.threads import run_all
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.threads import run_all, spans
 
 CACHED_ELEMENTS = 1 << 16  # a stretch of X that a task's packets all read before moving on
+LEAST_PRODUCT_FEATURES = 128  # with fewer, the check costs what the product saves
+QUERY_BLOCK, STRIPE_VALUES = 512, 1 << 18  # of one task; larger ones pack less often, and smaller stay in cache
 
 
 class DistanceSums:
@@ -37,6 +44,10 @@ class DistanceSums:
         self.measure = measure
 
     def from_rows(self, positions: HostArray) -> HostArray:
+        is_wide = self.X.shape[1] >= LEAST_PRODUCT_FEATURES and self.measure == Measure.CHORD
+        return self._by_products(positions) if is_wide else self._by_differences(positions)
+
+    def _by_differences(self, positions: HostArray) -> HostArray:
         queries = as_panels(self.X[positions], self.X.dtype)
         sums = aligned_zeros((len(queries), self.n_groups, LANES), np.float64)
         rows = self.X, self.weights, self.groups
@@ -46,6 +57,63 @@ class DistanceSums:
 
         run_all(add, task_spans(len(queries), LANES * len(self.X) * (self.X.shape[1] + 16)))
         return sums.transpose(0, 2, 1).reshape(-1, self.n_groups)[: len(positions)]
+
+    def _by_products(self, positions: HostArray) -> HostArray:
+        """Queries go in order, so that a block lies mostly in one group, and few of its products cancel.
+
+        If they are all the rows, a block meets only the rows from its own on, and those get its distances too.
+        """
+        (n, d), order = self.X.shape, np.argsort(positions, kind="stable")
+        is_symmetric = np.array_equal(positions[order], np.arange(n))
+        blocks = spans(len(order), QUERY_BLOCK)
+        sums = np.zeros((len(order), self.n_groups))
+        with progress("gpuclust", len(blocks)) as advance:
+            for block in blocks:
+                centers = CenterDistances(self.X[positions[order[block]]].astype(np.float64), self.X.dtype)
+                add = partial(self._meet_block, centers, block, sums if is_symmetric else None)
+                first = block.start * is_symmetric
+                stripes = [
+                    slice(first + x.start, first + x.stop) for x in spans(n - first, 1 + STRIPE_VALUES // (d + 64))
+                ]
+                for stripe, by_group in zip(stripes, run_all(add, stripes), strict=True):
+                    sums[block, self.groups[stripe.start] :][:, : len(by_group)] += by_group.T
+                advance()
+        return sums[np.argsort(order)]
+
+    def _meet_block(self, centers: CenterDistances, block: slice, sums: HostArray | None, stripe: slice) -> HostArray:
+        """The block's sums for each group in the stripe. Given `sums`, the rows after the block gain theirs."""
+        distances, groups = centers.from_rows(self.X[stripe], on_threads=False), self.groups[stripe]
+        by_group = np.zeros((groups[-1] - groups[0] + 1, distances.shape[1]))
+        _add_rows(distances, self.weights[stripe], groups, by_group)
+        if sums is not None:
+            after = max(block.stop - stripe.start, 0)
+            _add_columns(distances[after:], self.weights[block], self.groups[block], sums[stripe][after:])
+        return by_group
+
+
+@kernel
+def _add_rows(distances: HostArray, weights: HostArray, groups: HostArray, by_group: HostArray) -> None:
+    for row in range(len(distances)):
+        weight, sums = weights[row] if len(weights) else 1.0, by_group[groups[row] - groups[0]]
+        for query in range(len(sums)):
+            sums[query] += weight * distances[row, query]
+
+
+@kernel
+def _add_columns(distances: HostArray, weights: HostArray, groups: HostArray, sums: HostArray) -> None:
+    n_rows, count = distances.shape
+    start = 0
+    while start < count:
+        stop = start + 1
+        while stop < count and groups[stop] == groups[start]:
+            stop += 1
+        for row in range(n_rows):
+            running = doubles(0.0)
+            for at in range(start, stop, LANES):
+                factors = load_first(weights, at, stop - at) if len(weights) else doubles(1.0)
+                running = multiply_add(widen(load_first(distances, row * count + at, stop - at)), factors, running)
+            sums[row, groups[start]] += total(running)
+        start = stop
 
 
 @kernel
@@ -60,7 +128,7 @@ def _add_distances(
 ) -> None:
     (n, d), n_groups = X.shape, sums.shape[1]
     stretch = TILE_ROWS * (1 + CACHED_ELEMENTS // (TILE_ROWS * d))
-    adds_in_tiles = measure != Measure.ARC and len(weights) == 0  # weights could underflow in float32
+    adds_in_tiles = measure == Measure.CHORD and len(weights) == 0  # weights could underflow in float32
     store(tail, 0, minimum(load(LANE_NUMBERS, 0), splat_like(tail, (n - 1) % TILE_ROWS)))
     for start in range(0, n, stretch):
         for packet in range(len(queries)):
@@ -69,7 +137,7 @@ def _add_distances(
                     squared = difference_tile(X, first * d, d, LANE_NUMBERS, 0, queries, packet, d)
                     few = splat_like(X, 0)
                     for r in range(TILE_ROWS):
-                        few = few + (sqrt(squared[r]) if measure == Measure.CHORD else squared[r] * splat_like(X, 0.5))
+                        few = few + sqrt(squared[r])
                     at = (packet * n_groups + groups[first]) * LANES
                     store(sums, at, load(sums, at) + widen(few))
                     continue
@@ -85,8 +153,8 @@ def _add_distances(
 
 @inline
 def _distances(squared: Any, measure: int) -> Any:
-    if measure != Measure.ARC:
-        return sqrt(squared) if measure == Measure.CHORD else squared * doubles(0.5)
+    if measure == Measure.CHORD:
+        return sqrt(squared)
     # The tangent of a quarter of the arc, halved twice more, is small enough for a short series.
     one = doubles(1.0)
     sine_squared = minimum(squared * doubles(0.25), doubles(1.0))

@@ -1,11 +1,15 @@
 """Distances as values."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust._ops.cpu.center_distances import CenterDistances as CenterDistances
 from gpuclust._ops.cpu.distance_sums import DistanceSums as DistanceSums
-from gpuclust._ops.cpu.jit import kernel, read_only, task_spans
+from gpuclust._ops.cpu.jit import kernel, points_argument, read_only, task_spans
 from gpuclust._ops.cpu.simd import ALL_LANES, LANES, least, load, load_first, minimum, prefetch, splat_like
+from gpuclust._ops.cpu.tile import reference_distance
+from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
 
@@ -33,6 +37,19 @@ def _fill_own_distances(X: HostArray, centers: HostArray, labels: HostArray, res
             x_sum += x_step * x_step
             y_sum += y_step * y_step
         result[first], result[second] = x_sum, y_sum
+
+
+def pair_distances(A: Points, a_rows: HostArray, B: Points, b_rows: HostArray) -> HostArray:
+    A, B, result = points_argument(A), points_argument(B), np.empty(len(a_rows))
+    tasks = task_spans(len(result), 32 * (A.X.shape[1] + LANES))
+    run_all(lambda pairs: _fill_pair_distances(A, a_rows[pairs], B, b_rows[pairs], result[pairs]), tasks)
+    return result
+
+
+@kernel
+def _fill_pair_distances(A: Any, a_rows: HostArray, B: Any, b_rows: HostArray, result: HostArray) -> None:
+    for pair in range(len(result)):
+        result[pair] = reference_distance(A, a_rows[pair], B, b_rows[pair])
 
 
 def largest_magnitude(X: HostArray) -> float:

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, cache_on_disk
+from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
 from gpuclust._runtime.threads import spans
@@ -60,10 +61,14 @@ def weights_argument(weights: HostArray | None) -> HostArray:
     return read_only(np.empty(0) if weights is None else weights)
 
 
+def points_argument(points: Points) -> Points:
+    return Points(read_only(points.X), read_only(np.empty((0, 2)) if points.divisors is None else points.divisors))
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 

@@ -4,19 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import inline, kernel
+from gpuclust._ops.cpu.heaps import replace_top, sort_heap
+from gpuclust._ops.cpu.jit import inline, kernel, round_up, step
 from gpuclust._ops.cpu.queues import first_lanes
-from gpuclust._ops.cpu.simd import LANES, doubles, ints, lane_of, load, lowest_bit, select
-from gpuclust._ops.cpu.walk import box_distances, each_packet, exact_distances, find_hits, search_packets, walk
-from gpuclust._ops.tree import NONE, Tree
+from gpuclust._ops.cpu.scan_nearest import is_worth_scanning, scan_nearest
+from gpuclust._ops.cpu.simd import LANES, doubles, ints, lane_of, lowest_bit, select
+from gpuclust._ops.cpu.tree import build_tree
+from gpuclust._ops.cpu.walk import (
+    box_distances,
+    each_packet,
+    exact_distances,
+    find_hits,
+    own_leaf,
+    search_packets,
+    walk,
+)
+from gpuclust._ops.tree import EVERYWHERE, NONE, Tree
 from gpuclust._runtime.arrays import HostArray
 
 
-def k_nearest(
-    tree: Tree, node_first_rows: HostArray, queries: Tree, homes: HostArray, radii: HostArray, k: int
-) -> tuple[HostArray, HostArray]:
-    distances, indices = np.empty((len(radii), k)), np.empty((len(radii), k), np.int32)
-    search_packets(_k_nearest, tree, queries, (distances, indices, node_first_rows, len(queries.X), homes, radii))
+def k_nearest(tree: Tree, node_first_rows: HostArray, queries: Tree, k: int) -> tuple[HostArray, HostArray]:
+    if not is_worth_scanning(tree, queries, k):
+        return _walk(tree, node_first_rows, queries, k)
+    distances, indices, unsure = scan_nearest(tree, queries, k)
+    if len(unsure):
+        points = queries.points.take(queries.order[unsure])
+        rest = build_tree(points, points.written_out(points.X.dtype))
+        distances[unsure], indices[unsure] = (x[rest.position_of] for x in _walk(tree, node_first_rows, rest, k))
+    return distances, indices
+
+
+def _walk(tree: Tree, node_first_rows: HostArray, queries: Tree, k: int) -> tuple[HostArray, HostArray]:
+    shape = round_up(len(queries.X), LANES), k
+    distances, indices = np.empty(shape), np.empty(shape, np.int32)
+    search_packets(_k_nearest, tree, queries, (distances, indices, node_first_rows, queries is tree))
     return distances, indices
 
 
@@ -28,17 +49,48 @@ def _k_nearest(packet: int, stop: int, search: Any, job: Any) -> int:
 @inline
 def _search_packet(search: Any, packet: int, job: Any) -> int:
     """A lane's state is the squared distance and the row on top of its heap."""
-    distances, indices, _, n_queries, homes, radii = job
-    first = packet * LANES
-    for query in range(first, first + LANES):
+    distances, indices, _, is_own = job
+    first, home, radii = packet * LANES, own_leaf(search, packet), doubles(EVERYWHERE)
+    real = first_lanes(len(search.queries.points.X) - first)
+    for lane in range(LANES - 1, -1, -1):
+        radius = EVERYWHERE
+        if not is_own and real >> lane & 1:
+            home, radius = _locate(search.tree, search.queries.panels[packet].T[lane], distances.shape[1])
+            radii = select(1 << lane, doubles(radius), radii)
         for place in range(distances.shape[1]):
-            distances[query, place], indices[query, place] = radii[query], NONE
-    state = first_lanes(max(n_queries - first, 0)), load(radii, first), ints(NONE)
-    end = 1 << search.tree.depth
-    _, visited = walk(_wants_nearer, _offer_rows, search, packet, job, state, np.int64(homes[first]), 0, 0, end)
+            distances[first + lane, place], indices[first + lane, place] = radius, NONE
+    state = real, radii, ints(NONE)
+    _, visited = walk(_wants_nearer, _offer_rows, search, packet, job, state, home, 0, 0, 1 << search.tree.depth)
     for query in range(first, first + LANES):
-        _sort_heap(distances[query], indices[query])
+        sort_heap(distances[query], indices[query])
     return visited + distances.shape[1]
+
+
+@step
+def _locate(tree: Any, query: HostArray, k: int) -> tuple[int, float]:
+    """A leaf near the query, and a squared radius around it that holds k rows."""
+    node, first_leaf = 1, 1 << tree.depth
+    while node < first_leaf:
+        node = 2 * node + (
+            _box_distance(tree, query, 2 * node + 1, False) < _box_distance(tree, query, 2 * node, False)
+        )
+    height = 0
+    while tree.leaf_rows << height < k:
+        height += 1
+    last_full = max(len(tree.points.X) // (tree.leaf_rows << height), 1) - 1
+    holder = (first_leaf >> height) + min((node - first_leaf) >> height, last_full)
+    return node - first_leaf, _box_distance(tree, query, holder, True)
+
+
+@inline
+def _box_distance(tree: Any, query: HostArray, node: int, farthest: bool) -> float:
+    squared = 0.0
+    for feature in range(len(query)):
+        below = np.float64(tree.lows[np.uint64(node), feature]) - query[feature]
+        above = np.float64(query[feature]) - tree.highs[np.uint64(node), feature]
+        gap = min(below, above) if farthest else max(below, above, 0.0)
+        squared += gap * gap
+    return squared
 
 
 @inline
@@ -52,18 +104,20 @@ def _wants_nearer(search: Any, packet: int, job: Any, state: Any, node: int, at:
 def _offer_rows(search: Any, packet: int, job: Any, state: Any, panel: int, lanes: int) -> Any:
     distances, indices = job[:2]
     real, radii, last_rows = state
-    rows = find_hits(search, packet, panel, lanes, radii) & first_lanes(max(len(search.tree.X) - panel * LANES, 0))
+    rows = find_hits(search, packet, panel, lanes, radii) & first_lanes(
+        max(len(search.tree.points.X) - panel * LANES, 0)
+    )
     while rows:
         position = panel * LANES + lowest_bit(rows)
         rows &= rows - 1
-        exact = exact_distances(search, packet, position)
+        exact = exact_distances(search, packet, position, search.hits[position % LANES])
         row = search.tree.order[position]
         takers = real & _beats(exact, row, radii, last_rows)
         while takers:
             lane = lowest_bit(takers)
             takers &= takers - 1
             query = packet * LANES + lane
-            _replace_top(distances[query], indices[query], distances.shape[1], lane_of(exact, lane), row)
+            replace_top(distances[query], indices[query], distances.shape[1], lane_of(exact, lane), row)
             radii = select(1 << lane, doubles(distances[query, 0]), radii)
             last_rows = select(1 << lane, ints(indices[query, 0]), last_rows)
     return real, radii, last_rows
@@ -72,31 +126,3 @@ def _offer_rows(search: Any, packet: int, job: Any, state: Any, panel: int, lane
 @inline
 def _beats(distances: Any, row: int, radii: Any, last_rows: Any) -> int:
     return (distances < radii) | ((distances == radii) & (ints(row) < last_rows))
-
-
-@inline
-def _is_after(distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    return (distance > other_distance) | ((distance == other_distance) & (row > other_row))
-
-
-@inline
-def _replace_top(distances: HostArray, rows: HostArray, size: int, distance: float, row: int) -> None:
-    place, one = np.uint64(0), np.uint64(1)
-    while place + place + one < size:
-        child = place + place + one
-        other = min(child + one, np.uint64(size - 1))
-        child += np.uint64(_is_after(distances[other], rows[other], distances[child], rows[child]))
-        if not _is_after(distances[child], rows[child], distance, row):
-            break
-        distances[place] = distances[child]
-        rows[place] = rows[child]
-        place = child
-    distances[place], rows[place] = distance, row
-
-
-@inline
-def _sort_heap(distances: HostArray, rows: HostArray) -> None:
-    for size in range(len(rows) - 1, 0, -1):
-        top = distances[0], rows[0]
-        _replace_top(distances, rows, size, distances[size], rows[size])
-        distances[size], rows[size] = top

@@ -6,18 +6,20 @@ A panel holds its targets transposed, (features, 16), so that a feature of all s
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpuclust._ops.cpu.jit import aligned_zeros, inline
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, step
 from gpuclust._ops.cpu.numba_internals import HAS_AVX512, counted_loop, mixed_tuple, uniform_tuple, variable
-from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, load, widen
+from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, lane_of, load, load_first, widen
 from gpuclust._runtime.arrays import HostArray
 
 # As many rows as keep their sums in registers: a panel takes one AVX-512 register, or two of AVX2.
 TILE_ROWS = 8 if HAS_AVX512 else 6
 PANEL_TILE_ROWS = 8 if TILE_ROWS == 8 else 4  # must divide a panel
+SCAN_TILE_ROWS = 16 if HAS_AVX512 else 4
 
 _I32 = ir.IntType(32)
 
@@ -83,7 +85,9 @@ reference_tile = _tile(_add_as_reference)
 product_tile = _tile(_add_product)
 small_product_tile = _tile(_add_product, 4)
 difference_tile = _tile(_add_squared_difference)
-panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)  # for rows that are in a panel too
+# For rows that are in a panel too.
+panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)
+scan_tile = _tile(_add_product, SCAN_TILE_ROWS, stride=LANES)
 
 
 @inline
@@ -95,6 +99,27 @@ def reference_distances(X: HostArray, row: int, panels: HostArray, panel: int) -
         difference = doubles(X[row, feature]) - widen(load(panels, (panel * d + feature) * LANES))
         sums = sums + difference * difference
     return sums
+
+
+@step
+def reference_distance(A: Any, a_row: int, B: Any, b_row: int) -> float:
+    """The reference's squared distance between two of `Points`."""
+    d, squared = A.X.shape[1], 0.0
+    for feature in range(0, d, LANES):
+        gaps = _exact_values(A, a_row, feature) - _exact_values(B, b_row, feature)
+        terms = gaps * gaps
+        for lane in range(LANES if d > 4 else 4):
+            squared += lane_of(terms, lane)
+    return squared
+
+
+@inline
+def _exact_values(points: Any, row: int, feature: int) -> Any:
+    d = points.X.shape[1]
+    values = widen(load_first(points.X, np.int64(row) * d + feature, d - feature))
+    if len(points.divisors):
+        return values / doubles(points.divisors[row, 0]) / doubles(points.divisors[row, 1])
+    return values
 
 
 @intrinsic

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import aligned_zeros, kernel, read_only
+from gpuclust._ops.cpu.jit import aligned_zeros, kernel, points_argument, read_only
 from gpuclust._ops.cpu.simd import LANES, least, load, splat_like
+from gpuclust._ops.points import Points
 from gpuclust._ops.tree import PADDED_ROWS, WIDE_FEATURES, Tree, fold_up, tree_shape
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all, spans
@@ -14,11 +15,11 @@ SPLIT_SAMPLE = 16  # rows that choose the feature to split a node on
 ROW_BITS = (1 << 32) - 1
 
 
-def build_tree(X: HostArray, sort: bool) -> Tree:
-    X, (n, d) = read_only(X), X.shape
+def build_tree(points: Points, rounded: HostArray) -> Tree:
+    X, (n, d) = read_only(rounded), rounded.shape
     n_positions, leaf_rows, depth = tree_shape(X)
     keys = np.arange(n)  # a sort key in the high half, and a row in the low half
-    sizes = [leaf_rows << height for height in range(depth if sort else 0, 0, -1)]
+    sizes = [leaf_rows << height for height in range(depth, 0, -1) if leaf_rows << height < 2 * n]
     subtree_rows = 1 << (max(SUBTREE_BYTES // (d * X.itemsize + 8), PADDED_ROWS).bit_length() - 1)
     large = [size for size in sizes if size > subtree_rows]
     for level, size in enumerate(large):
@@ -40,7 +41,7 @@ def build_tree(X: HostArray, sort: bool) -> Tree:
 
     run_all(finish_subtree, spans(n, subtree_rows))
     boxes = fold_up(lows, depth, np.minimum, np.inf), fold_up(highs, depth, np.maximum, -np.inf)
-    return Tree(X, order, position_of, *boxes, leaf_rows, depth, panels)
+    return Tree(points_argument(points), order, position_of, *boxes, leaf_rows, depth, panels)
 
 
 def _split(X: HostArray, keys: HostArray, size: int, new_keys: bool) -> None:

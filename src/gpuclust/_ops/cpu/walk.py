@@ -10,36 +10,42 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._ops.cpu.jit import inline
-from gpuclust._ops.cpu.simd import LANE_NUMBERS, LANES, doubles, load, lowest_bit, maximum, narrow_like, widen
-from gpuclust._ops.cpu.tile import PANEL_TILE_ROWS, panel_tile, reference_distances
-from gpuclust._ops.rounding import DifferenceError, difference_error
-from gpuclust._ops.tree import Tree
+from gpuclust._ops.cpu.simd import LANE_NUMBERS, LANES, doubles, load, lowest_bit, maximum, narrow_like, select, widen
+from gpuclust._ops.cpu.tile import PANEL_TILE_ROWS, panel_tile, reference_distance, reference_distances
+from gpuclust._ops.rounding import DifferenceError
+from gpuclust._ops.tree import WIDE_FEATURES, Tree
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all, spans
 
 PACKETS_PER_TASK = 256
+WIDE_TASK = 1 << 24  # values that a task's packets would read if nothing were pruned
 WORK_PER_CALL = 1 << 20  # nodes visited times features; a kernel returns soon after this, so that Ctrl-C is seen
 
 
 class Search(NamedTuple):
     tree: Tree
-    queries: HostArray  # panels
+    queries: Tree
     error: DifferenceError
     hits: HostArray  # what `find_hits` found
 
 
+def new_search(tree: Tree, queries: Tree) -> Search:
+    return Search(tree, queries, tree.error, np.empty(LANES, np.int64))
+
+
 def search_packets(search_kernel: Callable[..., int], tree: Tree, queries: Tree, job: tuple[Any, ...]) -> None:
-    """Run a kernel that calls `each_packet` until every packet is done. `job` is what its steps read and write."""
+    """Run a kernel that calls `each_packet` on the packets that have queries. Its steps read and write `job`."""
     stopped = False
 
     def finish(packets: slice) -> None:
-        search = Search(tree, queries.panels, difference_error(tree.X), np.empty(LANES, np.int64))
+        search = new_search(tree, queries)
         first = packets.start
         while first < packets.stop and not stopped:
             first = search_kernel(first, packets.stop, search, job)
 
     try:
-        run_all(finish, spans(len(queries.panels), PACKETS_PER_TASK))
+        n_packets, d = -(-len(queries.X) // LANES), queries.X.shape[1]
+        run_all(finish, spans(n_packets, PACKETS_PER_TASK if d < WIDE_FEATURES else 1 + WIDE_TASK // tree.X.size))
     finally:
         stopped = True
 
@@ -49,7 +55,7 @@ def each_packet(search_one: Any, packet: int, stop: int, search: Any, job: Any) 
     """Search packets until enough work is done, and return the next. `search_one` returns the nodes it visited."""
     work = 0
     while packet < stop and work < WORK_PER_CALL:
-        work += search_one(search, packet, job) * search.queries.shape[1]
+        work += search_one(search, packet, job) * search.queries.panels.shape[1]
         packet += 1
     return packet
 
@@ -89,7 +95,7 @@ def own_leaf(search: Any, packet: int) -> int:
 @inline
 def box_distances(search: Any, packet: int, node: int, farthest: bool) -> Any:
     """To a box's nearest point or its farthest. Rounding is monotonic, so these bound the reference exactly."""
-    tree, queries = search.tree, search.queries
+    tree, queries = search.tree, search.queries.panels
     d = queries.shape[1]
     sums = doubles(0.0)
     for feature in range(d):
@@ -104,14 +110,24 @@ def box_distances(search: Any, packet: int, node: int, farthest: bool) -> Any:
 
 
 @inline
-def exact_distances(search: Any, packet: int, position: int) -> Any:
-    return reference_distances(search.tree.panels[position // LANES].T, position % LANES, search.queries, packet)
+def exact_distances(search: Any, packet: int, position: int, lanes: int) -> Any:
+    """The reference's squared distances to a row, from at least these lanes."""
+    tree, queries = search.tree, search.queries
+    if not len(tree.points.divisors):
+        return reference_distances(tree.panels[position // LANES].T, position % LANES, queries.panels, packet)
+    squared = doubles(np.inf)
+    while lanes:
+        query = queries.order[packet * LANES + lowest_bit(lanes)]
+        one = reference_distance(queries.points, query, tree.points, tree.order[position])
+        squared = select(lanes & -lanes, doubles(one), squared)
+        lanes &= lanes - 1
+    return squared
 
 
 @inline
 def find_hits(search: Any, packet: int, panel: int, lanes: int, radii: Any) -> int:
     """For each row of a panel, which lanes have it within their squared radii. Returns the rows that any lane has."""
-    tree, queries, error, hits = search
+    tree, queries, error, hits = search.tree, search.queries.panels, search.error, search.hits
     d = queries.shape[1]
     rows_hit = 0
     surely = narrow_like(queries, radii * doubles(1 - error.relative) - doubles(error.floor))
@@ -126,5 +142,5 @@ def find_hits(search: Any, packet: int, panel: int, lanes: int, radii: Any) -> i
         while unsure:
             row = first + lowest_bit(unsure)
             unsure &= unsure - 1
-            hits[row] &= exact_distances(search, packet, panel * LANES + row) <= radii
+            hits[row] &= exact_distances(search, packet, panel * LANES + row, hits[row]) <= radii
     return rows_hit

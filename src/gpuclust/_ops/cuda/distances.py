@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gpuclust._ops.cuda.runtime import blocks_for, launch
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
 from gpuclust._ops.distances import Measure
+from gpuclust._ops.points import Points
 from gpuclust._ops.portable.distances import CenterDistances as CenterDistances
 from gpuclust._ops.portable.distances import safe_for_differences
 from gpuclust._runtime.arrays import Array, device_of, namespace, placed_like, to_host
@@ -32,6 +33,13 @@ def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     xp, (n, d) = namespace(X), X.shape
     result = xp.empty(n, dtype=xp.float64, device=device_of(X))
     launch("distances.squared_distance_to_own", blocks_for(n), X, n, np.int32(d), centers, labels, result)
+    return result
+
+
+def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
+    n, d = a_rows.shape[0], A.X.shape[1]
+    result = empty(n, np.float64)
+    launch("distances.pair_distances", blocks_for(n), *A, a_rows, *B, b_rows, np.int32(d), n, result)
     return result
 
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from gpuclust._ops.cuda.constants import THREADS, TILE_TARGETS
 from gpuclust._ops.cuda.f16 import F16Rows, Packer, uses_tensor_cores, words_per_row
-from gpuclust._ops.cuda.runtime import blocks_for, launch, wait_for
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, wait_for
 from gpuclust._ops.linking import link_in_phases
+from gpuclust._ops.points import Points
 from gpuclust._ops.portable import tree as portable
-from gpuclust._ops.rounding import difference_error, frame_of
-from gpuclust._ops.tree import NONE, PANEL_ROWS, Tree
+from gpuclust._ops.rounding import frame_of
+from gpuclust._ops.tree import NONE, PANEL_ROWS, Balls, Tree
 from gpuclust._runtime.arrays import Array, device_of, namespace
 from gpuclust._runtime.threads import run_all, spans
 
@@ -20,10 +21,11 @@ LEAST_QUERIES_PER_LAUNCH = 1 << 17  # fills a large card
 MOST_WORK_PER_LAUNCH = 1 << 42  # pairs times features if nothing is pruned; Ctrl-C is seen between launches
 
 
-def build_tree(X: Array, sort: bool) -> Tree:
-    xp, tree = namespace(X), portable.build_tree(X, sort)
-    rows = xp.reshape(xp.take(X, tree.order, axis=0), (-1, PANEL_ROWS, X.shape[1]))
-    return tree._replace(panels=xp.reshape(xp.permute_dims(rows, (0, 2, 1)), (-1,)), f16=_F16Copy(X, tree.order))
+def build_tree(points: Points, rounded: Array) -> Tree:
+    xp, tree = namespace(rounded), portable.build_tree(points, rounded)
+    rows = xp.reshape(xp.take(rounded, tree.order, axis=0), (-1, PANEL_ROWS, rounded.shape[1]))
+    panels = xp.reshape(xp.permute_dims(rows, (0, 2, 1)), (-1,))
+    return tree._replace(panels=panels, f16=_F16Copy(rounded, tree.order))
 
 
 class _F16Copy:
@@ -47,11 +49,12 @@ class _Walker:
         if tree.leaf_rows == TILE_TARGETS and uses_tensor_cores(tree.X):
             with suppress(MemoryError):
                 packer, rows = tree.f16.packed
-                query_rows = rows if queries is tree else packer.pack_all(queries.X, queries.order)
+                query_rows = rows if queries is tree else packer.pack_all(queries.f16.X, queries.order)
                 self.file = "neighbors_f16"
                 packed = (packer.scale, np.int32(words_per_row(d)), *rows, *query_rows)
         shape = map(np.int32, (d, tree.leaf_rows, tree.depth))
-        self.shared = tree.panels, tree.lows, tree.highs, *shape, *difference_error(tree.X), queries.panels, *packed
+        exact = *tree.points, tree.order, *queries.points, queries.order
+        self.shared = tree.panels, tree.lows, tree.highs, *shape, *tree.error, queries.panels, *exact, *packed
         self.size = THREADS * blocks_for(max(LEAST_QUERIES_PER_LAUNCH, MOST_WORK_PER_LAUNCH // (n * d)))
 
     def walk(self, kernel: str, *arguments: Any) -> None:
@@ -63,18 +66,25 @@ class _Walker:
         run_all(run, spans(self.order.shape[0], self.size), at_once=1)
 
 
-def weigh_within(tree: Tree, squared_radius: float, weights: Array, node_weights: Array, enough: float) -> Array:
-    totals = namespace(weights).empty_like(weights)
-    _Walker(tree, tree).walk("weigh_within", squared_radius, weights, node_weights, enough, totals)
+def weigh_within(balls: Balls, weights: Array, node_weights: Array, enough: float) -> Array:
+    totals = empty(balls.queries.order.shape, np.float64)
+    _Walker(balls.tree, balls.queries).walk("weigh_within", balls.squared_radius, weights, node_weights, enough, totals)
     return totals
 
 
-def link_within(tree: Tree, squared_radius: float, members: Array) -> Array:
+def pairs_within(balls: Balls, starts: Array, n_pairs: int) -> Array:
+    pairs, n = empty(n_pairs, np.int64), balls.tree.X.shape[0]
+    _Walker(balls.tree, balls.queries).walk("pairs_within", balls.squared_radius, n, starts, pairs)
+    return pairs
+
+
+def link_within(balls: Balls, members: Array) -> Array:
+    tree, squared_radius = balls.tree, balls.squared_radius
     walker = _Walker(tree, tree)
 
     def link(parents: Array, node_roots: Array, low: int, high: int) -> None:
         heights = np.int32(low), np.int32(high)
-        walker.walk("link_within", squared_radius, tree.order, parents, node_roots, *heights)
+        walker.walk("link_within", squared_radius, parents, node_roots, *heights)
 
     def find_roots(parents: Array) -> Array:
         roots, n = namespace(parents).empty_like(parents), parents.shape[0]
@@ -84,20 +94,17 @@ def link_within(tree: Tree, squared_radius: float, members: Array) -> Array:
     return link_in_phases(tree, squared_radius, members, link, find_roots)
 
 
-def least_label_within(
-    tree: Tree, squared_radius: float, labels: Array, node_labels: Array, queries: Tree, wanted: Array
-) -> Array:
+def least_label_within(balls: Balls, labels: Array, node_labels: Array, wanted: Array) -> Array:
     xp = namespace(labels)
     least = xp.astype(wanted, xp.int32) * NONE  # nothing beats 0, so the other rows never search
-    _Walker(tree, queries).walk("least_label_within", squared_radius, labels, node_labels, least)
+    _Walker(balls.tree, balls.queries).walk("least_label_within", balls.squared_radius, labels, node_labels, least)
     return least
 
 
-def k_nearest(
-    tree: Tree, node_first_rows: Array, queries: Tree, homes: Array, radii: Array, k: int
-) -> tuple[Array, Array]:
+def k_nearest(tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tuple[Array, Array]:
+    homes, radii = portable.locate(tree, queries, k)
     xp, shape = namespace(radii), (radii.shape[0], k)
     distances, indices = (xp.empty(shape, dtype=dtype, device=device_of(radii)) for dtype in (xp.float64, xp.int32))
-    rows = tree.X.shape[0], tree.order, node_first_rows
+    rows = tree.X.shape[0], node_first_rows
     _Walker(tree, queries).walk("k_nearest", *rows, homes, radii, np.int32(k), distances, indices)
     return distances, indices

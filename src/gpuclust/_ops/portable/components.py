@@ -1,13 +1,14 @@
 """Connected components with no scatter: edges are sorted to hook roots, and pointers jump."""
 
 from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
-from gpuclust._ops.tree import NO_MEMBERS, Tree
+from gpuclust._ops.tree import NO_MEMBERS, Balls, Tree
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.threads import spans
 
 
-def link_within(tree: Tree, squared_radius: float, members: Array) -> Array:
+def link_within(balls: Balls, members: Array) -> Array:
+    tree, squared_radius = balls.tree, balls.squared_radius
     forest = _Forest(tree, members)
     groups = spans(members.shape[0], GROUP_ROWS)
     with progress("gpuclust", 2 * len(groups)) as advance:

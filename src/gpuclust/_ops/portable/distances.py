@@ -4,11 +4,13 @@ from typing import Any
 
 from gpuclust._ops.distances import Measure
 from gpuclust._ops.paths import is_tiny
+from gpuclust._ops.points import Points
 from gpuclust._ops.product_filter import Targets, reference, reference_pairs
 from gpuclust._runtime.arrays import Array, as_float64, cast, device_of, item_size, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
+from gpuclust._runtime.tiny import differ_only_under
 
 COLUMNS = 512  # rows of X in one tile; more would leave too few queries in it
 
@@ -41,6 +43,13 @@ def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     return fill_by_tiles(tile_distances, X, 32 * X.shape[1] + 24, xp.float64)
 
 
+def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
+    def tile_distances(pairs: slice) -> Array:
+        return reference(A.exact(a_rows[pairs]), B.exact(b_rows[pairs]))
+
+    return fill_by_tiles(tile_distances, a_rows, 48 * A.X.shape[1] + 24, namespace(a_rows).float64)
+
+
 def largest_magnitude(X: Array) -> float:
     xp = namespace(X)
 
@@ -54,15 +63,14 @@ def safe_for_differences(X: Array) -> Array:
     """X, in float64 if sums of squared differences would not be accurate in its own dtype."""
     xp, (least, most) = namespace(X), FLOAT32_MAGNITUDES
 
-    def is_extreme(rows: slice) -> Array:
+    def holds_tiny(rows: slice) -> Array:
         sizes = xp.abs(X[rows, :])
-        return xp.any((sizes > most) | ((sizes < least) & (sizes > 0)))
+        return xp.any((sizes < least) & (sizes > 0))
 
-    if item_size(X) == 4 and (
-        X.shape[1] > MOST_FLOAT32_FEATURES or fold_tiles(is_extreme, xp.logical_or, X, 8 * X.shape[1])
-    ):
-        return xp.astype(X, xp.float64)
-    return X
+    if item_size(X) == 8 or X.shape[1] > MOST_FLOAT32_FEATURES or largest_magnitude(X) > most:
+        return as_float64(X)
+    is_unsafe = fold_tiles(holds_tiny, xp.logical_or, X, 16 * X.shape[1]) and differ_only_under(X, least)
+    return as_float64(X) if is_unsafe else X
 
 
 class DistanceSums:
@@ -89,10 +97,7 @@ class DistanceSums:
         xp = targets.xp
 
         def tile_sums(rows: slice) -> Array:
-            squared = targets.squared_distances(queries[rows, :])
-            if self.measure == Measure.HALF_SQUARE:
-                return squared @ in_group / 2
-            chords = xp.sqrt(squared)
+            chords = xp.sqrt(targets.squared_distances(queries[rows, :]))
             return (
                 chords if self.measure == Measure.CHORD else 2 * xp.asin(xp.where(chords < 2, chords / 2, 1.0))
             ) @ in_group

@@ -6,7 +6,8 @@ from typing import TypeVar
 from gpuclust._ops.portable.components import link_within as link_within
 from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
 from gpuclust._ops.portable.tree import build_tree as build_tree
-from gpuclust._ops.tree import NONE, Tree
+from gpuclust._ops.portable.tree import locate
+from gpuclust._ops.tree import NONE, Balls, Tree
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
@@ -19,18 +20,19 @@ def _for_each_group(work: Callable[[slice], Result], queries: Tree) -> list[Resu
     return run_tiles(work, queries.X, spans(queries.order.shape[0], GROUP_ROWS), tile_rows(queries.X, 1))
 
 
-def weigh_within(tree: Tree, squared_radius: float, weights: Array, node_weights: Array, enough: float) -> Array:
-    xp = namespace(weights)
+def weigh_within(balls: Balls, weights: Array, node_weights: Array, enough: float) -> Array:
+    xp, tree, queries, squared_radius = namespace(weights), balls.tree, balls.queries, balls.squared_radius
 
     def weigh(group: QueryGroup, positions: Array) -> Array:
         return xp.take(weights, positions) @ xp.astype(group.within(positions, squared_radius), xp.float64)
 
     def group_totals(part: slice) -> Array:
         own = positions_in(tree, part)
-        totals = weigh(QueryGroup(tree, tree, part), own)  # in dense data, this is enough for most rows
+        # In dense data, a row's own group is enough.
+        totals = weigh(QueryGroup(tree, tree, part), own) if queries is tree else xp.zeros_like(own, dtype=xp.float64)
         short = totals < enough
         if xp.any(short):
-            group = QueryGroup(tree, tree, own[short])
+            group = QueryGroup(tree, queries, own[short])
             found = xp.zeros_like(totals[short])
             for near in group.candidates(
                 lambda nodes, gaps: (gaps <= squared_radius) & (xp.take(node_weights, nodes) > 0)
@@ -41,13 +43,26 @@ def weigh_within(tree: Tree, squared_radius: float, weights: Array, node_weights
             totals[short] = found
         return totals
 
-    return joined(_for_each_group(group_totals, tree))
+    return joined(_for_each_group(group_totals, queries))
 
 
-def least_label_within(
-    tree: Tree, squared_radius: float, labels: Array, node_labels: Array, queries: Tree, wanted: Array
-) -> Array:
-    xp = namespace(labels)
+def pairs_within(balls: Balls, starts: Array, n_pairs: int) -> Array:
+    xp, tree, queries = namespace(starts), balls.tree, balls.queries
+
+    def group_pairs(part: slice) -> Array:
+        found, own = [starts[:0]], positions_in(tree, slice(part.start, min(part.stop, queries.X.shape[0])))
+        group, numbers = QueryGroup(tree, queries, own), xp.astype(xp.take(queries.order, own), xp.int64) << 32
+        for near in group.candidates(lambda _, gaps: gaps <= balls.squared_radius):
+            near = near[near < tree.X.shape[0]]
+            slots, owners = xp.nonzero(group.within(near, balls.squared_radius))
+            found.append(xp.take(numbers, owners) + xp.take(tree.order, xp.take(near, slots)))
+        return joined(found)
+
+    return joined(run_tiles(group_pairs, queries.X, spans(queries.X.shape[0], GROUP_ROWS), tile_rows(queries.X, 1)))
+
+
+def least_label_within(balls: Balls, labels: Array, node_labels: Array, wanted: Array) -> Array:
+    xp, tree, queries, squared_radius = namespace(labels), balls.tree, balls.queries, balls.squared_radius
 
     def group_labels(part: slice) -> Array:
         result = xp.full(GROUP_ROWS, NONE, dtype=xp.int32, device=device_of(labels))
@@ -67,9 +82,8 @@ def least_label_within(
     return joined(_for_each_group(group_labels, queries))
 
 
-def k_nearest(
-    tree: Tree, node_first_rows: Array, queries: Tree, homes: Array, radii: Array, k: int
-) -> tuple[Array, Array]:
+def k_nearest(tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tuple[Array, Array]:
+    homes, radii = locate(tree, queries, k)
     xp, n, device = namespace(tree.X), tree.X.shape[0], device_of(tree.X)
     query_numbers = xp.arange(GROUP_ROWS, device=device)
 

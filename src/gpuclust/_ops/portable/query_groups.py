@@ -17,13 +17,13 @@ class QueryGroup(Targets):
     def __init__(self, tree: Tree, queries: Tree, positions: Array | slice) -> None:
         xp = namespace(tree.X)
         indices = queries.order[positions] if isinstance(positions, slice) else xp.take(queries.order, positions)
-        super().__init__(xp.take(queries.X, indices, axis=0))
+        super().__init__(queries.points.exact(indices))
         self.tree = tree
         self.low = xp.min(self.rows, axis=0)
         self.high = xp.max(self.rows, axis=0)
 
     def rows_at(self, positions: Array) -> Array:
-        return self.xp.take(self.tree.X, self.xp.take(self.tree.order, positions), axis=0)
+        return self.tree.points.exact(self.xp.take(self.tree.order, positions))
 
     def candidates(self, is_wanted: Callable[[Array, Array], Array]) -> Iterator[Array]:
         """`is_wanted(nodes, squared distances to their boxes)` chooses where to look."""

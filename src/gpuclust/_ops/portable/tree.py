@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from gpuclust._ops.points import Points
 from gpuclust._ops.product_filter import add_features
 from gpuclust._ops.tree import EVERYWHERE, Tree, fold_up, tree_shape
 from gpuclust._runtime.arrays import Array, as_float64, device_of, joined, namespace
@@ -13,11 +14,11 @@ SPLIT_SAMPLE = 8  # rows that choose the feature to split a node on
 FIRST_LEVEL, LEVELS_PER_STEP = 8, 5  # wider steps test more boxes, in fewer calls
 
 
-def build_tree(X: Array, sort: bool) -> Tree:
-    xp, (n, d) = namespace(X), X.shape
+def build_tree(points: Points, rounded: Array) -> Tree:
+    X, xp, (n, d) = rounded, namespace(rounded), rounded.shape
     n_positions, leaf_rows, depth = tree_shape(X)
     order = xp.arange(n, device=device_of(X))
-    for size in (leaf_rows << height for height in range(depth if sort else 0, 0, -1)):
+    for size in (leaf_rows << height for height in range(depth, 0, -1)):
         whole = n - n % size
         runs = [(0, whole, size), (whole, n, n - whole)]
         order = joined([_sort_runs(X, order[start:stop], length) for start, stop, length in runs if stop > start])
@@ -30,7 +31,7 @@ def build_tree(X: Array, sort: bool) -> Tree:
         lows.append(xp.min(leaves, axis=1))
         highs.append(xp.max(leaves, axis=1))
     boxes = fold_up(joined(lows), depth, xp.minimum, xp.inf), fold_up(joined(highs), depth, xp.maximum, -xp.inf)
-    return Tree(X, order, position_of, *boxes, leaf_rows, depth)
+    return Tree(points, order, position_of, *boxes, leaf_rows, depth)
 
 
 def _sort_runs(X: Array, order: Array, length: int) -> Array:
@@ -68,7 +69,7 @@ def locate(tree: Tree, queries: Tree, k: int) -> tuple[Array, Array]:
         return homes, xp.full(homes.shape, EVERYWHERE, dtype=xp.float64, device=device_of(homes))
 
     def points(part: slice) -> Array:
-        return as_float64(xp.take(queries.X, queries.order[part], axis=0))
+        return as_float64(queries.points.exact(queries.order[part]))
 
     def farthest(nodes: Array, rows: Array) -> Array:
         reach = xp.minimum(*_box_sides(tree, nodes, rows, rows))

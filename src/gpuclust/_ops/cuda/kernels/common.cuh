@@ -24,6 +24,25 @@ __device__ __forceinline__ double reference_distance(const Element* row, const d
   return sum;
 }
 
+// As in points.py. `divisors` is null where the points are the rows of X.
+struct Points {
+  const Element* X;
+  const double* divisors;
+
+  __device__ double value(Index row, int d, int feature) const {
+    const double stored = widen(X[row * d + feature]);
+    return divisors ? stored / divisors[2 * row] / divisors[2 * row + 1] : stored;
+  }
+};
+
+__device__ __forceinline__ double reference_distance(Points a, Index a_row, Points b, Index b_row, int d) {
+  double sum = 0;
+#pragma unroll 1
+  for (int feature = 0; feature < d; feature++)
+    sum = add_squared_difference(sum, a.value(a_row, d, feature), b.value(b_row, d, feature));
+  return sum;
+}
+
 // With the block's threads in lines of `width`: the sum down each column, in the threads of the first line.
 __device__ __forceinline__ double sum_lines(double value, int width, double* shared) {
   for (int half = THREADS / 2; half >= width; half /= 2) {

@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) distance_sums(
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
       if (first + r >= n || mine >= count) continue;
-      const double distance = measure == CHORD ? sqrt(squared[r]) : measure == HALF_SQUARE ? squared[r] / 2 : arc(squared[r]);
+      const double distance = measure == CHORD ? sqrt(squared[r]) : arc(squared[r]);
       sum += weights ? weights[first + r] * distance : distance;
       if (first + r == n - 1 || groups[first + r + 1] != groups[first + r]) sums[groups[first + r] * count + mine] = sum, sum = 0;
     }
@@ -39,6 +39,13 @@ extern "C" __global__ void squared_distance_to_own(const Element* X, Index n, in
                                                    double* result) {
   const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (row < n) result[row] = reference_distance(X + row * d, centers + Index(labels[row]) * d, d);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(
+    const Element* A, const double* a_divisors, const Index* a_rows, const Element* B, const double* b_divisors,
+    const Index* b_rows, int d, Index n, double* result) {
+  const Index pair = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (pair < n) result[pair] = reference_distance({A, a_divisors}, a_rows[pair], {B, b_divisors}, b_rows[pair], d);
 }
 
 // The bits of non-negative doubles rise with their values, and NaN's are above infinity's.

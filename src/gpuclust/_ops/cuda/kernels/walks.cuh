@@ -10,14 +10,15 @@ using Bits = unsigned long long;
 // Every walking kernel starts with these. Positions come in whole blocks.
 #define WALK_PARAMETERS                                                                                       \
   const Element *panels, const Element *lows, const Element *highs, int d, int leaf_rows, int depth,          \
-      double relative_error, double error_floor, const Element *queries, double scale, int words,             \
+      double relative_error, double error_floor, const Element *queries, const Element *X, const double *divisors, \
+      const int *order, const Element *Q, const double *query_divisors, const int *query_order, double scale, int words, \
       const unsigned *packed, const float *target_lows, const float *target_slacks, const unsigned *query_words, \
       const float *query_lows, const float *query_slacks, Index first
 #define START_WALK                                                                                              \
   WALK_MEMORY;                                                                                                  \
   const Index position = first + Index(blockIdx.x) * THREADS + threadIdx.x;                                     \
   const Walker walker{panels, lows, highs, d, leaf_rows, depth, relative_error, error_floor,                    \
-                      row_in(queries, position, d), F16_FILTER}
+                      row_in(queries, position, d), {X, divisors}, {Q, query_divisors}, order, query_order[position], F16_FILTER}
 
 #if TENSOR_CORES
 constexpr int TOGETHER = THREADS, WALK_BLOCKS = 1;
@@ -36,11 +37,10 @@ struct LeafFilter {
   float low, slack;
 
   // A bit for each of the leaf's 64 rows that may be within this thread's radius, and for each that surely is.
-  __device__ __forceinline__ void sift(int start, double squared_radius, Bits& maybe, Bits& surely) const {
-    const double radius = squared_radius * scale * scale;
+  __device__ __forceinline__ void sift(int start, double squared_radius, double margin, Bits& maybe, Bits& surely) const {
     const bool is_ordinary = low < LARGEST_F16_QUERY;
-    const float outer = is_ordinary ? float(radius * (1 + 0x1p-20) - low) : infinity();
-    const float inner = is_ordinary ? float(radius * (1 - 0x1p-20) - low - slack) : -infinity();
+    const float outer = is_ordinary ? float((squared_radius + margin) * scale * scale - low) : infinity();
+    const float inner = is_ordinary ? float((squared_radius - margin) * scale * scale - low - slack) : -infinity();
     float outers[HELD_ROWS], inners[HELD_ROWS];
     Bits maybes[HELD_ROWS] = {}, sures[HELD_ROWS] = {};
 #pragma unroll
@@ -61,7 +61,7 @@ constexpr int TOGETHER = 32, WALK_BLOCKS = 2;
 __device__ __forceinline__ bool anyone(bool wants) { return __any_sync(WHOLE_WARP, wants); }
 
 struct LeafFilter {
-  __device__ __forceinline__ void sift(int, double, Bits& maybe, Bits& surely) const { maybe = ~Bits(0), surely = 0; }
+  __device__ __forceinline__ void sift(int, double, double, Bits& maybe, Bits& surely) const { maybe = ~Bits(0), surely = 0; }
 };
 #endif
 
@@ -75,6 +75,9 @@ struct Walker {
   int d, leaf_rows, depth;
   double relative_error, error_floor;
   const Element* query;
+  Points points, query_points;
+  const int* order;
+  int query_row;
   LeafFilter filter;
 
   // To a box's nearest point or its farthest. Rounding is monotonic, so these bound the reference exactly.
@@ -90,11 +93,7 @@ struct Walker {
   }
 
   __device__ double exact_distance(int position) const {
-    const Element* row = row_in(panels, position, d);
-    double sum = 0;
-    for (int feature = 0; feature < d; feature++)
-      sum = add_squared_difference(sum, widen(query[feature * PANEL]), widen(row[feature * PANEL]));
-    return sum;
+    return reference_distance(query_points, query_row, points, order[position], d);
   }
 
   // A bit for each row of the panel that starts here, set if the row is within the radius.
@@ -130,7 +129,7 @@ struct Walker {
         }
         const int first = (at ^ home) * leaf_rows;
         Bits maybe, surely;
-        filter.sift(first, radius(), maybe, surely);
+        filter.sift(first, radius(), radius() * (relative_error + 0x1p-20) + error_floor, maybe, surely);
         for (int start = first; wanted && start < first + leaf_rows; start += PANEL, maybe >>= PANEL, surely >>= PANEL) {
           unsigned rows = (maybe & ~surely) % (1 << PANEL) ? hits(start, radius()) : surely % (1 << PANEL);
           for (; rows; rows &= rows - 1) meet(start + __ffs(rows) - 1);
@@ -157,9 +156,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) weigh_within(
     total += node_weights[node], counted_up_to = at + (1 << height);
     return false;
   };
-  walker.walk(walker.home_of(position), 0, 0, 1 << depth, wants, [&] { return squared_radius; },
+  const bool is_own = queries == panels;
+  walker.walk(is_own ? walker.home_of(position) : 0, 0, is_own ? 0 : depth, 1 << depth, wants, [&] { return squared_radius; },
               [&](int other) { total += weights[other]; });
   totals[position] = total;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) pairs_within(
+    WALK_PARAMETERS, double squared_radius, Index n, const Index* starts, Index* pairs) {
+  START_WALK;
+  Index next = starts[position];
+  auto wants = [&](int node, int, int) { return next < starts[position + 1] && walker.box_distance(node) <= squared_radius; };
+  walker.walk(0, 0, depth, 1 << depth, wants, [&] { return squared_radius; }, [&](int other) {
+    if (other < n) pairs[next++] = Index(walker.query_row) << 32 | order[other];
+  });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) least_label_within(
@@ -172,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) least_label_w
   result[position] = least;
 }
 
-// F16Rows the path on the way. A race can only put another ancestor in a parent's place.
+// Halves the path on the way. A race can only put another ancestor in a parent's place.
 __device__ int find(volatile int* parents, int here) {
   for (;;) {
     const int parent = parents[here], above = parents[parent];
@@ -193,7 +203,7 @@ __device__ int unite(const int* order, int* parents, int one, int other) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) link_within(
-    WALK_PARAMETERS, double squared_radius, const int* order, int* parents, const int* node_roots, int low, int high) {
+    WALK_PARAMETERS, double squared_radius, int* parents, const int* node_roots, int low, int high) {
   START_WALK;
   int root = parents[position];  // may be out of date: an equal root proves a link, and another only costs a look
   auto wants = [&](int node, int, int height) {
@@ -235,7 +245,7 @@ struct Heap {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) k_nearest(
-    WALK_PARAMETERS, Index n, const int* order, const int* node_first_rows, const int* homes, const double* radii, int k,
+    WALK_PARAMETERS, Index n, const int* node_first_rows, const int* homes, const double* radii, int k,
     double* distances, int* rows) {
   START_WALK;
   const Heap heap{distances + position * k, rows + position * k};
