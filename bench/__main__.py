@@ -8,6 +8,7 @@ from bench import choose_k, fuzzy, measure, neighbors, pca, silhouette
 from bench.density import dbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
+from bench.gpu.model import gpu_model
 from bench.kmeans import large, lloyd, optimum
 
 CPU_SUITES = {
@@ -33,7 +34,7 @@ CPU_SUITES = {
     "pca": pca.pca,
     "start-up": lloyd.start_up,
 }
-SUITES = CPU_SUITES | {"gpu": gpu.everything}
+SUITES = CPU_SUITES | {"gpu": gpu.everything, "gpu-model": gpu_model}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)

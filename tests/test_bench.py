@@ -5,12 +5,12 @@ import sys
 
 import numpy as np
 import pytest
-from cards import ON_STANDIN
+from cards import ON_STANDIN, needs_counts
 
 from bench import measure
 from bench.everyday import inputs
 from bench.everyday import suite as everyday
-from bench.gpu import peers, suite
+from bench.gpu import model, peers, suite
 
 
 @pytest.mark.gpu
@@ -38,3 +38,11 @@ def test_the_everyday_suite_takes_a_users_files_and_puts_the_worst_first(monkeyp
 def test_a_seed_draws_the_everyday_shapes():
     first, again, other = ([case.name for case in inputs.fresh(seed, 5)] for seed in (1, 1, 2))
     assert first == again != other
+
+
+@pytest.mark.gpu
+@needs_counts
+def test_the_model_counts_at_least_one_reading_of_the_rows_for_each_pass(capsys):
+    model.gpu_model([model.WORKLOADS[1]._replace(trial_rows=2048)])
+    printed = capsys.readouterr().out
+    assert "MODEL" in printed and 20 * 1.2 < float(re.search(r"([\d.]+) GB", printed)[1]) < 200

@@ -248,7 +248,7 @@ def test_device_calls_are_recorded(cupy):
         x.data.copy_from_device(out.data, 8)
         with cupy.cuda.Device(1):
             cupy.empty_like(x).data.copy_from_device(x.data, x.nbytes)
-    assert calls.launches == [standin.Launch("example", blocks=6, threads=64)]
+    assert [launch[:3] for launch in calls.launches] == [("example", 6, 64)]
     assert calls.copies == [("DD", 8), ("DD", 128)]
     assert (calls.memsets, calls.sorts, calls.gemms, calls.modules, calls.waits) == (1, 1, 1, 1, 0)
     assert calls.device_calls == 6
@@ -311,3 +311,17 @@ def test_the_sanitizer_sees_accesses_out_of_bounds(body, report):
     code = f"import standin; standin.install(); import cupy, test_standin; test_standin.run(cupy, {body!r})"
     done = subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True, text=True)
     assert report in done.stderr, done.stderr
+
+
+def test_a_launchs_bytes_and_arithmetic_are_counted():
+    import cupy
+
+    code = """extern "C" __global__ void work(const float* x, double* y, int rounds) {
+        float value = x[threadIdx.x] + x[255 - threadIdx.x];
+        _Pragma("unroll 1") for (int i = 0; i < rounds; i++) value = fmaf(value, value, 1);
+        y[threadIdx.x] *= value;
+    }"""
+    arrays = cupy.zeros(256, "f4"), cupy.zeros(256)
+    with standin.record() as calls:
+        cupy.RawKernel(code, "work")((1,), (256,), (*arrays, np.int32(10)))
+    assert calls.launches[0].work == standin.Work(n_bytes=256 * 12, float32=256 * 11, float64=256 * 2)

@@ -83,11 +83,11 @@ def everything(shrink=1):
     runs = kmeans(card, million, 128, max(4, 1024 // shrink), peak)
     target("lead over the portable path", runs["portable"].seconds / runs["tuned"].seconds, at_least=5)
     if "flash_kmeans" in runs:
-        target("lead over flash-kmeans", runs["flash_kmeans"].seconds / runs["tuned"].seconds, at_least=1)
+        target("lead over flash-kmeans", runs["flash_kmeans"].seconds / runs["tuned"].seconds, at_least=2)
     runs = kmeans(card, 100 * million, 3, 64, peak, names=("tuned", "torch"))
     target("ms an iteration", 1e3 * runs["tuned"].seconds / KMEANS_ITERATIONS, at_most=2)
 
-    for (rows, d, spread, eps), n, seconds in (DBSCAN[0], million, 0.05), (DBSCAN[1], 10 * million, 0.3):
+    for (rows, d, spread, eps), n, seconds in (DBSCAN[0], million, 0.02), (DBSCAN[1], 10 * million, 0.1):
         labels = gpuclust.DBSCAN(eps * (rows / n) ** (1 / d), min_samples=MIN_SAMPLES).fit_predict
         beside_the_host(
             card, f"DBSCAN {n:,} x {d}", mixture(n, d, DBSCAN_GROUPS, spread), labels, np.array_equal, seconds
@@ -96,13 +96,13 @@ def everything(shrink=1):
     X = mixture(million, 32, 10)
     score = partial(gpuclust.silhouette_score, labels=gpuclust.KMeans(10, random_state=0).fit_predict(X))
     estimate = partial(score, sample_size=CHECKED_ROWS, random_state=0)
-    run = beside_the_host(card, f"silhouette {million:,} x 32", X, score, lambda a, b: abs(a - b) < 0.01, 3, estimate)
-    print(f"  {3 * 32 * million**2 / run.seconds / 1e12:.1f} TFLOP/s in float32")
+    run = beside_the_host(card, f"silhouette {million:,} x 32", X, score, lambda a, b: abs(a - b) < 0.01, 2, estimate)
+    print(f"  {million**2 / run.seconds:.1e} pairs a second")
 
     def guided(rows):
         return gpuclust.GuidedFuzzyCMeans(10, random_state=0).fit(rows).memberships_.max(axis=1).mean()
 
     X = mixture(million, 16, 10)
     beside_the_host(
-        card, f"GF-FCM {million:,} x 16", X, guided, lambda a, b: abs(a - b) < 0.05, 5, lambda X: guided(X[:50_000])
+        card, f"GF-FCM {million:,} x 16", X, guided, lambda a, b: abs(a - b) < 0.05, 2, lambda X: guided(X[:50_000])
     )

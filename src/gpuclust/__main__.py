@@ -49,7 +49,7 @@ def warm_kernels(device: str) -> None:
                 X: HostArray = rng.random((7000, d)).astype(dtype)
                 KMeans(3, init=X[:3], max_iter=2).fit(X).transform(X)
             KMeans(3, max_iter=2, random_state=0).fit(X)
-            silhouette_samples(np.tile(X[:300], 5), np.arange(300) % 2)
+            silhouette_samples(np.tile(X[:300], 7), np.arange(300) % 2)
             kmeans_plusplus(X * 1e-15, 3, random_state=0)  # too small to score in float32
             for few in (X[:300], X[:300, :2]):
                 model = GuidedFuzzyCMeans(2, n_init=1, max_iter=2, max_filter_iter=1, random_state=0).fit(few)

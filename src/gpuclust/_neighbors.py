@@ -14,7 +14,8 @@ from gpuclust._estimator import Estimator
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._ops.points import Points
-from gpuclust._runtime.arrays import Array, as_float64, row_numbers, safe_from_flushing, sparse_rows_like, to_host
+from gpuclust._runtime.arrays import Array, as_float64, row_numbers, sparse_rows_like, to_host
+from gpuclust._runtime.tiny import safe_from_flushing
 
 
 class NearestNeighbors(Estimator):

@@ -145,14 +145,17 @@ def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries:
         else:
             sums_from = _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure)
             batch = min(tile_rows(rows.X, 16 * n_groups + 64), max(LEAST_BATCH, MOST_WORK_PER_BATCH // (n * (d + 16))))
+        ranking = xp.argsort(xp.take(groups, queries), stable=True)  # products cancel less among queries of one group
         parts: list[list[Array]] = [[] for _ in sharing]
         with progress("silhouette", -(-queries.shape[0] // batch)) as advance:
             for part in spans(queries.shape[0], batch):
-                by_group = sums_from(queries[part])
+                some = xp.take(queries, ranking[part])
+                by_group = sums_from(some)
                 for scorer, found in zip(scorers, parts, strict=True):
-                    found.append(scorer.scores(by_group, queries[part]))
+                    found.append(scorer.scores(by_group, some))
                 advance()
-        scores += map(joined, parts)
+        places = xp.argsort(ranking, stable=False)
+        scores += [xp.take(joined(found), places) for found in parts]
     return scores
 
 

@@ -85,16 +85,16 @@ def test_distinct_rows(path, X):
 def test_the_weighted_objective_is_the_stated_one_and_never_rises(path, entropy):
     X, _, _ = sample(200, 5)
     X[::2, 0] += 8
-    variances, weights, centers, objectives = X.var(axis=0), path.put(np.full(5, 0.2)), path.put(X[:3] + 0.1), []
-    sweep = fuzzy_sweep(path.put(X), None, 3, path.put(X[0]), share_out)
-    reweigh = entropy_weights(path.put(variances), 200, entropy)
+    variances, weights, centers, objectives = X.var(axis=0), np.full(5, 0.2), X[:3] + 0.1, []
+    sweep = fuzzy_sweep(path.put(X), None, 3, X[0], share_out)
+    reweigh = entropy_weights(variances, 200, entropy)
     for _ in range(12):
-        sums = sweep.step(centers, 1.5, path.xp.sqrt(weights))
+        sums = sweep.step(centers, 1.5, np.sqrt(weights))
         centers, (weights, objective) = new_centers(sums, centers), reweigh(sums)
         pulls = path.get(sweep.memberships) ** 1.5
-        R = np.einsum("ji,jif->f", pulls, (X[:, None] - path.get(centers)) ** 2) / (200 * variances)
+        R = np.einsum("ji,jif->f", pulls, (X[:, None] - centers) ** 2) / (200 * variances)
         p = variances / variances.sum()
-        q = p * path.get(weights) / (p @ path.get(weights))
+        q = p * weights / (p @ weights)
         assert objective == pytest.approx(q @ R + entropy * q @ np.log(q / p))
         objectives.append(objective)
     assert (np.diff(objectives) < 1e-14).all()

@@ -161,6 +161,7 @@ def test_many_blocks_give_what_one_does(path, monkeypatch, init):
     whole = KMeans(9, init=init, n_init=1, random_state=0).fit(X, sample_weight=weights)
     representatives = path.get(whole.representatives(X))
     monkeypatch.setattr(in_memory, "BLOCK_ROWS", 101)
+    monkeypatch.setattr(in_memory, "BLOCKS_ON_A_CARD", 1)
     pieces = sklearn.clone(whole).fit(X, sample_weight=weights)
     assert_array_equal(path.get(pieces.labels_), path.get(whole.labels_))
     assert_allclose(path.get(pieces.cluster_centers_), path.get(whole.cluster_centers_), atol=1e-12)

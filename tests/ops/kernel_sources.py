@@ -11,7 +11,14 @@ KERNEL_FILES = sorted(
     if file.name.endswith(".cu")
 )
 KERNEL = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\(.+?\)\s+)?(\w+)\((.*?)\) \{', re.S)
-DTYPES = {"int": "int32", "unsigned": "uint32", "Index": "int64", "float": "float32", "double": "float64"}
+DTYPES = {
+    "bool": "bool",
+    "int": "int32",
+    "unsigned": "uint32",
+    "Index": "int64",
+    "float": "float32",
+    "double": "float64",
+}
 
 
 @cache

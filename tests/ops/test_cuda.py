@@ -13,7 +13,14 @@ from kernel_sources import KERNEL_FILES, parameter_types
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, nearest, squared_distances
 
-from gpuclust import DBSCAN, KMeans, NearestNeighbors, kmeans_plusplus, silhouette_samples
+from gpuclust import (
+    DBSCAN,
+    GuidedFuzzyCMeans,
+    KMeans,
+    NearestNeighbors,
+    kmeans_plusplus,
+    silhouette_samples,
+)
 from gpuclust._ops.cuda import f16, runtime
 from gpuclust._ops.cuda import neighbors as walks
 from gpuclust._ops.nearest import center_search, nearest_center
@@ -124,9 +131,10 @@ def limit_allocations(monkeypatch, most_bytes):
 
 def test_out_of_memory_retries_with_smaller_tiles(cuda_path, monkeypatch):
     assert f16.uses_tensor_cores(cuda_path.put(X))
-    refused = limit_allocations(monkeypatch, 256 * 128)
-    for model in (KMeans(6, init=X[:6]), DBSCAN(8.0)):
-        assert_array_equal(cuda_path.get(model.fit_predict(cuda_path.put(X))), model.fit_predict(X))
+    refused = limit_allocations(monkeypatch, 256 * 320)
+    wide = np.tile(X, 4)
+    for model in (KMeans(6, init=wide[:6]), DBSCAN(16.0)):
+        assert_array_equal(cuda_path.get(model.fit_predict(cuda_path.put(wide))), model.fit_predict(wide))
     assert refused
 
 
@@ -173,10 +181,11 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
 
     monkeypatch.setattr(runtime, "load_kernel", checked_kernel)
     monkeypatch.setattr(f16, "_is_trusted", {})
-    for rows in (X[:300], X[:300, :2]):
+    for rows in (np.tile(X[:300], 4), X[:300], X[:300, :2]):
         there = cuda_path.put(rows)
         model = KMeans(4, random_state=0).fit(there)
         KMeans(260, init=rows[:260], max_iter=1).fit(there)
+        GuidedFuzzyCMeans(2, n_init=1, tol=1, random_state=0).fit(there)
         DBSCAN(8.0).fit(there).predict(there, n_neighbors=2)
         NearestNeighbors().fit(there).radius_neighbors()
         assert_allclose(

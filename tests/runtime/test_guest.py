@@ -101,7 +101,7 @@ def test_everything_agrees_after_fork_and_spawn_and_on_one_core_under_a_memory_c
         "DBSCAN(2.0)",
         "FuzzyCMeans(30, tol=0)",
         "GuidedFuzzyCMeans(passes=30, n_init=50)",
-        "PCA().fit(X[:400_000].reshape(-1, 3200 if len(X) > 100 else 2))",
+        "PCA()",
     ],
 )
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])
@@ -109,7 +109,8 @@ def test_ctrl_c_stops_a_fit(kernels, model):
     """The limit leaves room for a busy machine, and is far short of any of these fits."""
     code = """
         def fit(X):
-            eval("gpuclust." + sys.argv[2]).fit(X)
+            is_wide = sys.argv[2] == "PCA()"  # so that the signal comes inside LAPACK
+            eval("gpuclust." + sys.argv[2]).fit(X[:250_000].reshape(-1, 3200) if is_wide else X)
         X = np.random.default_rng(0).random((1_000_000, 64), dtype=np.float32)
         with gpuclust.backend.config(kernels=sys.argv[1]):
             fit(X[:100])

@@ -45,6 +45,13 @@ def load_machine():
     return launch
 
 
+@cache
+def work_counters():
+    """Return the machine's `work` as an array, and its `launch_number`."""
+    machine = ctypes.CDLL(_machine_library())
+    return (ctypes.c_uint64 * 4).in_dll(machine, "work"), ctypes.c_uint32.in_dll(machine, "launch_number")
+
+
 def load_kernel(ptx, name):
     """Return the C function for one kernel of a PTX module, and its `KernelFacts`."""
     load_machine()

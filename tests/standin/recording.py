@@ -1,15 +1,26 @@
 """Records the calls that reach the cards."""
 
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+
+class Work(NamedTuple):
+    """Arithmetic is in instructions for one thread: a multiply-add is one, and a tensor instruction does 64."""
+
+    n_bytes: int = 0  # of global memory, each counted once
+    float32: int = 0
+    float64: int = 0
+    tensor: int = 0
 
 
 class Launch(NamedTuple):
     name: str
     blocks: int  # in the grid
     threads: int  # in each block
+    work: Work
 
 
 class Copy(NamedTuple):
@@ -27,6 +38,8 @@ class Calls:
     sorts: int = 0
     gemms: int = 0
     modules: int = 0
+    library_work: list[Work] = field(default_factory=list)  # of sorts and products, from their sizes
+    seconds_inside: float = 0  # the stand-in's own time
 
     @property
     def device_calls(self):
@@ -37,6 +50,16 @@ class Calls:
 
 _recordings = {}  # by id, because two Calls can be equal
 _lock = threading.RLock()
+
+
+@contextmanager
+def inside():
+    """Time spent here is the stand-in's."""
+    started = time.perf_counter()
+    try:
+        yield
+    finally:
+        count("seconds_inside", time.perf_counter() - started)
 
 
 @contextmanager
@@ -52,6 +75,10 @@ def record():
             del _recordings[id(calls)]
 
 
+def is_open():
+    return bool(_recordings)
+
+
 def append(name, item):
     """Add an item to the list of this name in every open recording."""
     with _lock:
@@ -59,8 +86,8 @@ def append(name, item):
             getattr(calls, name).append(item)
 
 
-def count(name):
-    """Add one to the counter of this name in every open recording."""
+def count(name, amount=1):
+    """Add to the counter of this name in every open recording."""
     with _lock:
         for calls in _recordings.values():
-            setattr(calls, name, getattr(calls, name) + 1)
+            setattr(calls, name, getattr(calls, name) + amount)

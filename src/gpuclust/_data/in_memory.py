@@ -16,17 +16,19 @@ from gpuclust._runtime.arrays import (
     Array,
     HostArray,
     cast,
+    down_columns,
     item_size,
     joined,
     placed_like,
     row_numbers,
-    safe_from_flushing,
 )
 from gpuclust._runtime.memory import cache_bytes_per_row, require_result
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fold_tiles
+from gpuclust._runtime.tiny import safe_from_flushing
 
 BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its row numbers in 32 bits
+BLOCKS_ON_A_CARD = 32  # times as many rows; adding up blocks' results would take longer there than making them
 
 
 class Rows(Dataset):
@@ -45,7 +47,8 @@ class Rows(Dataset):
     @cached_property
     def blocks(self) -> list[Block]:
         whole = Block(self.X, self.weights, 0, self.residuals)
-        return [whole] if self.n_rows <= BLOCK_ROWS else list(map(whole.part, spans(self.n_rows, BLOCK_ROWS)))
+        size = BLOCK_ROWS * (1 if isinstance(self.X, np.ndarray) else BLOCKS_ON_A_CARD)
+        return [whole] if self.n_rows <= size else list(map(whole.part, spans(self.n_rows, size)))
 
     def fold(
         self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
@@ -133,6 +136,8 @@ class Rows(Dataset):
 
         def varies(part: slice) -> Array:
             differs = self.X[part, :] != usual
-            return xp.any(differs if self.weights is None else differs & (self.weights[part] > 0)[:, None], axis=0)
+            return down_columns(
+                xp.any, differs if self.weights is None else differs & (self.weights[part] > 0)[:, None]
+            )
 
         return fold_tiles(varies, xp.logical_or, self.X, 8 * self.n_features)

@@ -15,6 +15,7 @@ from gpuclust._runtime.arrays import (
     HostArray,
     as_float64,
     current_device,
+    down_columns,
     is_foreign,
     namespace,
     placed_like,
@@ -67,7 +68,7 @@ def blurred_columns(X: Array, residuals: Array, spread: float) -> list[int]:
 def moved_near_zero(X: Array, residuals: Array) -> tuple[Array, Array]:
     """The exact rows less a typical one, and their new residuals. Differences between rows stay the same."""
     xp = namespace(X)
-    offsets = X - xp.where(xp.any(residuals != 0, axis=0), median_row(X), 0.0)
+    offsets = X - xp.where(down_columns(xp.any, residuals != 0), median_row(X), 0.0)
     moved = offsets + residuals
     return moved, (offsets - moved) + residuals
 
@@ -95,7 +96,7 @@ def with_gaps_closed(X: Array, residuals: Array, reach: float) -> Array:
 
 
 def _rounded_columns(X: Array, residuals: Array) -> Iterator[tuple[int, HostArray, HostArray]]:
-    for column in np.flatnonzero(to_host(namespace(X).any(residuals != 0, axis=0))).tolist():
+    for column in np.flatnonzero(to_host(down_columns(namespace(X).any, residuals != 0))).tolist():
         yield column, to_host(X[:, column]), to_host(residuals[:, column])
 
 

@@ -11,7 +11,8 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.long_integers import LONG, rounding_residuals
 from gpuclust._data.validation import as_matrix, as_weights, check_values
 from gpuclust._ops.rounding import median_row
-from gpuclust._runtime.arrays import Array, safe_from_flushing, to_host
+from gpuclust._runtime.arrays import Array, to_host
+from gpuclust._runtime.tiny import safe_from_flushing
 
 Embed = Callable[[Block], Array]
 """From a block's rows to the points that are clustered."""

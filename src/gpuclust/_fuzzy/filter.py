@@ -5,17 +5,14 @@ That is a fixed linear map W. It is kept as a Gram block for each window, so a p
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._fuzzy.loop import sweep_over
-from gpuclust._fuzzy.windows import Windows, take_rows
-from gpuclust._ops.fuzzy import FuzzySums, membership_sums
-from gpuclust._runtime.arrays import Array, as_float64, device_of, item_size, namespace
+from gpuclust._ops.fuzzy import FuzzySums, Windows, as_memberships, membership_sums, smooth
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, namespace, take_rows, to_host
 from gpuclust._runtime.linalg import mean_and_variance
 from gpuclust._runtime.progress import progress
-from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles
 
 MOST_AUTO_PASSES = 30
 KEPT_VARIANCE = 0.6  # "auto" smooths for as long as this share of the memberships' variance is left
-FITS_BYTES_PER_SLOT = 40  # bounds the windows' fits by taking a few clusters at a time
 
 
 class GuidedFilter:
@@ -36,27 +33,7 @@ class GuidedFilter:
 
     def apply(self, values: Array) -> Array:
         """W @ values."""
-        parts = spans(values.shape[1], FITS_BYTES_PER_SLOT // item_size(values))
-        return self.xp.concat(
-            [self._apply_to_few(self.xp.asarray(values[:, part], copy=True)) for part in parts], axis=1
-        )
-
-    def _apply_to_few(self, values: Array) -> Array:
-        xp, windows = self.xp, self.windows
-        size, width = windows.members.shape[1], values.shape[1]
-        bytes_per_row = 32 * size * width
-
-        def window_fits(rows: slice) -> Array:
-            return self.blocks[rows, ...] @ take_rows(values, windows.members[rows, :])
-
-        fits = xp.reshape(fill_by_tiles(window_fits, values, bytes_per_row, values.dtype, (size, width)), (-1, width))
-
-        def mean_fits(rows: slice) -> Array:
-            mine = take_rows(fits, xp.astype(windows.members[rows, :], xp.int64) * size + windows.mirror_slots[rows, :])
-            shares = xp.astype(windows.in_use[rows, :], values.dtype)
-            return (shares[:, None, :] @ mine)[:, 0, :] / xp.sum(shares, axis=1, keepdims=True)
-
-        return fill_by_tiles(mean_fits, values, bytes_per_row, values.dtype, (width,))
+        return smooth(self.windows, self.blocks, values)
 
     def choose_passes(self, memberships: Array, weights: Array) -> int:
         def spread(values: Array) -> float:
@@ -73,27 +50,19 @@ class GuidedFilter:
 
 
 class FilteredSweep:
-    """A `FuzzySweep` whose memberships are smoothed before they weigh the rows."""
+    """A `Sweep` whose memberships are smoothed before they weigh the rows."""
 
     def __init__(self, rows: Rows, k: int, guided_filter: GuidedFilter, passes: int) -> None:
         self.rows = rows
+        self.origin = to_host(rows.origin)
         self.filter = guided_filter
         self.passes = passes
         self.raw = sweep_over(rows, k)
         self.memberships = rows.xp.zeros((rows.n_rows, k), dtype=rows.X.dtype, device=device_of(rows.X))
 
-    def step(self, centers: Array, m: float, scales: Array) -> FuzzySums:
-        self.raw.step(centers, m, scales)
-        smoothed = self.raw.memberships
+    def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
+        smoothed = self.raw.shares(centers, m, scales)
         for _ in range(self.passes):
             smoothed = self.filter.apply(smoothed)
         earlier, self.memberships = self.memberships, as_memberships(smoothed)
-        return membership_sums(self.rows.X, self.rows.weights, self.rows.origin, self.memberships, earlier, m)
-
-
-def as_memberships(values: Array) -> Array:
-    """Rows that sum to 1 but may dip below 0, clipped and summed to 1 again."""
-    xp = namespace(values)
-    values = xp.where(values > 0, values, 0.0)
-    values /= xp.sum(values, axis=1, keepdims=True)
-    return values
+        return membership_sums(self.rows.X, self.rows.weights, self.origin, self.memberships, earlier, m)

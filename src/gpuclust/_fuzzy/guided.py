@@ -12,14 +12,16 @@ from gpuclust._estimator import Estimator
 from gpuclust._fuzzy import loop
 from gpuclust._fuzzy.distinct import distinct_rows
 from gpuclust._fuzzy.feature_maps import LANDMARKS, FeatureMap, features
-from gpuclust._fuzzy.filter import FITS_BYTES_PER_SLOT, as_memberships
 from gpuclust._fuzzy.guided_fit import Settings, guided_fit
 from gpuclust._fuzzy.update import dispersions, new_centers
 from gpuclust._kmeans.seeding import check_cluster_count
-from gpuclust._ops.fuzzy import membership_sums
+from gpuclust._ops.fuzzy import as_memberships, membership_sums
 from gpuclust._ops.neighbors import NeighborIndex
-from gpuclust._runtime.arrays import Array, as_float64, contiguous, item_size, namespace, safe_from_flushing, to_host
+from gpuclust._runtime.arrays import Array, as_float64, contiguous, item_size, namespace, to_host
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.tiny import safe_from_flushing
+
+WINDOW_BYTES_PER_SLOT = 49  # the members, and the portable path's results for a few clusters
 
 
 class GuidedFuzzyCMeans(ClusterMixin, Estimator):
@@ -160,14 +162,14 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
                 firsts = xp.take(xp.nonzero(rows.weights)[0], firsts)
             labels = _highest(memberships)
             loop.warn_if_unused(xp.take(labels, firsts), k)
-            sums = membership_sums(rows.X, rows.weights, rows.origin, memberships, memberships, found.m)
-            rows.check_resolved(max(float(xp.sum(dispersions(sums)) / xp.sum(sums.masses)), 0))
+            sums = membership_sums(rows.X, rows.weights, to_host(rows.origin), memberships, memberships, found.m)
+            rows.check_resolved(max(float(dispersions(sums).sum() / sums.masses.sum()), 0))
             learned = {"feature_weights_": _with_zeros(found.feature_weights, varying, rows)} if self.weighted else {}
             self._store_fit(
                 rows,
                 memberships_=rows.float_result(memberships),
                 labels_=rows.result(labels),
-                cluster_centers_=rows.result(new_centers(sums, where_empty=rows.origin)),
+                cluster_centers_=rows.result(new_centers(sums, where_empty=sums.origin)),
                 m_=found.m,
                 passes_=found.passes,
                 n_iter_=found.n_iter,
@@ -250,5 +252,5 @@ def _with_zeros(weights: Array, varying: Array, rows: Rows) -> Array:
 def _require_room(rows: Rows, k: int, settings: Settings) -> None:
     window = 0 if settings.passes == 0 else min(settings.n_neighbors + 1, rows.n_rows)
     values = window * window + 2 * rows.n_features + 6 * k + LANDMARKS["rbf"] * (settings.kernel == "rbf")
-    size = rows.n_rows * (values * item_size(rows.X) + window * (FITS_BYTES_PER_SLOT + 9))
+    size = rows.n_rows * (values * item_size(rows.X) + window * WINDOW_BYTES_PER_SLOT)
     require_memory(size, f"The guided filter on {rows.n_rows:,} rows", rows.X)

@@ -11,7 +11,7 @@ from gpuclust._fuzzy.filter import FilteredSweep, GuidedFilter
 from gpuclust._fuzzy.weights import entropy_weights
 from gpuclust._fuzzy.windows import mutual_windows
 from gpuclust._kmeans.starts import Starts
-from gpuclust._runtime.arrays import Array
+from gpuclust._runtime.arrays import Array, to_host
 from gpuclust._runtime.linalg import mean_and_variance
 
 LEAST_VARIANCE = 1e-300  # a feature may vary by so little that its squares vanish
@@ -50,20 +50,20 @@ def guided_fit(rows: Rows, k: int, settings: Settings, rng: np.random.Generator)
     space = rows  # where the centres lie
     safe_m = loop.safe_exponent(rows.n_features)
     feature_map: FeatureMap = {}
-    feature_weights = loop.equal_weights(rows.X, 1 / rows.n_features)
+    feature_weights = rows.on_device(np.full(rows.n_features, 1 / rows.n_features))
 
     def unfiltered(reweigh: loop.Reweigh | None) -> loop.Solution:
         starts = Starts("k-means++", settings.n_init, rng)
-        equal = loop.equal_weights(space.X, 1 / space.n_features)
+        equal = np.full(space.n_features, 1 / space.n_features)
         return loop.best_of_starts(
             space, k, starts, equal, settings.m or safe_m, settings.max_iter, settings.tol, reweigh
         )
 
     if settings.weighted or settings.kernel is None:
         best = unfiltered(
-            entropy_weights(variances, rows.total_weight, settings.entropy) if settings.weighted else None
+            entropy_weights(to_host(variances), rows.total_weight, settings.entropy) if settings.weighted else None
         )
-        feature_weights = best.feature_weights
+        feature_weights = rows.on_device(best.feature_weights)
     if settings.kernel is not None:
         feature_map = fit_feature_map(settings.kernel, rows, feature_weights, variances, settings.width, k, rng)
         space = Rows(features(settings.kernel, feature_map, rows.X), rows.weights)
@@ -81,7 +81,7 @@ def guided_fit(rows: Rows, k: int, settings: Settings, rng: np.random.Generator)
         passes = passes or guided_filter.choose_passes(memberships, rows.weights)
         sweep = FilteredSweep(space, k, guided_filter, passes)
         best = loop.alternate(sweep, best.centers, best.feature_weights, m, settings.max_filter_iter, settings.tol)
-        sweep.step(best.centers, m, rows.xp.sqrt(best.feature_weights))
+        sweep.step(best.centers, m, np.sqrt(best.feature_weights))
         memberships = sweep.memberships
         n_iter += best.n_iter
     loop.warn_if_unfinished(best, "max_filter_iter" if passes else "max_iter")

@@ -13,9 +13,9 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_real
 from gpuclust._fuzzy.update import new_centers, share_out
 from gpuclust._kmeans.starts import Starts
-from gpuclust._ops.fuzzy import FuzzySums, FuzzySweep, fuzzy_sweep
+from gpuclust._ops.fuzzy import FuzzySums, FuzzySweep, Sweep, fuzzy_sweep
 from gpuclust._ops.rounding import median_row
-from gpuclust._runtime.arrays import Array, device_of, namespace, to_host
+from gpuclust._runtime.arrays import Array, HostArray, namespace, to_host
 from gpuclust._runtime.linalg import column_products
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.warn import warn
@@ -23,23 +23,23 @@ from gpuclust._runtime.warn import warn
 COLLAPSED_COSINE = 0.99  # two clusters whose memberships agree this well are one
 COLLAPSE_SAMPLE = 20_000
 
-Reweigh = Callable[[FuzzySums], tuple[Array, float]]
+Reweigh = Callable[[FuzzySums], tuple[HostArray, float]]
 """From a pass's sums to new feature weights, and the objective that they reach."""
 
 
 @dataclass(frozen=True)
 class Solution:
-    centers: Array
-    feature_weights: Array
+    centers: HostArray
+    feature_weights: HostArray
     objective: float
     n_iter: int
     converged: bool
 
 
 def alternate(
-    sweep: FuzzySweep,
-    centers: Array,
-    feature_weights: Array,
+    sweep: Sweep,
+    centers: HostArray,
+    feature_weights: HostArray,
     m: float,
     max_iter: int,
     tol: float,
@@ -50,7 +50,7 @@ def alternate(
     converged = False
     with progress("fuzzy c-means", max_iter) as advance:
         while n_iter < max_iter and not converged:
-            sums = sweep.step(centers, m, namespace(centers).sqrt(feature_weights))
+            sums = sweep.step(centers, m, np.sqrt(feature_weights))
             centers = new_centers(sums, where_empty=centers)
             feature_weights, objective = reweigh(sums) if reweigh else (feature_weights, sums.objective)
             converged = n_iter > 0 and float(sums.change) < tol
@@ -63,7 +63,7 @@ def best_of_starts(
     rows: Rows,
     k: int,
     starts: Starts,
-    feature_weights: Array,
+    feature_weights: HostArray,
     m: float,
     max_iter: int,
     tol: float,
@@ -72,24 +72,19 @@ def best_of_starts(
     sweep = sweep_over(rows, k)
 
     def solve(centers: Array) -> Solution:
-        return alternate(sweep, centers, feature_weights, m, max_iter, tol, reweigh)
+        return alternate(sweep, to_host(centers), feature_weights, m, max_iter, tol, reweigh)
 
     return starts.best(rows, k, solve, attrgetter("objective"))
 
 
 def sweep_over(rows: Rows, k: int) -> FuzzySweep:
-    return fuzzy_sweep(rows.X, rows.weights, k, rows.origin, share_out)
+    return fuzzy_sweep(rows.X, rows.weights, k, to_host(rows.origin), share_out)
 
 
 def memberships(X: Array, centers: Array, m: float, feature_weights: Array | None = None) -> Array:
-    xp = namespace(X)
-    sweep = fuzzy_sweep(X, None, centers.shape[0], median_row(centers), share_out)
-    sweep.step(centers, m, equal_weights(X, 1.0) if feature_weights is None else xp.sqrt(feature_weights))
-    return sweep.memberships
-
-
-def equal_weights(X: Array, weight: float) -> Array:
-    return namespace(X).full(X.shape[1], weight, dtype=namespace(X).float64, device=device_of(X))
+    centers = to_host(centers)
+    scales = np.ones(X.shape[1]) if feature_weights is None else np.sqrt(to_host(feature_weights))
+    return fuzzy_sweep(X, None, len(centers), median_row(centers), share_out).shares(centers, m, scales)
 
 
 def check_exponent(m: Any) -> float | None:

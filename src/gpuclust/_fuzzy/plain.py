@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClusterMixin
 
 from gpuclust._data.in_memory import Rows
@@ -98,7 +99,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             _require_room(rows, k)
             safe_m = loop.safe_exponent(int(rows.xp.count_nonzero(rows.varying_features())))
             m = given_m or safe_m
-            ones = loop.equal_weights(rows.X, 1.0)
+            ones = np.ones(rows.n_features)
             best = loop.best_of_starts(rows, k, starts, ones, m, max_iter, tol)
             sweep = loop.sweep_over(rows, k)
             labels = rows.on_device(nearest_labels(rows, PreparedCenters(best.centers)))
@@ -133,5 +134,5 @@ class FuzzyCMeans(ClusterMixin, Estimator):
 
 
 def _require_room(rows: Rows, k: int) -> None:
-    size = rows.n_rows * (k * item_size(rows.X) + SEEDING_BYTES_PER_ROW)
+    size = rows.n_rows * (2 * k * item_size(rows.X) + SEEDING_BYTES_PER_ROW)
     require_memory(size, f"A result of {rows.n_rows:,} rows by {k:,} memberships", rows.X)

@@ -1,8 +1,10 @@
 """The two formulas of fuzzy c-means: memberships from distances, and centres from memberships."""
 
+import numpy as np
+
 from gpuclust._ops.fuzzy import FuzzySums
 from gpuclust._ops.rounding import LEAST_RATIO
-from gpuclust._runtime.arrays import Array, namespace
+from gpuclust._runtime.arrays import Array, HostArray, namespace
 
 
 def share_out(squared: Array, m: float) -> Array:
@@ -18,15 +20,15 @@ def share_out(squared: Array, m: float) -> Array:
     return shares / xp.sum(shares, axis=1, keepdims=True)
 
 
-def new_centers(sums: FuzzySums, where_empty: Array) -> Array:
+def new_centers(sums: FuzzySums, where_empty: HostArray) -> HostArray:
     """The means of the rows by weight * membership ** m."""
-    return namespace(sums.sums).where(sums.masses[:, None] > 0, sums.origin + _mean_offsets(sums), where_empty)
+    return np.where(sums.masses[:, None] > 0, sums.origin + _mean_offsets(sums), where_empty)
 
 
-def dispersions(sums: FuzzySums) -> Array:
+def dispersions(sums: FuzzySums) -> HostArray:
     """For each feature, the sum of weight * membership ** m * (x - new centre)²."""
-    return sums.squares - namespace(sums.sums).sum(sums.sums * _mean_offsets(sums), axis=0)
+    return sums.squares - np.sum(sums.sums * _mean_offsets(sums), axis=0)
 
 
-def _mean_offsets(sums: FuzzySums) -> Array:
-    return sums.sums / namespace(sums.sums).where(sums.masses > 0, sums.masses, 1.0)[:, None]
+def _mean_offsets(sums: FuzzySums) -> HostArray:
+    return sums.sums / np.where(sums.masses > 0, sums.masses, 1.0)[:, None]

@@ -2,20 +2,20 @@
 
 import math
 
+import numpy as np
+
 from gpuclust._fuzzy.loop import Reweigh
 from gpuclust._fuzzy.update import dispersions
 from gpuclust._ops.fuzzy import FuzzySums
-from gpuclust._runtime.arrays import Array, namespace
+from gpuclust._runtime.arrays import HostArray
 
 
-def entropy_weights(variances: Array, total_weight: float, entropy: float) -> Reweigh:
-    xp = namespace(variances)
-
-    def reweigh(sums: FuzzySums) -> tuple[Array, float]:
+def entropy_weights(variances: HostArray, total_weight: float, entropy: float) -> Reweigh:
+    def reweigh(sums: FuzzySums) -> tuple[HostArray, float]:
         unexplained = dispersions(sums) / (total_weight * variances)
-        least = xp.min(unexplained)
-        shares = xp.exp((least - unexplained) / entropy)
-        objective = float(least) - entropy * math.log(float(xp.sum(variances * shares) / xp.sum(variances)))
-        return shares / xp.sum(shares), objective
+        least = np.min(unexplained)
+        shares = np.exp((least - unexplained) / entropy)
+        objective = float(least) - entropy * math.log(float(np.sum(variances * shares) / np.sum(variances)))
+        return shares / np.sum(shares), objective
 
     return reweigh

@@ -1,18 +1,9 @@
 """Each row's window: itself, and those of its nearest rows that count it among theirs."""
 
-from typing import NamedTuple
-
+from gpuclust._ops.fuzzy import Windows
 from gpuclust._ops.neighbors import NeighborIndex
-from gpuclust._runtime.arrays import Array, namespace, row_numbers
+from gpuclust._runtime.arrays import Array, namespace, row_numbers, take_rows
 from gpuclust._runtime.tiles import fill_by_tiles
-
-
-class Windows(NamedTuple):
-    """All are (n, K). Slot 0 is the row itself, and so is every slot that is not in use."""
-
-    members: Array
-    in_use: Array
-    mirror_slots: Array  # where this row stands in that member's window
 
 
 def mutual_windows(X: Array, n_neighbors: int) -> Windows:
@@ -27,9 +18,3 @@ def mutual_windows(X: Array, n_neighbors: int) -> Windows:
 
     slots = fill_by_tiles(mirror_slots, X, 8 * size * size, xp.int32, (size,))
     return Windows(xp.where(slots >= 0, nearest, own), slots >= 0, xp.where(slots >= 0, slots, 0))
-
-
-def take_rows(matrix: Array, indices: Array) -> Array:
-    """`matrix[indices]`, for a matrix of indices."""
-    xp = namespace(matrix)
-    return xp.reshape(xp.take(matrix, xp.reshape(indices, (-1,)), axis=0), (*indices.shape, matrix.shape[1]))

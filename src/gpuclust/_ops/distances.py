@@ -22,7 +22,10 @@ class Measure(IntEnum):
 
 class DistanceSums(Protocol):
     def from_rows(self, positions: Array) -> Array:
-        """For these rows of X, the weighted float64 sum of their distances to the rows of each group."""
+        """For these rows of X, the weighted float64 sum of their distances to the rows of each group.
+
+        It is quickest for positions in order.
+        """
 
 
 class CenterDistances(Protocol):

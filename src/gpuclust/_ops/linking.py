@@ -38,9 +38,9 @@ def _dense_cells(tree: Tree, squared_radius: float, members: Array) -> Array:
     sides = as_float64(tree.highs) - as_float64(tree.lows)
     is_cell = xp.sum(sides * sides, axis=1) * (1 + difference_error(sides).relative) <= squared_radius
     cell_rows = xp.where(is_cell, tree.node_least(xp.where(members, tree.order, NONE)), NONE)
-    for first in (2 << level for level in range(tree.depth)):
-        inherited = xp.repeat(cell_rows[first // 2 : first], 2)
-        cell_rows[first : 2 * first] = xp.minimum(cell_rows[first : 2 * first], inherited)
+    for levels in (1 << power for power in range(tree.depth.bit_length())):  # each step doubles the ancestors seen
+        above = cell_rows[: cell_rows.shape[0] >> levels][:, None]
+        cell_rows = xp.reshape(xp.minimum(xp.reshape(cell_rows, (-1, 1 << levels)), above), (-1,))
     leaf_rows = cell_rows[first_leaf : first_leaf + n // tree.leaf_rows]
     in_cell = leaf_rows != NONE
     cell_roots = xp.astype(xp.take(tree.position_of, xp.where(in_cell, leaf_rows, 0)), xp.int32)

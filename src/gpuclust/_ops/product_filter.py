@@ -6,7 +6,7 @@ The product is always float64: a library's float32 product may silently be tf32,
 import numpy as np
 
 from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance, median_row
-from gpuclust._runtime.arrays import Array, as_float64, joined, namespace, sum_in_order
+from gpuclust._runtime.arrays import Array, as_float64, joined, namespace, squared_norms, sum_in_order
 from gpuclust._runtime.threads import spans
 
 VALUE_ACCURACY = 1e-9
@@ -43,7 +43,7 @@ class Targets:
         self.rows = as_float64(rows)
         self.origin = median_row(self.rows)
         centred = self.rows - self.origin
-        self.norms = self.xp.vecdot(centred, centred)
+        self.norms = squared_norms(centred)
         self.minus_twice = -2 * centred.T
         self.tolerance = float64_tolerance(rows.shape[1])
         self.bytes_per_row = 40 * rows.shape[0] + 32 * rows.shape[1]
@@ -51,7 +51,7 @@ class Targets:
     def lower_bounds(self, tile: Array) -> tuple[Array, Array]:
         """Lower bounds on all squared distances, and the tile's norms for `slack`."""
         centred = as_float64(tile) - self.origin
-        norms = self.xp.vecdot(centred, centred)
+        norms = squared_norms(centred)
         lower = centred @ self.minus_twice
         lower += (1 - self.tolerance) * self.norms - FLOAT64_FLOOR
         lower += (1 - self.tolerance) * norms[:, None]

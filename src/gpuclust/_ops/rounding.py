@@ -35,9 +35,15 @@ def float32_tolerance(n_features: int) -> float:
 
 def f16_error(n_features: int) -> tuple[float, float]:
     """The tolerance and each row's floor for f16 products on tensor cores."""
-    # Rounding both rows to 11 bits moves 2 x·c by 2⁻¹⁰ N, and subnormals by 2⁻¹⁶ N and the floor. Tensor cores
-    # truncate as they add, by under 2⁻²² of the terms' sizes for each feature; each card is checked for that.
+    # Rounding both rows to 11 bits moves 2 x·c by 2⁻¹⁰ N, subnormals by 2⁻¹⁶ N and the floor, and tags by 2⁻¹⁸ N.
+    # Tensor cores truncate as they add, by under 2⁻²² of the terms' sizes for each feature; each card is checked.
     return 2.0**-10 * (1 + 2.0**-5) + n_features * 2.0**-21 + float32_tolerance(n_features), n_features * 2.0**-32
+
+
+def split_f16_error(n_features: int) -> tuple[float, float]:
+    """The tolerance and floor where each value is two f16: its leading 11 bits, and the rest."""
+    # In units of 2⁻²² N: d for truncated additions, and 12 for the rounded parts and the product that is left out.
+    return (1.01 * n_features + 12) * 2.0**-22, n_features * 2.0**-23
 
 
 def float64_tolerance(n_features: int) -> float:
@@ -82,6 +88,11 @@ def frame_of(X: Array) -> Frame:
     # The limits keep the floor above subnormals that a GPU flushes, and above what underflows in the reference.
     least, most = (-120, 50) if sample.dtype == np.float32 else (-400, 400)
     return Frame(origin, 2.0 ** min(max(-math.frexp(typical)[1], least), most))
+
+
+def float32_scale(X: Array) -> float:
+    """A power of two that keeps typical squared differences of X in its dtype's range."""
+    return frame_of(X).scale if item_size(X) == 4 else 1.0
 
 
 def frame_of_centers(centers: HostArray, dtype: Any) -> Frame:

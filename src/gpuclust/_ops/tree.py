@@ -6,6 +6,7 @@ children of i are 2i and 2i + 1, and leaf j is `2**depth + j`.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from gpuclust._ops.points import Points
@@ -22,6 +23,12 @@ NO_MEMBERS, MIXED = -1, -2
 UNIT_ROUNDING = 2.0**-22  # more than rounding to float32 moves two coordinates of unit vectors
 
 
+class Fold(IntEnum):
+    SUM = 0
+    LEAST = 1
+    MOST = 2
+
+
 class Tree(NamedTuple):
     """Points with divisors are sorted, boxed and put in panels as float32, and only close calls read them exactly."""
 
@@ -33,7 +40,7 @@ class Tree(NamedTuple):
     leaf_rows: int
     depth: int
     panels: Array = None  # for kernels: the rows in order, as (panels, features, 16)
-    f16: Any = None  # for tensor cores: a copy of the rows, made on first use
+    on_card: Any = None  # the CUDA path's own additions
 
     @property
     def X(self) -> Array:
@@ -45,22 +52,23 @@ class Tree(NamedTuple):
         return difference_error(self.lows, self.points.has_divisors)
 
     def node_sums(self, values: Array) -> Array:
-        xp = namespace(values)
-        return fold_up(xp.sum(self._by_leaf(values), axis=1), self.depth, xp.add, 0)
+        return self._fold(values, Fold.SUM, 0)
 
     def node_least(self, values: Array) -> Array:
-        xp = namespace(values)
-        return fold_up(xp.min(self._by_leaf(values), axis=1), self.depth, xp.minimum, NONE)
+        return self._fold(values, Fold.LEAST, NONE)
 
     def node_roots(self, roots: Array) -> Array:
         """The root that all of a node's members share, or NO_MEMBERS, or MIXED. Other rows have a root of -1."""
-        xp = namespace(roots)
-        least = self.node_least(xp.where(roots < 0, NONE, roots))
-        most = fold_up(xp.max(self._by_leaf(roots), axis=1), self.depth, xp.maximum, NO_MEMBERS)
-        return xp.where(least < most, MIXED, most)
+        xp, most = namespace(roots), self._fold(roots, Fold.MOST, NO_MEMBERS)
+        return xp.where(self.node_least(xp.where(roots < 0, NONE, roots)) < most, MIXED, most)
 
-    def _by_leaf(self, values: Array) -> Array:
-        return namespace(values).reshape(values, (-1, self.leaf_rows))
+    def _fold(self, values: Array, how: Fold, empty: float) -> Array:
+        """A value for every node, from one for every position."""
+        if self.on_card is not None:
+            return self.on_card.fold(values, how, empty)
+        xp = namespace(values)
+        reduce, combine = ((xp.sum, xp.add), (xp.min, xp.minimum), (xp.max, xp.maximum))[how]
+        return fold_up(reduce(xp.reshape(values, (-1, self.leaf_rows)), axis=1), self.depth, combine, empty)
 
 
 @dataclass

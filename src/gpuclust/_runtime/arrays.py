@@ -21,6 +21,8 @@ HostArray: TypeAlias = np.ndarray[Any, Any]
 DLPACK_HOST = (1, 3)  # DLPack's device types: ordinary and pinned memory
 DLPACK_CARD = (2, 13)  # CUDA's own and managed memory
 
+ROWS_IN_A_STEP = 64  # of a reduction down columns; fewer need more steps, and more leave fewer blocks
+
 _namespaces: dict[type, Any] = {}
 
 
@@ -147,9 +149,19 @@ def as_float64(x: Array) -> Array:
     return cast(x, namespace(x).float64)
 
 
-def safe_from_flushing(X: Array) -> Array:
-    """X, in float64 if it holds float32 values so small that CuPy would compute with them as 0."""
-    return as_float64(X) if compat.is_cupy_array(X) and X.dtype == np.float32 and cards.holds_tiny_values(X) else X
+def down_columns(reduce: Callable[..., Array], x: Array) -> Array:
+    """`reduce(x, axis=0)` for a matrix. CuPy would give a tall one to a single block, so rows go side by side first."""
+    n, d = x.shape
+    while compat.is_cupy_array(x) and n >= 4 * ROWS_IN_A_STEP:
+        whole = n - n % ROWS_IN_A_STEP
+        x = joined([reduce(x[:whole].reshape(ROWS_IN_A_STEP, -1), axis=0).reshape(-1, d), x[whole:]])
+        n = x.shape[0]
+    return reduce(x, axis=0)
+
+
+def squared_norms(x: Array) -> Array:
+    """Of each row. On CuPy, `vecdot` would be a matrix product for each."""
+    return (x * x).sum(axis=1) if compat.is_cupy_array(x) else namespace(x).vecdot(x, x)
 
 
 def item_size(x: Array) -> int:
@@ -172,6 +184,12 @@ def sum_in_order(x: Array, axis: int) -> Array:
     index: list[Any] = [slice(None)] * x.ndim
     index[axis] = -1
     return namespace(x).cumulative_sum(x, axis=axis)[tuple(index)]
+
+
+def take_rows(matrix: Array, indices: Array) -> Array:
+    """`matrix[indices]`, for a matrix of indices."""
+    xp = namespace(matrix)
+    return xp.reshape(xp.take(matrix, xp.reshape(indices, (-1,)), axis=0), (*indices.shape, matrix.shape[1]))
 
 
 def joined(parts: list[Array]) -> Array:

@@ -7,9 +7,6 @@ import numpy as np
 
 UPLOAD_CHUNK_BYTES = 1 << 24  # larger chunks need fewer calls; smaller ones bound the copy of a strided array
 
-# From 2⁻¹⁰² up, float32 values lie at least 2⁻¹²⁵ apart, so no difference between two of them is subnormal.
-_SMALLEST_SAFE_BITS = (127 - 102) << 23
-
 
 def upload(host: np.ndarray) -> Any:
     """Copy a host array to the current card."""
@@ -48,13 +45,13 @@ def cast(x: Any, dtype: Any) -> Any:
         return x.astype(dtype, copy=False)
 
 
-def holds_tiny_values(x: Any) -> bool:
-    """Whether CuPy's float32 arithmetic could flush a value of x, or a difference between two, to 0."""
+def magnitudes_held(x: Any, tiny: float, ordinary: float) -> list[bool]:
+    """Whether float32 x has a subnormal value, one between 0 and `tiny`, and one of at least `ordinary`."""
     import cupy
 
-    found = cupy.zeros(1, np.bool_)
-    _flag_tiny_values()(x, found)
-    return bool(found)
+    found = cupy.zeros(3, np.bool_)
+    _flag_magnitudes()(x, *np.array([tiny, ordinary], np.float32).view(np.uint32), found)
+    return found.tolist()
 
 
 @cache
@@ -69,8 +66,13 @@ def _float_cast(source: str) -> Any:
 
 
 @cache
-def _flag_tiny_values() -> Any:
+def _flag_magnitudes() -> Any:
     import cupy
 
-    test = f"unsigned bits = __float_as_uint(x) & 0x7fffffff; if (bits && bits < {_SMALLEST_SAFE_BITS}) found[0] = true"
-    return cupy.ElementwiseKernel("float32 x", "raw bool found", test, "flag_tiny_values")
+    test = """
+        const unsigned bits = __float_as_uint(x) & 0x7fffffff;
+        if (bits && bits < 1 << 23) found[0] = true;
+        if (bits && bits < tiny) found[1] = true;
+        if (bits >= ordinary && !found[2]) found[2] = true;
+    """
+    return cupy.ElementwiseKernel("float32 x, uint32 tiny, uint32 ordinary", "raw bool found", test, "flag_magnitudes")

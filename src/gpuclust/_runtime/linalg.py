@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, down_columns, namespace
 from gpuclust._runtime.blas import one_blas_thread
 from gpuclust._runtime.threads import interruptibly
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
@@ -26,7 +26,7 @@ def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
     def average(origin: Array, power: int) -> Array:
         def tile_sums(rows: slice) -> Array:
             terms = (as_float64(X[rows, :]) - origin) ** power
-            return xp.sum(terms, axis=0) if weights is None else weights[rows] @ terms
+            return down_columns(xp.sum, terms) if weights is None else weights[rows] @ terms
 
         return fold_tiles(tile_sums, add, X, 32 * X.shape[1]) / total
 

@@ -64,3 +64,6 @@ def _multiply(alpha_address, a, b, beta_address, c):
         product = alpha * (a @ b)
         c[...] = product + beta * c if beta else product
     recording.count("gemms")
+    unit = {2: "tensor", 4: "float32", 8: "float64"}[c.itemsize]
+    products = a.size * c.shape[2] // (64 if unit == "tensor" else 1)
+    recording.append("library_work", recording.Work(a.nbytes + b.nbytes + c.nbytes, **{unit: products}))

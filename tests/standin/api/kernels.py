@@ -35,6 +35,7 @@ class Kernel:
 
 
 _handles = itertools.count(1)
+_launch_numbers = itertools.count(1)
 _modules = {}
 _kernels = {}
 _machine_lock = threading.Lock()  # the machine runs one kernel at a time
@@ -95,13 +96,17 @@ def launch(handle, grid_x, grid_y, grid_z, block_x, block_y, block_z, dynamic_sh
     if problem := _launch_problem(kernel, grid, block, dynamic_shared):
         raise Fault(f"{problem} (kernel {kernel.name})")
     memory.check_reachable(_possible_pointers(kernel, arguments), f"kernel {kernel.name}")
-    recording.append("launches", recording.Launch(kernel.name, math.prod(grid), math.prod(block)))
 
     shape = (ctypes.c_uint * 6)(*grid, *block)
     shared = kernel.facts.static_shared + dynamic_shared
     run = build.load_machine()
     with _machine_lock:
+        work, launch_number = build.work_counters()
+        work[:], launch_number.value = [0] * len(work), next(_launch_numbers) * recording.is_open()
         fault = run(kernel.function, kernel.facts.needs_fibers, shared, shape, arguments)
+        recording.append(
+            "launches", recording.Launch(kernel.name, math.prod(grid), math.prod(block), recording.Work(*work))
+        )
     if fault:
         raise Fault(f"{fault.decode()} (kernel {kernel.name})")
 

@@ -5,6 +5,7 @@ import sys
 import threading
 from functools import cache
 
+from standin import recording
 from standin.errors import Unsupported
 
 SUCCESS = 0
@@ -46,7 +47,8 @@ def function_pointer(name):
         if is_finalizing():  # only destructors call now, and the globals of modules may be gone
             return 0
         try:
-            return function(*arguments) or SUCCESS
+            with recording.inside():
+                return function(*arguments) or SUCCESS
         except BaseException as exception:
             _this_thread.exception = exception
             return RAISED

@@ -25,6 +25,7 @@ void start_copy(void* target, const void* source, u32 size, u32 source_size) {
   struct Queue* queue = &queues[this_thread()];
   if (queue->length == MAX_COPIES) fault("more copies in flight than the stand-in can hold");
   if (source_size > size) fault("cp.async reads more than it writes");
+  in_global_memory((void*)source);
   memset(target, POISON, size);
   queue->copies[queue->length++] = (struct Copy){target, source, size, source_size, queue->open_group};
 }

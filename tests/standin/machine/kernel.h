@@ -36,6 +36,17 @@ void yield(void);
 // Waits for the block's live threads. Returns the sum of their votes.
 u32 block_barrier(u32 vote);
 
+// work.c
+
+// What the running grid has done. Arithmetic is counted in instructions, each for one thread.
+struct Work {
+  u64 n_bytes, float32, float64, tensor;
+};
+extern struct Work work;
+extern u32 launch_number;  // 0 while bytes aren't counted
+// Counts the 32-byte sector of this address, the first time that the launch meets it.
+void touch(const void* address);
+
 // warps.c
 
 enum Shuffle { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_XOR, SHUFFLE_INDEX };
@@ -67,4 +78,9 @@ void wait_for_copies(u32 groups_left);
 INLINE void* aligned(u64 address, u32 size) {
   if (__builtin_expect(address & (size - 1), 0)) fault("misaligned address");
   return (void*)address;
+}
+
+INLINE void* in_global_memory(void* address) {
+  if (launch_number) touch(address);
+  return address;
 }

@@ -111,7 +111,16 @@ class Instruction:
         address = self.address(index)
         if self.has("shared") or self.has("shared::cta"):
             address = f"(u64)shared_memory + (u32){address}"
-        return f"aligned({address}, {n_bytes})"
+        pointer = f"aligned({address}, {n_bytes})"
+        return f"in_global_memory({pointer})" if self.has("global") and self.operation != "cp" else pointer
+
+    @property
+    def unit(self):
+        """The field of `struct Work` that counts this instruction, if any."""
+        if self.operation == "mma":
+            return "tensor"
+        is_arithmetic = self.is_float and self.operation not in ("ld", "st", "mov", "selp")
+        return ("float64" if "f64" in self.types else "float32") if is_arithmetic else None
 
     def _flushed(self, bits, ptx_type):
         return f"flush_subnormal({bits})" if ptx_type == "f32" and self.has("ftz") else bits

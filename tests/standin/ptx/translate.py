@@ -1,6 +1,7 @@
 """Assembles the C file for one kernel."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from standin.errors import Unsupported
@@ -81,7 +82,11 @@ class _Translation:
     def _statements(self, body):
         words = words_in(body)
         label = None
+        uncounted = Counter()  # since the last label or branch
         for statement in split_statements(body):
+            if statement.endswith(":") or re.match(r"(@\S+\s+)?(bra|brx|ret|exit)\b", statement):
+                yield from (f"work.{unit} += {count};" for unit, count in uncounted.items() if unit)
+                uncounted.clear()
             if statement in ("{", "}"):
                 yield statement
             elif statement.endswith(":"):
@@ -98,6 +103,7 @@ class _Translation:
             else:
                 instruction = Instruction(statement, self.names)
                 self.needs_fibers |= instruction.operation in COLLECTIVES
+                uncounted[instruction.unit] += 1
                 yield instruction.to_c()
 
     def _variable(self, variable, storage=""):

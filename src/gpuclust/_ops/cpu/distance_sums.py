@@ -59,17 +59,14 @@ class DistanceSums:
         return sums.transpose(0, 2, 1).reshape(-1, self.n_groups)[: len(positions)]
 
     def _by_products(self, positions: HostArray) -> HostArray:
-        """Queries go in order, so that a block lies mostly in one group, and few of its products cancel.
-
-        If they are all the rows, a block meets only the rows from its own on, and those get its distances too.
-        """
-        (n, d), order = self.X.shape, np.argsort(positions, kind="stable")
-        is_symmetric = np.array_equal(positions[order], np.arange(n))
-        blocks = spans(len(order), QUERY_BLOCK)
-        sums = np.zeros((len(order), self.n_groups))
+        """If the queries are all the rows, a block meets only those from its own on, and they get its distances too."""
+        n, d = self.X.shape
+        is_symmetric = np.array_equal(positions, np.arange(n))
+        blocks = spans(len(positions), QUERY_BLOCK)
+        sums = np.zeros((len(positions), self.n_groups))
         with progress("gpuclust", len(blocks)) as advance:
             for block in blocks:
-                centers = CenterDistances(self.X[positions[order[block]]].astype(np.float64), self.X.dtype)
+                centers = CenterDistances(self.X[positions[block]].astype(np.float64), self.X.dtype)
                 add = partial(self._meet_block, centers, block, sums if is_symmetric else None)
                 first = block.start * is_symmetric
                 stripes = [
@@ -78,7 +75,7 @@ class DistanceSums:
                 for stripe, by_group in zip(stripes, run_all(add, stripes), strict=True):
                     sums[block, self.groups[stripe.start] :][:, : len(by_group)] += by_group.T
                 advance()
-        return sums[np.argsort(order)]
+        return sums
 
     def _meet_block(self, centers: CenterDistances, block: slice, sums: HostArray | None, stripe: slice) -> HostArray:
         """The block's sums for each group in the stripe. Given `sums`, the rows after the block gain theirs."""

@@ -18,13 +18,17 @@ from gpuclust._ops.cpu.simd import (
     minimum,
     multiply_add,
     select,
+    splat_like,
     store,
+    store_first,
     total,
     widen,
 )
-from gpuclust._ops.fuzzy import FuzzySums, ShareOut
+from gpuclust._ops.fuzzy import FuzzySums, ShareOut, Windows
+from gpuclust._ops.portable.fuzzy import as_memberships as as_memberships
+from gpuclust._ops.portable.fuzzy import membership_sums as membership_sums
 from gpuclust._ops.rounding import LEAST_RATIO
-from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.arrays import HostArray, contiguous
 from gpuclust._runtime.threads import run_all
 
 LEAST_STRIPE_ROWS = 4096  # rows with one stored summary; stripes are added in order, whichever thread made them
@@ -71,6 +75,44 @@ class FuzzySweep:
         masses, sums, objectives, changes = zip(*(result for results in by_task for result in results), strict=True)
         totals = np.sum(sums, axis=0)
         return FuzzySums(self.origin, np.sum(masses, axis=0), totals[:k], totals[k], np.sum(objectives), max(changes))
+
+    def shares(self, centers: HostArray, m: float, scales: HostArray) -> HostArray:
+        self.step(centers, m, scales)
+        return self.memberships
+
+
+def smooth(windows: Windows, blocks: HostArray, values: HostArray) -> HostArray:
+    result, arrays = np.empty(values.shape, values.dtype), (*windows, blocks, read_only(contiguous(values)))
+    tasks = task_spans(len(values), 4 * blocks[0].size * round_up(values.shape[1], LANES))
+    run_all(lambda rows: _smooth(*arrays, rows.start, rows.stop, result), tasks)
+    return result
+
+
+@kernel
+def _smooth(
+    members: HostArray,
+    in_use: HostArray,
+    mirror_slots: HostArray,
+    blocks: HostArray,
+    values: HostArray,
+    start: int,
+    stop: int,
+    result: HostArray,
+) -> None:
+    size, k = members.shape[1], values.shape[1]
+    for row in range(start, stop):
+        for first in range(0, k, LANES):
+            sums, count = splat_like(values, 0), 0
+            for slot in range(size):
+                if in_use[row, slot]:
+                    window = members[row, slot]
+                    count += 1
+                    for other in range(size):
+                        theirs = load_first(values, members[window, other] * k + first, k - first)
+                        sums = multiply_add(
+                            splat_like(values, blocks[window, mirror_slots[row, slot], other]), theirs, sums
+                        )
+            store_first(result, row * k + first, sums / splat_like(values, count), k - first)
 
 
 @kernel

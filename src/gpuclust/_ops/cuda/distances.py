@@ -1,32 +1,39 @@
 """Launchers for kernels/distances.cu."""
 
+from typing import Any
+
 import numpy as np
 
+from gpuclust._ops.cuda.constants import DISTANCE_TILE
+from gpuclust._ops.cuda.distance_sums import DistanceSums as DistanceSums
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
-from gpuclust._ops.distances import Measure
 from gpuclust._ops.points import Points
-from gpuclust._ops.portable.distances import CenterDistances as CenterDistances
-from gpuclust._ops.portable.distances import safe_for_differences
+from gpuclust._ops.rounding import frame_of_centers, sample_of
 from gpuclust._runtime.arrays import Array, device_of, namespace, placed_like, to_host
 
 MOST_BLOCKS = 2048  # for a pass whose blocks all end in one atomic
 
 
-class DistanceSums:
-    def __init__(self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> None:
-        self.X = safe_for_differences(X)
-        self.weights = weights
-        self.groups = groups
-        self.n_groups = n_groups
-        self.measure = measure
+class CenterDistances:
+    def __init__(self, centers: Array, dtype: Any) -> None:
+        self.centers = centers
+        self.scale = frame_of_centers(to_host(sample_of(centers)), dtype).scale if dtype == np.float32 else 1.0
 
-    def from_rows(self, positions: Array) -> Array:
-        xp, (n, d), count = namespace(self.X), self.X.shape, positions.shape[0]
-        columns = xp.reshape(xp.take(self.X, positions, axis=0).T, (-1,))
-        sums = xp.empty((self.n_groups, count), dtype=xp.float64, device=device_of(self.X))
-        shape = n, np.int32(d), self.weights, self.groups, np.int32(self.measure)
-        launch("distances.distance_sums", blocks_for(count), self.X, *shape, columns, count, sums)
-        return sums.T
+    def from_rows(self, X: Array) -> Array:
+        result = empty((X.shape[0], self.centers.shape[0]), X.dtype)
+        fill_distances(result, X, self.centers, (None, None), self.scale, unit=1.0)
+        return result
+
+
+def fill_distances(
+    result: Array, X: Array, centers: Array, features: tuple[Array, Array], scale: float, unit: float
+) -> None:
+    """`features` are an origin and a scale for each."""
+    (n, d), k = X.shape, centers.shape[0]
+    blocks = blocks_for(n, DISTANCE_TILE) * blocks_for(k, DISTANCE_TILE)
+    launch(
+        "distances.center_distances", blocks, X, n, np.int32(d), centers, np.int32(k), *features, scale, unit, result
+    )
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from gpuclust._ops.cuda.constants import (
+    FULL_GRID,
     LISTS,
-    LOOSENED_ROWS,
     NARROW_CENTERS,
     NARROW_FEATURES,
-    NARROW_ROWS,
+    NARROW_HELD,
+    RESIDENT_FEATURES,
     THREADS,
     TILE_ROWS,
     WARP,
 )
 from gpuclust._ops.cuda.f16 import Packer, uses_tensor_cores, words_per_row
-from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
-from gpuclust._ops.rounding import Frame, float32_tolerance, frame_of, frame_of_centers, sample_of
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, rows_per_block
+from gpuclust._ops.rounding import Frame, f16_error, float32_tolerance, frame_of, frame_of_centers, sample_of
 from gpuclust._runtime.arrays import Array, placed_like, to_host
 from gpuclust._runtime.memory import retry_in_smaller_tiles, tile_rows
 from gpuclust._runtime.threads import spans
@@ -53,12 +54,16 @@ def _frame_arguments(frame: Frame, X: Array) -> tuple[Array, float, float]:
 
 class _NarrowSearch:
     def __init__(self, X: Array, frame: Frame) -> None:
-        self.rows = X, X.shape[0], np.int32(X.shape[1]), *_frame_arguments(frame, X)
+        n, most_held = X.shape[0], THREADS * NARROW_HELD
+        block_rows = rows_per_block(n) if n < most_held * FULL_GRID else 2 * most_held
+        self.blocks = blocks_for(n, block_rows)
+        self.rows = X, n, block_rows, np.int32(X.shape[1]), *_frame_arguments(frame, X)
         self.labels = empty(X.shape[0], np.int32)
 
     def nearest(self, centers: Array) -> Array:
-        blocks = blocks_for(self.labels.shape[0], NARROW_ROWS)
-        launch("nearest_narrow.nearest_narrow", blocks, *self.rows, centers, np.int32(centers.shape[0]), self.labels)
+        launch(
+            "nearest_narrow.nearest_narrow", self.blocks, *self.rows, centers, np.int32(centers.shape[0]), self.labels
+        )
         return self.labels
 
 
@@ -84,6 +89,10 @@ class _StagedSearch:
         one, other = empty(n, np.int32), empty(n, np.int32)  # a list is free once the next stage has read it
         self.left_by_bounds, self.left_by_f16 = (one, lengths[0]), (other, lengths[1])
         self.left_by_floats = (other if self.packer is None else one), lengths[2]
+        self.close_pairs = (
+            None if self.packer is None else empty((n, 2), np.int32),
+            lengths[3],
+        )  # a row and a label each
 
     def nearest(self, centers: Array) -> Array:
         X, k, d, n = self.X, self.k, self.d, self.X.shape[0]
@@ -92,7 +101,8 @@ class _StagedSearch:
         rows, results = self.all_rows, (self.labels, *self.bounds)
         if self.is_warm:
             rows = self.left_by_bounds
-            launch("nearest.loosen_bounds", blocks_for(n, LOOSENED_ROWS), X, n, self.drifts, k, *results, *rows)
+            size = rows_per_block(n)
+            launch("nearest.loosen_bounds", blocks_for(n, size), X, n, size, self.drifts, k, *results, *rows)
         if self.packer is not None:
             self._filter_f16(self.packer, centers, rows)
             rows = self.left_by_f16
@@ -100,21 +110,26 @@ class _StagedSearch:
             ("nearest.filter_narrow", THREADS) if d < NARROW_FEATURES else ("nearest.filter_nearest", TILE_ROWS)
         )
         launch(kernel, blocks_for(n, size), X, d, *self.frame, *self.scaled, k, *rows, *results, *self.left_by_floats)
-        stage = *self.left_by_floats, *results, None, None
-        launch("nearest.settle_nearest", blocks_for(n, TILE_ROWS), X, d, centers, self.frame[1], k, *stage)
+        stage = *self.left_by_floats, *results, None, None, centers, *self.close_pairs
+        launch(
+            "nearest.settle_nearest", min(blocks_for(n, WARP), FULL_GRID), X, d, *self.frame, *self.scaled, k, *stage
+        )
         self.is_warm = self.last_centers is not None
         return self.labels
 
     def _filter_f16(self, packer: Packer, centers: Array, rows: RowList) -> None:
         n, d = self.X.shape
         targets = packer.pack(centers, None, self.n_centers, slice(0, centers.shape[0]))
-        stage = *rows, self.labels, *self.bounds, *self.left_by_f16
+        stage = *targets, self.k, *self.close_pairs, *rows, self.labels, *self.bounds, *self.left_by_f16
+        if d <= RESIDENT_FEATURES and self.X.dtype == np.float32:
+            frame = *self.frame[:2], *f16_error(d)
+            return launch("nearest_f16.filter_resident", blocks_for(n), self.X, self.d, *frame, *stage)
         words = words_per_row(d)
 
         def filter_part(part: slice) -> None:
             packed = packer.pack(self.X, *rows, part)
             place = part.start, part.stop, np.int32(words)
-            arguments = self.X, self.d, centers, self.frame[1], *place, *packed, *targets, self.k, *stage
+            arguments = self.X, *place, *packed, *stage
             launch("nearest_f16.filter_f16", blocks_for(part.stop - part.start), *arguments)
 
         for part in spans(n, tile_rows(self.X, 4 * words + 8)):

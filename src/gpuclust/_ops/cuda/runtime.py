@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust._ops import rounding, tree
 from gpuclust._ops.cuda import constants
-from gpuclust._ops.cuda.constants import THREADS
+from gpuclust._ops.cuda.constants import FULL_GRID, THREADS
 from gpuclust._ops.distances import Measure
 from gpuclust._runtime.arrays import Array, contiguous, item_size
 from gpuclust._runtime.progress import compiling
@@ -50,11 +50,16 @@ def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
     return -(-n_items // items_per_block)
 
 
+def rows_per_block(n_rows: int, most_blocks: int = FULL_GRID) -> int:
+    """For a pass whose blocks each have set-up or a result: as few whole rounds of the threads as will do."""
+    return THREADS * blocks_for(n_rows, THREADS * most_blocks)
+
+
 @cache
 def source(file: str, element: str) -> str:
     """A file's kernels for rows of one type, after the Python constants that they name."""
     kernels = _text("common.cuh") + _text(f"{file}.cu")
-    known = vars(rounding) | vars(tree) | vars(constants) | dict(Measure.__members__)
+    known = vars(rounding) | vars(tree) | vars(constants) | dict(Measure.__members__) | dict(tree.Fold.__members__)
     declarations = [
         f"constexpr int {name} = {value:d};" if isinstance(value, int) else f"constexpr float {name} = {value.hex()};"
         for name, value in known.items()

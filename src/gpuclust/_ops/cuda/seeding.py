@@ -4,12 +4,14 @@ import numpy as np
 
 from gpuclust._ops.cuda.constants import FIRST_SEED, NEXT_SEED, SCORE, STRIPE_ROWS
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
+from gpuclust._ops.rounding import float32_scale
 from gpuclust._runtime.arrays import Array, placed_like
 
 
 class seeding_mass:
     def __init__(self, X: Array, weights: Array | None, first_row: int, n_seeds: int) -> None:
         self.X, self.weights = X, weights
+        self.scale = float32_scale(X)
         self.n_stripes = blocks_for(X.shape[0], STRIPE_ROWS)
         self.closest = empty(X.shape[0], np.float64)
         self.stripe_masses = empty(self.n_stripes, np.float64)
@@ -32,5 +34,14 @@ class seeding_mass:
 
     def _weigh(self, candidates: Array, purpose: int, totals: Array) -> None:
         n, d = self.X.shape
-        arguments = self.X, n, np.int32(d), self.weights, candidates, np.int32(candidates.shape[0]), np.int32(purpose)
+        arguments = (
+            self.X,
+            n,
+            np.int32(d),
+            self.scale,
+            self.weights,
+            candidates,
+            np.int32(candidates.shape[0]),
+            np.int32(purpose),
+        )
         launch("seeding.weigh_candidates", self.n_stripes, *arguments, self.closest, totals)

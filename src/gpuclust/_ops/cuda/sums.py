@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import NARROW_FEATURES, PIECE_ROWS, TABLE_VALUES, THREADS, WARP
-from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
+from gpuclust._ops.cuda.constants import FULL_GRID, NARROW_FEATURES, PIECE_ROWS, TABLE_VALUES, THREADS, WARP
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, rows_per_block
 from gpuclust._ops.sums import Moments
 from gpuclust._runtime.arrays import Array, namespace, placed_like
 
-TABLE_BLOCKS = 2048  # more fills a large card more evenly; fewer leaves fewer tables to add
-LEAST_TABLE_ROWS = 1024
+TABLE_BLOCKS = 2112  # more fills a large card more evenly; fewer leaves fewer tables to add
 
 
 def label_sums(X: Array, weights: Array | None, n_labels: int) -> "_TableSums | _SortedSums":
@@ -28,13 +27,22 @@ class _Sums:
 class _TableSums(_Sums):
     def __init__(self, X: Array, weights: Array | None, k: int) -> None:
         super().__init__(X, weights, k)
-        self.block_rows = max(LEAST_TABLE_ROWS, THREADS * blocks_for(self.n, THREADS * TABLE_BLOCKS))
+        self.block_rows = rows_per_block(self.n, TABLE_BLOCKS)
         self.partial = empty((blocks_for(self.n, self.block_rows), k, X.shape[1] + 2), np.float64)
         self.firsts = placed_like(np.full(k, self.n - 1, np.int32), X)
 
     def moments(self, labels: Array) -> Moments:
         ranking, firsts, partial = self.heaviest_first, self.firsts, self.partial
-        launch("sums.first_members", blocks_for(self.n), self.X, labels, self.n, ranking, firsts)
+        launch(
+            "sums.first_members",
+            min(blocks_for(self.n), FULL_GRID),
+            self.X,
+            labels,
+            self.n,
+            ranking,
+            np.int32(self.k),
+            firsts,
+        )
         tables = np.int32(self.k), self.block_rows, partial
         launch("sums.sum_tables", partial.shape[0], *self.rows, self.weights, ranking, labels, firsts, *tables)
         launch("sums.add_tables", self.k, *self.rows, ranking, firsts, partial, partial.shape[0], *self.sums)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpuclust._ops import distances as contract
 from gpuclust._ops.distances import Measure
 from gpuclust._ops.paths import is_tiny
 from gpuclust._ops.points import Points
@@ -67,7 +68,7 @@ def safe_for_differences(X: Array) -> Array:
         sizes = xp.abs(X[rows, :])
         return xp.any((sizes < least) & (sizes > 0))
 
-    if item_size(X) == 8 or X.shape[1] > MOST_FLOAT32_FEATURES or largest_magnitude(X) > most:
+    if item_size(X) == 8 or X.shape[1] > MOST_FLOAT32_FEATURES or contract.largest_magnitude(X) > most:
         return as_float64(X)
     is_unsafe = fold_tiles(holds_tiny, xp.logical_or, X, 16 * X.shape[1]) and differ_only_under(X, least)
     return as_float64(X) if is_unsafe else X

@@ -1,27 +1,100 @@
-"""Fuzzy memberships, and the sums that they weigh."""
+"""Fuzzy memberships, their smoothing, and the sums that they weigh."""
 
-from gpuclust._ops.fuzzy import FuzzySums, ShareOut, weigh_tile
+from gpuclust._ops.fuzzy import FuzzySums, ShareOut, Windows
 from gpuclust._ops.product_filter import Targets
-from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
-from gpuclust._runtime.tiles import fold_tiles
+from gpuclust._runtime.arrays import (
+    Array,
+    HostArray,
+    as_float64,
+    device_of,
+    down_columns,
+    item_size,
+    namespace,
+    placed_like,
+    take_rows,
+    to_host,
+)
+from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
+
+FITS_BYTES_PER_SLOT = 40  # bounds the windows' results by taking a few clusters at a time
 
 
 class FuzzySweep:
-    def __init__(self, X: Array, weights: Array | None, k: int, origin: Array, share_out: ShareOut) -> None:
+    def __init__(self, X: Array, weights: Array | None, k: int, origin: HostArray, share_out: ShareOut) -> None:
         self.X, self.weights, self.origin, self.share_out = X, weights, origin, share_out
         self.memberships = namespace(X).zeros((X.shape[0], k), dtype=X.dtype, device=device_of(X))
 
-    def step(self, centers: Array, m: float, scales: Array) -> FuzzySums:
-        xp, targets = namespace(centers), Targets((centers - self.origin) * scales)
+    def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
+        xp, targets = namespace(self.X), Targets(placed_like((centers - self.origin) * scales, self.X))
+        origin, factors = placed_like(self.origin, self.X), placed_like(scales, self.X)
 
         def tile_sums(rows: slice) -> FuzzySums:
-            tile = as_float64(self.X[rows, :]) - self.origin
-            squared = targets.squared_distances(tile * scales)
+            tile = as_float64(self.X[rows, :]) - origin
+            squared = targets.squared_distances(tile * factors)
             memberships = self.share_out(squared, m)
             stored = xp.astype(memberships, self.X.dtype)
             changes = as_float64(stored - self.memberships[rows, :])
             self.memberships[rows, :] = stored
             weights = None if self.weights is None else self.weights[rows]
-            return weigh_tile(tile, weights, memberships, m, changes, self.origin, squared)
+            return _weigh_tile(tile, weights, memberships, m, changes, self.origin, squared)
 
         return fold_tiles(tile_sums, FuzzySums.combined_with, self.X, 2 * targets.bytes_per_row)
+
+    def shares(self, centers: HostArray, m: float, scales: HostArray) -> Array:
+        self.step(centers, m, scales)
+        return self.memberships
+
+
+def membership_sums(
+    X: Array, weights: Array | None, origin: HostArray, memberships: Array, earlier: Array, m: float
+) -> FuzzySums:
+    def tile_sums(rows: slice) -> FuzzySums:
+        tile = as_float64(X[rows, :]) - placed_like(origin, X)
+        now = as_float64(memberships[rows, :])
+        return _weigh_tile(
+            tile, None if weights is None else weights[rows], now, m, now - earlier[rows, :], origin, 0.0
+        )
+
+    return fold_tiles(tile_sums, FuzzySums.combined_with, X, 24 * X.shape[1] + 48 * memberships.shape[1])
+
+
+def _weigh_tile(
+    tile: Array, weights: Array | None, memberships: Array, m: float, changes: Array, origin: HostArray, squared: Array
+) -> FuzzySums:
+    xp, pulls = namespace(tile), memberships**m
+    if weights is not None:
+        pulls = pulls * weights[:, None]
+        changes = xp.where(weights[:, None] > 0, changes, 0.0)
+    sums = down_columns(xp.sum, pulls), pulls.T @ tile, xp.sum(pulls, axis=1) @ (tile * tile)
+    masses, by_center, squares = map(to_host, sums)
+    return FuzzySums(origin, masses, by_center, squares, float(xp.sum(pulls * squared)), float(xp.max(xp.abs(changes))))
+
+
+def smooth(windows: Windows, blocks: Array, values: Array) -> Array:
+    xp, parts = namespace(values), spans(values.shape[1], FITS_BYTES_PER_SLOT // item_size(values))
+    return xp.concat([_smooth_few(windows, blocks, xp.asarray(values[:, part], copy=True)) for part in parts], axis=1)
+
+
+def _smooth_few(windows: Windows, blocks: Array, values: Array) -> Array:
+    xp, size, width = namespace(values), windows.members.shape[1], values.shape[1]
+    bytes_per_row = 32 * size * width
+
+    def window_fits(rows: slice) -> Array:
+        return blocks[rows, ...] @ take_rows(values, windows.members[rows, :])
+
+    fits = xp.reshape(fill_by_tiles(window_fits, values, bytes_per_row, values.dtype, (size, width)), (-1, width))
+
+    def mean_fits(rows: slice) -> Array:
+        mine = take_rows(fits, xp.astype(windows.members[rows, :], xp.int64) * size + windows.mirror_slots[rows, :])
+        shares = xp.astype(windows.in_use[rows, :], values.dtype)
+        return (shares[:, None, :] @ mine)[:, 0, :] / xp.sum(shares, axis=1, keepdims=True)
+
+    return fill_by_tiles(mean_fits, values, bytes_per_row, values.dtype, (width,))
+
+
+def as_memberships(values: Array) -> Array:
+    xp = namespace(values)
+    values = xp.where(values > 0, values, 0.0)
+    values /= xp.sum(values, axis=1, keepdims=True)
+    return values

@@ -5,7 +5,7 @@ from operator import add
 from gpuclust._ops.paths import is_tiny
 from gpuclust._ops.product_filter import Targets, reference_pairs
 from gpuclust._ops.seeding import draw_rows
-from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, sum_in_order
+from gpuclust._runtime.arrays import Array, as_float64, device_of, down_columns, namespace, squared_norms, sum_in_order
 from gpuclust._runtime.tiles import fold_tiles, map_tiles
 
 
@@ -37,14 +37,14 @@ class seeding_mass:
 
         def tile_totals(rows: slice) -> Array:
             closest = xp.minimum(targets.squared_distances(self.X[rows, :]), self.closest[rows][:, None])
-            return xp.sum(closest, axis=0) if self.weights is None else self.weights[rows] @ closest
+            return down_columns(xp.sum, closest) if self.weights is None else self.weights[rows] @ closest
 
         return fold_tiles(tile_totals, add, self.X, targets.bytes_per_row)
 
     def _add_seed(self, seed: Array) -> None:
         def update(rows: slice) -> None:
             offsets = as_float64(self.X[rows, :]) - as_float64(seed)
-            squared = sum_in_order(offsets * offsets, axis=1) if self.is_tiny else self.xp.vecdot(offsets, offsets)
+            squared = sum_in_order(offsets * offsets, axis=1) if self.is_tiny else squared_norms(offsets)
             self.closest[rows] = self.xp.minimum(self.closest[rows], squared)
 
         map_tiles(update, self.X, 32 * self.X.shape[1] + 40)

@@ -4,7 +4,7 @@ from operator import add
 
 from gpuclust._ops.paths import is_tiny
 from gpuclust._ops.sums import Moments
-from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, sum_in_order
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, squared_norms, sum_in_order
 from gpuclust._runtime.tiles import fold_tiles
 
 
@@ -39,7 +39,7 @@ class label_sums:
             terms = shares[:, :, None] * offsets
             squares = sum_in_order(sum_in_order(terms * offsets, axis=1), axis=1)
             return Moments(anchors, sum_in_order(shares, axis=1), sum_in_order(terms, axis=1), squares)
-        return Moments(anchors, xp.sum(shares, axis=1), shares @ offsets, shares @ xp.vecdot(offsets, offsets))
+        return Moments(anchors, xp.sum(shares, axis=1), shares @ offsets, shares @ squared_norms(offsets))
 
 
 def update_centers(moments: Moments, centers: Array) -> tuple[Array, Array]:

@@ -14,14 +14,23 @@ SPLIT_SAMPLE = 8  # rows that choose the feature to split a node on
 FIRST_LEVEL, LEVELS_PER_STEP = 8, 5  # wider steps test more boxes, in fewer calls
 
 
-def build_tree(points: Points, rounded: Array) -> Tree:
-    X, xp, (n, d) = rounded, namespace(rounded), rounded.shape
-    n_positions, leaf_rows, depth = tree_shape(X)
+def order_by_levels(X: Array) -> Array:
+    """The rows in the order of a k-d tree."""
+    xp, n, (_, leaf_rows, depth) = namespace(X), X.shape[0], tree_shape(X)
     order = xp.arange(n, device=device_of(X))
     for size in (leaf_rows << height for height in range(depth, 0, -1)):
+        if size >= 2 * n:
+            continue
         whole = n - n % size
         runs = [(0, whole, size), (whole, n, n - whole)]
         order = joined([_sort_runs(X, order[start:stop], length) for start, stop, length in runs if stop > start])
+    return order
+
+
+def build_tree(points: Points, rounded: Array) -> Tree:
+    X, xp, (n, d) = rounded, namespace(rounded), rounded.shape
+    n_positions, leaf_rows, depth = tree_shape(X)
+    order = order_by_levels(X)
     position_of = xp.argsort(order, stable=False)
     order = xp.astype(xp.concat([order, xp.broadcast_to(order[-1], (n_positions - n,))]), xp.int32)
 

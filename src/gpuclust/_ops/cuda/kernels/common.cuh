@@ -43,6 +43,22 @@ __device__ __forceinline__ double reference_distance(Points a, Index a_row, Poin
   return sum;
 }
 
+// The sum over the block, in all its threads. `shared` holds a value for each warp.
+__device__ __forceinline__ double sum_block(double value, double* shared) {
+  value = sum_across(value, WARP);
+  __syncthreads();  // an earlier call has finished reading
+  if (threadIdx.x % WARP == 0) shared[threadIdx.x / WARP] = value;
+  __syncthreads();
+  value = 0;
+  for (int warp = 0; warp < THREADS / WARP; warp++) value += shared[warp];
+  return value;
+}
+
+// Whether a sum of scaled squares has kept its digits. One that overflowed or underflowed is redone in float64.
+__device__ __forceinline__ bool is_in_range(Element squared) {
+  return sizeof(Element) == 8 || (squared > 0x1p-80f && squared < 0x1p120f);
+}
+
 // With the block's threads in lines of `width`: the sum down each column, in the threads of the first line.
 __device__ __forceinline__ double sum_lines(double value, int width, double* shared) {
   for (int half = THREADS / 2; half >= width; half /= 2) {

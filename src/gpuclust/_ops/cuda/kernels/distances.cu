@@ -1,37 +1,59 @@
-// Sums of distances from each query to each group, a run of rows. A thread holds one query, and adds in row order.
-// The block stages 32 rows by 32 features at a time, which all its threads read together.
-constexpr int ROWS = 32, FEATURES = 32;
+// Distances as values.
+constexpr int SIDE = 16, OWN = DISTANCE_TILE / SIDE;  // threads form a square, and each holds 4 x 4 pairs
 
-__device__ __noinline__ double arc(double squared) { return 2 * asin(min(sqrt(squared) / 2, 1.0)); }
-
-// `columns` is the queries transposed, and `sums` is groups by queries. No group is empty.
-extern "C" __global__ void __launch_bounds__(THREADS, 1) distance_sums(
-    const Element* X, Index n, int d, const double* weights, const int* groups, int measure, const Element* columns,
-    Index count, double* sums) {
-  __shared__ struct alignas(16) { Element values[FEATURES][ROWS + 4]; } slab;
-  const Index mine = Index(blockIdx.x) * THREADS + threadIdx.x, query = min(mine, count - 1);
+__device__ __noinline__ double float64_distance(const Element* row, const double* center, const double* scales, int d) {
   double sum = 0;
-  for (Index first = 0; first < n; first += ROWS) {
-    Element squared[ROWS] = {};
-    for (int first_feature = 0; first_feature < d; first_feature += FEATURES) {
-      const int features = min(FEATURES, d - first_feature);
-      __syncthreads();  // the last slab has been read
-      for (int r = threadIdx.x / FEATURES, f = threadIdx.x % FEATURES; r < ROWS && f < features; r += THREADS / FEATURES)
-        slab.values[f][r] = X[min(first + r, n - 1) * d + first_feature + f];
-      __syncthreads();
-      for (int f = 0; f < features; f++) {
-        const Element value = columns[(first_feature + f) * count + query];
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) squared[r] += (slab.values[f][r] - value) * (slab.values[f][r] - value);
+#pragma unroll 1
+  for (int f = 0; f < d; f++) sum = add_squared_difference(sum, (widen(row[f]) - center[f]) * (scales ? scales[f] : 1.0), 0);
+  return sqrt(sum);
+}
+
+// Each row's distance to each centre, times `unit`. Features are measured from `origin` and multiplied by `scales`, if
+// any. For float32 rows a centre is held as its nearest float and the rest, so that a difference loses no digits to an offset.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
+    const Element* X, Index n, int d, const double* centers, int k, const double* origin, const double* scales, double scale,
+    double unit, Element* result) {
+  __shared__ struct alignas(16) { Element rows[SIDE][DISTANCE_TILE + 4], highs[SIDE][DISTANCE_TILE + 4], lows[SIDE][DISTANCE_TILE + 4]; } slab;
+  __shared__ Element factors[SIDE];
+  const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE, across = (k + DISTANCE_TILE - 1) / DISTANCE_TILE;
+  const Index first_row = Index(blockIdx.x / across) * DISTANCE_TILE, first_label = blockIdx.x % across * DISTANCE_TILE;
+  Element sums[OWN][OWN] = {};
+  for (int first_feature = 0; first_feature < d; first_feature += SIDE) {
+    __syncthreads();  // the last slab has been read
+    if (const int feature = first_feature + column; feature < d) {
+      const double factor = scale * (scales ? scales[feature] : 1.0);
+      const Element shift = origin && sizeof(Element) == 8 ? origin[feature] : 0;
+      if (line == 0) factors[column] = Element(factor);
+      for (int slot = line; slot < DISTANCE_TILE; slot += SIDE) {
+        const double center = centers[min(first_label + slot, Index(k - 1)) * d + feature] - shift;
+        slab.rows[column][slot] = X[min(first_row + slot, n - 1) * d + feature] - shift;
+        slab.highs[column][slot] = Element(center), slab.lows[column][slot] = Element((widen(Element(center)) - center) * factor);
       }
     }
+    __syncthreads();
+    Element part[OWN][OWN] = {};
+    for (int f = 0; f < min(SIDE, d - first_feature); f++)
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) {
-      if (first + r >= n || mine >= count) continue;
-      const double distance = measure == CHORD ? sqrt(squared[r]) : arc(squared[r]);
-      sum += weights ? weights[first + r] * distance : distance;
-      if (first + r == n - 1 || groups[first + r + 1] != groups[first + r]) sums[groups[first + r] * count + mine] = sum, sum = 0;
-    }
+      for (int pair = 0; pair < OWN * OWN; pair++) {
+        const int r = pair / OWN, c = pair % OWN;
+        const Element gap = (slab.rows[f][line * OWN + r] - slab.highs[f][column * OWN + c]) * factors[f] + slab.lows[f][column * OWN + c];
+        part[r][c] += gap * gap;
+      }
+#pragma unroll
+    for (int pair = 0; pair < OWN * OWN; pair++) sums[pair / OWN][pair % OWN] += part[pair / OWN][pair % OWN];
+  }
+  const Element to_unit = Element(unit / scale);
+  unsigned redone = 0;
+#pragma unroll
+  for (int pair = 0; pair < OWN * OWN; pair++) {
+    const Index row = first_row + line * OWN + pair / OWN, label = first_label + column * OWN + pair % OWN;
+    if (row >= n || label >= k) continue;
+    result[row * k + label] = sqrt(sums[pair / OWN][pair % OWN]) * to_unit;
+    redone |= unsigned(!is_in_range(sums[pair / OWN][pair % OWN])) << pair;
+  }
+  for (; redone; redone &= redone - 1) {
+    const Index row = first_row + line * OWN + (__ffs(redone) - 1) / OWN, label = first_label + column * OWN + (__ffs(redone) - 1) % OWN;
+    result[row * k + label] = Element(float64_distance(X + row * d, centers + label * d, scales, d) * unit);
   }
 }
 

@@ -1,5 +1,5 @@
 // The nearest centre: bounds, the float32 filter, and the reference for its close calls.
-// The last two run the same tile: a block holds 128 rows while centres stream past, 64 at a time.
+// In the filter's tile, a block holds 128 rows while centres stream past, 64 at a time.
 #include "results.cuh"
 #include "scaled_center.cuh"
 
@@ -8,17 +8,17 @@ constexpr int TILE_CENTERS = SIDE * OWN_CENTERS;
 static_assert(SIDE * SIDE == THREADS);
 
 // Sixteen features of the tile, transposed. The padding spreads stores over the banks.
-template <class Value> struct alignas(16) Slab {
-  Value rows[SIDE][TILE_ROWS + 4], centers[SIDE][TILE_CENTERS + 4];
+struct alignas(16) Slab {
+  float rows[SIDE][TILE_ROWS + 4], centers[SIDE][TILE_CENTERS + 4];
 };
 
-template <class Value> struct TwoLeast {
-  Value best, second;
+struct TwoLeast {
+  float best, second;
   int label;
 
-  __device__ __forceinline__ void offer(Value score, int candidate) {
+  __device__ __forceinline__ void offer(float score, int candidate) {
     bool wins = score < best || (score == best && candidate < label);
-    Value loser = wins ? best : score;
+    float loser = wins ? best : score;
     if (loser < second) second = loser;
     if (wins) best = score, label = candidate;
   }
@@ -26,7 +26,6 @@ template <class Value> struct TwoLeast {
 
 // Scores leave out the row's norm, which is the same for every centre.
 struct Filter {
-  using Value = float;
   const Element *X, *origin;
   const float *minus_twice, *norms;
   Element scale;
@@ -38,64 +37,46 @@ struct Filter {
     return float((X[stage.row(first + slot) * d + feature] - origin[feature]) * scale);
   }
   __device__ float center(int label, int feature) const { return minus_twice[Index(label) * d + feature]; }
-  __device__ float add(float sum, float x, float c) const { return fmaf(x, c, sum); }
-  __device__ float score(float sum, int label) const { return sum + norms[label]; }
-};
-
-struct Reference {
-  using Value = double;
-  const Element* X;
-  const double* centers;
-  Stage stage;
-  Index first;
-  int d;
-
-  __device__ double row(int slot, int feature) const { return widen(X[stage.row(first + slot) * d + feature]); }
-  __device__ double center(int label, int feature) const { return centers[Index(label) * d + feature]; }
-  __device__ double add(double sum, double x, double c) const { return add_squared_difference(sum, x, c); }
-  __device__ double score(double sum, int) const { return sum; }
 };
 
 // Afterwards each thread knows the two least scores of its eight rows.
-template <class Metric, class Value = typename Metric::Value>
-__device__ __forceinline__ void search(const Metric& metric, int k, Slab<Value>& slab, TwoLeast<Value> (&least)[OWN_ROWS]) {
+__device__ __forceinline__ void search(const Filter& filter, int k, Slab& slab, TwoLeast (&least)[OWN_ROWS]) {
   const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
 #pragma unroll
   for (int r = 0; r < OWN_ROWS; r++) least[r] = {infinity(), infinity(), 0};
 
   for (int first_label = 0; first_label < k; first_label += TILE_CENTERS) {
-    Value sums[OWN_ROWS][OWN_CENTERS] = {};
-    for (int first_feature = 0; first_feature < metric.d; first_feature += SIDE) {
-      const int features = min(SIDE, metric.d - first_feature);
+    float sums[OWN_ROWS][OWN_CENTERS] = {};
+    for (int first_feature = 0; first_feature < filter.d; first_feature += SIDE) {
+      const int features = min(SIDE, filter.d - first_feature);
       __syncthreads();  // the last slab has been read
       if (column < features) {
         for (int slot = line; slot < TILE_ROWS; slot += SIDE)
-          slab.rows[column][slot] = metric.row(slot, first_feature + column);
+          slab.rows[column][slot] = filter.row(slot, first_feature + column);
         for (int slot = line; slot < TILE_CENTERS; slot += SIDE)
-          slab.centers[column][slot] = metric.center(min(first_label + slot, k - 1), first_feature + column);
+          slab.centers[column][slot] = filter.center(min(first_label + slot, k - 1), first_feature + column);
       }
       __syncthreads();
       for (int feature = 0; feature < features; feature++) {
 #pragma unroll
         for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
           const int r = pair / OWN_CENTERS, c = pair % OWN_CENTERS;
-          sums[r][c] = metric.add(sums[r][c], slab.rows[feature][line * OWN_ROWS + r],
-                                  slab.centers[feature][column * OWN_CENTERS + c]);
+          sums[r][c] = fmaf(slab.rows[feature][line * OWN_ROWS + r], slab.centers[feature][column * OWN_CENTERS + c], sums[r][c]);
         }
       }
     }
 #pragma unroll
     for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
       const int r = pair / OWN_CENTERS, c = pair % OWN_CENTERS, label = first_label + column * OWN_CENTERS + c;
-      if (label < k) least[r].offer(metric.score(sums[r][c], label), label);
+      if (label < k) least[r].offer(sums[r][c] + filter.norms[label], label);
     }
   }
 
 #pragma unroll
   for (int r = 0; r < OWN_ROWS; r++)
     for (int step = 1; step < SIDE; step *= 2) {
-      const Value best = __shfl_xor_sync(WHOLE_WARP, least[r].best, step);
-      const Value second = __shfl_xor_sync(WHOLE_WARP, least[r].second, step);
+      const float best = __shfl_xor_sync(WHOLE_WARP, least[r].best, step);
+      const float second = __shfl_xor_sync(WHOLE_WARP, least[r].second, step);
       least[r].offer(best, __shfl_xor_sync(WHOLE_WARP, least[r].label, step));
       if (second < least[r].second) least[r].second = second;
     }
@@ -125,7 +106,7 @@ extern "C" __global__ void prepare_centers(const Element* origin, double scale, 
 }
 
 // Hamerly's test, after the centres have moved. The first parameter only picks the build that the stages use.
-extern "C" __global__ void loosen_bounds(const Element*, Index n, const float* drifts, int k, int* labels, float* uppers,
+extern "C" __global__ void loosen_bounds(const Element*, Index n, Index block_rows, const float* drifts, int k, int* labels, float* uppers,
                                          float* lowers, int* unsure, int* n_unsure) {
   __shared__ float by_warp[THREADS / 32];
   float largest = 0;
@@ -135,8 +116,8 @@ extern "C" __global__ void loosen_bounds(const Element*, Index n, const float* d
   __syncthreads();
   for (int warp = 0; warp < THREADS / 32; warp++) largest = max(largest, by_warp[warp]);
 
-  const Index start = Index(blockIdx.x) * LOOSENED_ROWS;
-  for (Index row = start + threadIdx.x; row < min(start + LOOSENED_ROWS, n); row += THREADS) {
+  const Index start = Index(blockIdx.x) * block_rows;
+  for (Index row = start + threadIdx.x; row < min(start + block_rows, n); row += THREADS) {
     const float upper = uppers[row] = (uppers[row] + drifts[labels[row]] + FLOAT32_FLOOR) * UP;
     const float lower = lowers[row] = (lowers[row] - largest - FLOAT32_FLOOR) * DOWN;
     if (!(lower > upper)) unsure[atomicAdd(n_unsure, 1)] = int(row);
@@ -149,7 +130,7 @@ extern "C" __global__ void loosen_bounds(const Element*, Index n, const float* d
 #define FILTER(rows_per_block) \
   Filter{X, origin, minus_twice, norms, Element(scale), STAGE, Index(blockIdx.x) * rows_per_block, d}
 
-__device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeast<float> least, float norm,
+__device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeast least, float norm,
                                          double tolerance, const float* slack) {
   if (filter.first + slot >= filter.stage.count) return;
   const float reach = fmaf(float(1 + tolerance), norm, least.best) + slack[least.label];
@@ -158,10 +139,10 @@ __device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeas
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS) {
-  __shared__ Slab<float> slab;
+  __shared__ Slab slab;
   const Filter filter = FILTER(TILE_ROWS);
   if (filter.first >= filter.stage.count) return;
-  TwoLeast<float> least[OWN_ROWS];
+  TwoLeast least[OWN_ROWS];
   search(filter, k, slab, least);
 #pragma unroll
   for (int r = 0; r < OWN_ROWS; r++) {
@@ -181,7 +162,7 @@ template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter&
   float row[FEATURES], norm = 0;
 #pragma unroll
   for (int f = 0; f < FEATURES; f++) row[f] = filter.row(threadIdx.x, f), norm = fmaf(row[f], row[f], norm);
-  TwoLeast<float> least{infinity(), infinity(), 0};
+  TwoLeast least{infinity(), infinity(), 0};
   for (int label = 0; label < k; label++) {
     float score = filter.norms[label];
 #pragma unroll
@@ -196,18 +177,58 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_narrow(FILTER_PA
   if (filter.first + threadIdx.x < filter.stage.count) filter_few<NARROW_FEATURES - 1>(filter, k, tolerance, slack);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) settle_nearest(const Element* X, int d, const double* centers,
-                                                                        double scale, int k, STAGE_PARAMETERS) {
-  __shared__ Slab<double> slab;
-  const Reference reference{X, centers, STAGE, Index(blockIdx.x) * TILE_ROWS, d};
-  if (reference.first >= reference.stage.count) return;
-  TwoLeast<double> least[OWN_ROWS];
-  search(reference, k, slab, least);
-#pragma unroll
-  for (int r = 0; r < OWN_ROWS; r++) {
-    const Index place = reference.first + threadIdx.x / SIDE * OWN_ROWS + r;
-    if (threadIdx.x % SIDE == r && place < reference.stage.count)
-      reference.stage.settle(reference.stage.row(place), least[r].label, float(least[r].best * scale * scale),
-                             float(least[r].second * scale * scale));
+// One warp decides between a row's label and one other centre. Only a near tie needs the reference's order of adding.
+__device__ __forceinline__ void settle_pair(const Element* X, int d, const double* centers, double scale, Index row, int other,
+                                            const Stage& stage) {
+  const int one = stage.labels[row];
+  const double *first = centers + Index(one) * d, *second = centers + Index(other) * d;
+  double to_one = 0, to_other = 0;
+  for (int feature = threadIdx.x % WARP; feature < d; feature += WARP) {
+    const double value = widen(X[row * d + feature]);
+    to_one = add_squared_difference(to_one, value, first[feature]), to_other = add_squared_difference(to_other, value, second[feature]);
   }
+  to_one = sum_across(to_one, WARP), to_other = sum_across(to_other, WARP);
+  if (threadIdx.x % WARP) return;
+  if (!(fabs(to_one - to_other) > d * 0x1p-51 * (to_one + to_other)))
+    to_one = reference_distance(X + row * d, first, d), to_other = reference_distance(X + row * d, second, d);
+  const float rest = stage.lowers ? stage.lowers[row] * stage.lowers[row] : 0.f;
+  stage.settle(row, to_one < to_other || (to_one == to_other && one < other) ? one : other,
+               float(min(to_one, to_other) * scale * scale), min(float(max(to_one, to_other) * scale * scale), rest));
+}
+
+// One block settles one row. Groups of lanes filter a centre each, and the reference measures those that could win.
+__device__ __forceinline__ void settle_row(const Filter& filter, const double* centers, int k, double scale, float tolerance) {
+  __shared__ double bests[THREADS];
+  __shared__ int winners[THREADS];
+  const int d = filter.d, width = d > 16 ? WARP : d > 8 ? 16 : d > 2 ? 8 : 2, lane = threadIdx.x % width, group = threadIdx.x / width;
+  const Index row = filter.stage.row(filter.first);
+  float norm = 0;
+  for (int feature = lane; feature < d; feature += width) norm = fmaf(filter.row(0, feature), filter.row(0, feature), norm);
+  norm = sum_across(norm, width);
+  int winner = filter.stage.labels[row];
+  double best = reference_distance(filter.X + row * d, centers + Index(winner) * d, d);
+  const float reach = norm < LARGEST_ROW_NORM ? float(best * scale * scale) * UP + FLOAT32_FLOOR : infinity();
+  for (int first_label = 0; first_label < k; first_label += THREADS / width) {
+    const int label = min(first_label + group, k - 1);
+    float product = 0;
+    for (int feature = lane; feature < d; feature += width) product = fmaf(filter.row(0, feature), filter.center(label, feature), product);
+    if (fmaf(1 - tolerance, norm, sum_across(product, width) + filter.norms[label]) > reach || label == winner) continue;
+    const double squared = reference_distance(filter.X + row * d, centers + Index(label) * d, d);
+    if (squared < best || (squared == best && label < winner)) best = squared, winner = label;
+  }
+  __syncthreads();  // the last row's results, and this row's first guess, have been read
+  if (lane == 0) bests[group] = best, winners[group] = winner;
+  __syncthreads();
+  if (threadIdx.x) return;
+  for (int other = 1; other < THREADS / width; other++)
+    if (bests[other] < best || (bests[other] == best && winners[other] < winner)) best = bests[other], winner = winners[other];
+  filter.stage.settle(row, winner, float(best * scale * scale), 0);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4) settle_nearest(FILTER_PARAMETERS, const double* centers, const int* pairs,
+                                                                        const int* n_pairs) {
+  Filter filter = FILTER(1);
+  for (Index pair = (Index(blockIdx.x) * THREADS + threadIdx.x) / WARP; pair < *n_pairs; pair += Index(gridDim.x) * THREADS / WARP)
+    settle_pair(X, d, centers, scale, pairs[2 * pair], pairs[2 * pair + 1], filter.stage);
+  for (; filter.first < filter.stage.count; filter.first += gridDim.x) settle_row(filter, centers, k, scale, float(tolerance));
 }

@@ -1,8 +1,9 @@
 // The nearest of a few centres in a few features, in one launch. A block holds all centres, and a thread some rows.
 #include "scaled_center.cuh"
 
-constexpr int HELD = 4;  // rows that share each read of a centre
-static_assert(NARROW_CENTERS <= THREADS && NARROW_ROWS % (THREADS * HELD) == 0);
+constexpr int HELD = NARROW_HELD;
+constexpr int GROUP = 8;  // centres; a row finds its best group first, which takes one minimum for each centre
+static_assert(NARROW_CENTERS <= THREADS && NARROW_CENTERS % GROUP == 0);
 
 struct alignas(16) Center { float norm, factors[NARROW_FEATURES - 1]; };
 
@@ -15,12 +16,12 @@ __device__ __noinline__ int nearest_by_reference(const Element* row, const doubl
 }
 
 template <int FEATURES>
-__device__ __forceinline__ void label_rows(const Element* X, Index n, int d, const Element* origin, Element scale, float tolerance,
+__device__ __forceinline__ void label_rows(const Element* X, Index n, Index block_rows, int d, const Element* origin, Element scale, float tolerance,
                                            const double* exact, const Center* centers, const float* slacks, int k, int* labels) {
   if constexpr (FEATURES > 1)
-    if (d < FEATURES) return label_rows<FEATURES - 1>(X, n, d, origin, scale, tolerance, exact, centers, slacks, k, labels);
-  const Index start = Index(blockIdx.x) * NARROW_ROWS;
-  for (Index first = start + threadIdx.x; first < min(start + NARROW_ROWS, n); first += THREADS * HELD) {
+    if (d < FEATURES) return label_rows<FEATURES - 1>(X, n, block_rows, d, origin, scale, tolerance, exact, centers, slacks, k, labels);
+  const Index start = Index(blockIdx.x) * block_rows, stop = min(start + block_rows, n);
+  for (Index first = start + threadIdx.x; first < stop; first += THREADS * HELD) {
     float rows[HELD][FEATURES], best[HELD], second[HELD];
     int winner[HELD] = {};
 #pragma unroll
@@ -29,21 +30,42 @@ __device__ __forceinline__ void label_rows(const Element* X, Index n, int d, con
 #pragma unroll
       for (int f = 0; f < FEATURES; f++) rows[r][f] = float((X[min(first + r * THREADS, n - 1) * FEATURES + f] - origin[f]) * scale);
     }
-    for (int label = 0; label < k; label++) {
-      const Center center = centers[label];
+    auto score_of = [&](int r, const Center& center) {
+      float score = center.norm;
 #pragma unroll
-      for (int r = 0; r < HELD; r++) {
-        float score = center.norm;
+      for (int f = 0; f < FEATURES; f++) score = fmaf(rows[r][f], center.factors[f], score);
+      return score;
+    };
+    auto offer = [&](int r, float score, int label) {
+      if (score < best[r]) winner[r] = label;
+      second[r] = min(second[r], max(score, best[r])), best[r] = min(score, best[r]);
+    };
+#pragma unroll 1
+    for (int group = 0; group < k; group += GROUP) {
+      float least[HELD];
 #pragma unroll
-        for (int f = 0; f < FEATURES; f++) score = fmaf(rows[r][f], center.factors[f], score);
-        if (score < best[r]) winner[r] = label;
-        second[r] = min(second[r], max(score, best[r])), best[r] = min(score, best[r]);
+      for (int member = 0; member < GROUP; member++) {
+        const Center center = centers[group + member];
+#pragma unroll
+        for (int r = 0; r < HELD; r++) least[r] = member ? min(least[r], score_of(r, center)) : score_of(r, center);
+      }
+#pragma unroll
+      for (int r = 0; r < HELD; r++) offer(r, least[r], group);
+    }
+#pragma unroll
+    for (int r = 0; r < HELD; r++) {
+      const int group = winner[r];
+      best[r] = infinity();
+#pragma unroll
+      for (int member = 0; member < GROUP; member++) {
+        const int label = group + (member + group / GROUP) % unsigned(GROUP);  // other groups start in other banks
+        offer(r, score_of(r, Center(centers[label])), label);
       }
     }
     unsigned unsure = 0;
 #pragma unroll
     for (int r = 0; r < HELD; r++) {
-      if (first + r * THREADS >= n) continue;
+      if (first + r * THREADS >= stop) continue;
       float norm = 0;
 #pragma unroll
       for (int f = 0; f < FEATURES; f++) norm = fmaf(rows[r][f], rows[r][f], norm);
@@ -59,7 +81,8 @@ __device__ __forceinline__ void label_rows(const Element* X, Index n, int d, con
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) nearest_narrow(
-    const Element* X, Index n, int d, const Element* origin, double scale, double tolerance, const double* exact, int k, int* labels) {
+    const Element* X, Index n, Index block_rows, int d, const Element* origin, double scale, double tolerance,
+    const double* exact, int k, int* labels) {
   __shared__ Center centers[NARROW_CENTERS];
   __shared__ float slacks[NARROW_CENTERS];
   if (const int label = threadIdx.x; label < k) {
@@ -69,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) nearest_narrow(
     const ScaledCenter center(norm, tolerance);
     for (int f = 0; f < NARROW_FEATURES - 1; f++) centers[label].factors[f] = f < d ? center.factor(scaled(f)) : 0.f;
     centers[label].norm = center.norm, slacks[label] = center.slack;
-  }
+  } else if (label < NARROW_CENTERS) centers[label] = {infinity()}, slacks[label] = infinity();
   __syncthreads();
-  label_rows<NARROW_FEATURES - 1>(X, n, d, origin, Element(scale), float(tolerance), exact, centers, slacks, k, labels);
+  label_rows<NARROW_FEATURES - 1>(X, n, block_rows, d, origin, Element(scale), float(tolerance), exact, centers, slacks, k, labels);
 }

@@ -7,6 +7,13 @@ __device__ __forceinline__ double widen(float value) {
   return wide;
 }
 
+// The value with its four lowest bits replaced. Written in C, this compiles to two instructions.
+__device__ __forceinline__ float with_low_bits(float value, unsigned bits) {
+  unsigned result;
+  asm("lop3.b32 %0, %1, %2, 15, 0xd8;" : "=r"(result) : "r"(__float_as_uint(value)), "r"(bits));
+  return __uint_as_float(result);
+}
+
 // The rest needs sm_80 or later.
 
 // Two f16 values in a word, each rounded to the nearest.
@@ -31,7 +38,7 @@ __device__ __forceinline__ void load_matrices(unsigned (&words)[4], const unsign
 }
 
 // Copies of 16 bytes into shared memory, which land by the time that their group has been waited for.
-__device__ __forceinline__ void start_copy(unsigned* to, const unsigned* from) {
+__device__ __forceinline__ void start_copy(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from) : "memory");
 }
 __device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -26,9 +26,9 @@ struct Stage {
     lowers[row] = sqrtf(min(max(others - FLOAT32_FLOOR, 0.f), LARGEST_SQUARE)) * DOWN;
   }
 
-  // A NaN from an overflow settles nothing.
+  // A NaN from an overflow settles nothing. A row that is left keeps the label as a first guess.
   __device__ void settle_if_clear(Index row, int label, float own, float others) const {
     if (others > own) settle(row, label, own, others);
-    else unsure[atomicAdd(n_unsure, 1)] = int(row);
+    else labels[row] = label, unsure[atomicAdd(n_unsure, 1)] = int(row);
   }
 };

@@ -1,6 +1,7 @@
 // Sums by label, and the centres that they give. A label's anchor is its first row in `heaviest_first`, or in X if that
 // is null; a row's place there is its *rank*. A partial sum is d sums of w (x - anchor), the sum of w, and the sum of
 // w |x - anchor|^2.
+constexpr int IN_FLIGHT = 8;  // rows that a thread asks for before it waits for one
 #define MOMENTS double *anchors, double *totals, double *sums, double *squares
 
 __device__ __forceinline__ Index row_of(Index rank, const Index* heaviest_first) { return heaviest_first ? heaviest_first[rank] : rank; }
@@ -37,12 +38,14 @@ extern "C" __global__ void make_keys(const Element*, const int* labels, Index n,
   if (rank < n) keys[rank] = Index(labels[row_of(rank, heaviest_first)]) << 32 | rank;
 }
 
-// The first place among the sorted keys whose slot, or else whose label, reaches this value.
-__device__ Index first_place(const Index* keys, Index n, Index value, bool by_slot) {
+// The first place among the sorted keys whose slot, or else whose label, reaches this value. A whole warp searches.
+__device__ __forceinline__ Index first_place(const Index* keys, Index n, Index value, bool by_slot) {
   Index low = 0;
   for (Index high = n; low < high;) {
-    const Index middle = (low + high) / 2;
-    if ((keys[middle] >> 32) + (by_slot ? middle / PIECE_ROWS : 0) < value) low = middle + 1; else high = middle;
+    const Index step = (high - low + WARP - 1) / WARP, at = low + threadIdx.x % WARP * step;
+    const int n_below = __popc(__ballot_sync(WHOLE_WARP, at < high && (keys[at] >> 32) + (by_slot ? at / PIECE_ROWS : 0) < value));
+    high = min(high, low + n_below * step);
+    if (n_below) low += (n_below - 1) * step + 1;
   }
   return low;
 }
@@ -53,30 +56,41 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) sum_pieces(
   const Index slot = blockIdx.x, start = first_place(keys, n, slot, true), stop = first_place(keys, n, slot + 1, true);
   if (start == stop) return;
   auto row_at = [&](Index place) { return row_of(keys[place] & 0xffffffff, heaviest_first); };
+  static_assert(PIECE_ROWS == THREADS);
+  __shared__ int rows[PIECE_ROWS];
+  __shared__ double row_weights[PIECE_ROWS];
+  const int count = int(stop - start);
+  double weight_sum = 0, squares = 0;
+  if (threadIdx.x < count) {
+    const Index row = rows[threadIdx.x] = int(row_at(start + threadIdx.x));
+    weight_sum = row_weights[threadIdx.x] = weights ? weights[row] : 1.0;
+  }
+  __syncthreads();
   const Element* anchor_row = X + row_at(first_place(keys, n, keys[start] >> 32, false)) * d;
   const int width = width_for(d), line = threadIdx.x / width;
   double* result = partial + slot * (d + 2);
 
-  double weight_sum = 0, squares = 0;
   for (int first_feature = 0; first_feature < d; first_feature += width) {
     const int feature = first_feature + threadIdx.x % width;
     double sum = 0;
     if (feature < d) {
       const double anchor = widen(anchor_row[feature]);
-#pragma unroll 4
-      for (Index place = start + line; place < stop; place += THREADS / width) {
-        const Index row = row_at(place);
-        const double weight = weights ? weights[row] : 1.0, offset = widen(X[row * d + feature]) - anchor;
-        sum += weight * offset;
-        squares += weight * offset * offset;
-        if (feature == 0) weight_sum += weight;
+      for (int place = line, lines = THREADS / width; place < count; place += IN_FLIGHT * lines) {
+        Element values[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) values[i] = X[Index(rows[min(place + i * lines, count - 1)]) * d + feature];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) {
+          if (place + i * lines >= count) break;
+          const double offset = widen(values[i]) - anchor, term = row_weights[place + i * lines] * offset;
+          sum += term, squares += term * offset;
+        }
       }
     }
     sum = sum_lines(sum, width, shared);
     if (line == 0 && feature < d) result[feature] = sum;
   }
-  weight_sum = sum_lines(weight_sum, 1, shared);
-  squares = sum_lines(squares, 1, shared);
+  weight_sum = sum_block(weight_sum, shared), squares = sum_block(squares, shared);
   if (threadIdx.x == 0) result[d] = weight_sum, result[d + 1] = squares;
 }
 
@@ -92,45 +106,67 @@ extern "C" __global__ void __launch_bounds__(THREADS) add_pieces(
 constexpr int WARPS = THREADS / WARP;
 
 // `firsts` holds n - 1 before, and each label's least rank after. The first parameter only picks the build.
-extern "C" __global__ void first_members(const Element*, const int* labels, Index n, const Index* heaviest_first, int* firsts) {
-  const Index rank = Index(blockIdx.x) * THREADS + threadIdx.x;
-  if (rank >= n) return;
-  int* first = firsts + labels[row_of(rank, heaviest_first)];
-  if (rank < *first) atomicMin(first, int(rank));
+extern "C" __global__ void first_members(const Element*, const int* labels, Index n, const Index* heaviest_first, int k, int* firsts) {
+  __shared__ int least[TABLE_VALUES];
+  for (int label = threadIdx.x; label < k; label += THREADS) least[label] = int(n - 1);
+  __syncthreads();
+#pragma unroll 4
+  for (Index rank = Index(blockIdx.x) * THREADS + threadIdx.x; rank < n; rank += Index(gridDim.x) * THREADS)
+    if (int* first = least + __ldg(labels + row_of(rank, heaviest_first)); rank < *first) atomicMin(first, int(rank));
+  __syncthreads();
+  for (int label = threadIdx.x; label < k; label += THREADS)
+    if (least[label] < firsts[label]) atomicMin(firsts + label, least[label]);
+}
+
+template <int FEATURES>
+__device__ __forceinline__ void add_to_table(const Element* X, int d, const double* weights, const int* labels, Index start,
+                                             Index stop, const double* anchors, double* table) {
+  if constexpr (FEATURES > 1)
+    if (d < FEATURES) return add_to_table<FEATURES - 1>(X, d, weights, labels, start, stop, anchors, table);
+  struct Row { int label; double weight; Element values[FEATURES]; };
+  auto read = [&](Index row) {
+    const Index at = min(row, stop - 1);
+    Row found{row < stop ? labels[at] : -1, weights ? weights[at] : 1.0};
+#pragma unroll
+    for (int f = 0; f < FEATURES; f++) found.values[f] = X[at * FEATURES + f];
+    return found;
+  };
+  const int lane = threadIdx.x % WARP;
+  Row next = read(start + threadIdx.x);
+  for (Index row = start + threadIdx.x; row - lane < stop; row += THREADS) {
+    const Row own = next;
+    next = read(row + THREADS);
+    double terms[FEATURES], squares = 0;
+#pragma unroll
+    for (int f = 0; f < FEATURES; f++) {
+      const double offset = widen(own.values[f]) - anchors[max(own.label, 0) * FEATURES + f];
+      terms[f] = own.weight * offset, squares += terms[f] * offset;
+    }
+    // Lanes with the same label take turns, in row order.
+    const int my_turn = __popc(__match_any_sync(WHOLE_WARP, own.label) & ((1u << lane) - 1));
+    for (int turn = 0; __any_sync(WHOLE_WARP, turn <= my_turn); turn++) {
+      if (turn == my_turn && own.label >= 0) {
+        double* sums = table + own.label * (FEATURES + 2);
+#pragma unroll
+        for (int f = 0; f < FEATURES; f++) sums[f] += terms[f];
+        sums[FEATURES] += own.weight, sums[FEATURES + 1] += squares;
+      }
+      __syncwarp();
+    }
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) sum_tables(
     const Element* X, Index n, int d, const double* weights, const Index* heaviest_first, const int* labels, const int* firsts,
     int k, Index block_rows, double* partial) {
   __shared__ double tables[WARPS][TABLE_VALUES], anchors[TABLE_VALUES];
-  const int lane = threadIdx.x % 32, size = k * (d + 2);
-  double* table = tables[threadIdx.x / 32];
-  for (int at = lane; at < size; at += 32) table[at] = 0;
+  const int size = k * (d + 2);
+  double* table = tables[threadIdx.x / WARP];
+  for (int at = threadIdx.x % WARP; at < size; at += WARP) table[at] = 0;
   for (int at = threadIdx.x; at < k * d; at += THREADS) anchors[at] = widen(X[row_of(firsts[at / d], heaviest_first) * d + at % d]);
   __syncthreads();
   const Index start = blockIdx.x * block_rows;
-  for (Index row = start + threadIdx.x; row - lane < min(start + block_rows, n); row += THREADS) {
-    const int label = row < n ? labels[row] : -1;
-    const double weight = weights && row < n ? weights[row] : 1.0;
-    double terms[NARROW_FEATURES - 1], squares = 0;
-#pragma unroll
-    for (int f = 0; f < NARROW_FEATURES - 1; f++) {
-      const double offset = f < d && row < n ? widen(X[row * d + f]) - anchors[label * d + f] : 0.0;
-      terms[f] = weight * offset, squares += terms[f] * offset;
-    }
-    // Lanes with the same label take turns, in row order.
-    const int my_turn = __popc(__match_any_sync(WHOLE_WARP, label) & ((1u << lane) - 1));
-    for (int turn = 0; __any_sync(WHOLE_WARP, turn <= my_turn); turn++) {
-      if (turn == my_turn && label >= 0) {
-        double* sums = table + label * (d + 2);
-#pragma unroll
-        for (int f = 0; f < NARROW_FEATURES - 1; f++)
-          if (f < d) sums[f] += terms[f];
-        sums[d] += weight, sums[d + 1] += squares;
-      }
-      __syncwarp();
-    }
-  }
+  add_to_table<NARROW_FEATURES - 1>(X, d, weights, labels, start, min(start + block_rows, n), anchors, table);
   __syncthreads();
   for (int at = threadIdx.x; at < size; at += THREADS) {
     double sum = 0;

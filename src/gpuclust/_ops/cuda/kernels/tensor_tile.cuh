@@ -23,10 +23,42 @@ template <class T, class Get> __device__ __forceinline__ T for_own_row(Get value
   return mine;
 }
 
-// Calls take(r, target, product) for this thread's share of the pairs. Every thread of the block must come here.
+// A thread's share of a tile: its four rows by sixteen columns.
+struct Products {
+  float sums[2][8][4];
+
+  __device__ __forceinline__ float& at(int r, int column) { return sums[r / 2][column / 2][r % 2 * 2 + column % 2]; }
+  __device__ static __forceinline__ int target(int column) { return column / 2 * 8 + threadIdx.x % 4 * 2 + column % 2; }
+
+  // Each sum starts at minus half its target's low, or at 0 if there are none.
+  __device__ __forceinline__ Products(const float* lows) {
+#pragma unroll
+    for (int column = 0; column < 16; column++)
+#pragma unroll
+      for (int r = 0; r < HELD_ROWS; r++) at(r, column) = lows ? -0.5f * lows[target(column)] : 0.f;
+  }
+
+  // Adds products over sixteen features to columns 2 n to 2 n + 3. `row` is where this lane points the load of the targets.
+  __device__ __forceinline__ void add(const unsigned (&queries)[2][4], const unsigned* row, int n) {
+    unsigned b[4];
+    load_matrices(b, row + n * 8 * SLAB_WORDS);
+#pragma unroll
+    for (int m = 0; m < 2; m++) multiply_f16(sums[m][n], queries[m], b[0], b[1]), multiply_f16(sums[m][n + 1], queries[m], b[2], b[3]);
+  }
+
+  // That place, within a slab, for its first or second sixteen features.
+  __device__ static __forceinline__ int row_for(int half) {
+    return chunk_at(threadIdx.x % 32 / 16 * 8 + threadIdx.x % 8, 2 * half + threadIdx.x / 8 % 2);
+  }
+};
+
+// Of each sixteen features, a thread multiplies four in a row. So it can read them together from a row that isn't packed.
+__device__ __forceinline__ int first_feature_of(int word) { return word / 8 * 16 + word % 4 * 4 + word / 4 % 2 * 2; }
+
+// Calls take(tile, products) for each tile of targets. Every thread of the block must come here.
 template <class Take>
-__device__ __forceinline__ void tile_products(const unsigned* queries, const unsigned* targets, int words, int n_tiles,
-                                              F16Slabs& slabs, Take take) {
+__device__ __forceinline__ void tile_products(const unsigned* queries, const unsigned* targets, const float* lows, int words,
+                                              int n_tiles, F16Slabs& slabs, Take take) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, line = threadIdx.x / 4, chunk = threadIdx.x % 4;
   auto fetch = [&](int buffer, int tile, int word) {
 #pragma unroll
@@ -40,7 +72,7 @@ __device__ __forceinline__ void tile_products(const unsigned* queries, const uns
   __syncthreads();  // an earlier call has finished reading
   fetch(0, 0, 0);
   for (int tile = 0; tile < n_tiles; tile++) {
-    float sums[2][8][4] = {};
+    Products products(lows ? lows + tile * TILE_TARGETS : nullptr);
     for (int word = 0; word < words; word += SLAB_WORDS, buffer ^= 1) {
       wait_for_copies();
       __syncthreads();  // this slab has landed, and the other has been read
@@ -48,21 +80,64 @@ __device__ __forceinline__ void tile_products(const unsigned* queries, const uns
       else if (tile + 1 < n_tiles) fetch(buffer ^ 1, tile + 1, 0);
 #pragma unroll
       for (int step = 0; step < 4; step += 2) {
-        unsigned a[2][4], b[4];
+        unsigned a[2][4];
 #pragma unroll
         for (int m = 0; m < 2; m++) load_matrices(a[m], slabs.queries[buffer] + chunk_at(warp * 32 + m * 16 + lane % 16, step + lane / 16));
 #pragma unroll
-        for (int n = 0; n < 8; n += 2) {
-          load_matrices(b, slabs.targets[buffer] + chunk_at(n * 8 + lane / 16 * 8 + lane % 8, step + lane / 8 % 2));
-#pragma unroll
-          for (int m = 0; m < 2; m++) multiply_f16(sums[m][n], a[m], b[0], b[1]), multiply_f16(sums[m][n + 1], a[m], b[2], b[3]);
-        }
+        for (int n = 0; n < 8; n += 2) products.add(a, slabs.targets[buffer] + Products::row_for(step / 2), n);
       }
     }
-#pragma unroll
-    for (int column = 0; column < 16; column++)
-#pragma unroll
-      for (int r = 0; r < HELD_ROWS; r++)
-        take(r, tile * TILE_TARGETS + column / 2 * 8 + lane % 4 * 2 + column % 2, sums[r / 2][column / 2][r % 2 * 2 + column % 2]);
+    take(tile, products);
   }
 }
+
+// The same for queries that are in registers, as `queries[sixteen features][m]`. Whole tiles of targets stream past.
+struct alignas(16) F16Tile {
+  unsigned targets[RESIDENT_FEATURES / 32][TILE_TARGETS * SLAB_WORDS];
+  struct alignas(16) { float sums[4]; } starts[TILE_TARGETS / 2];  // for each two columns, as a thread holds them
+};
+
+template <int SLABS> struct ResidentTiles {
+  F16Tile* tiles;
+  const unsigned* source;  // this thread's part of the next tile
+  const float* low;
+
+  __device__ __forceinline__ ResidentTiles(F16Tile* tiles, const unsigned* targets, const float* lows)
+      : tiles(tiles), source(targets + threadIdx.x / 4 * SLABS * SLAB_WORDS + threadIdx.x % 4 * 4),
+        low(lows + threadIdx.x / 4 % (TILE_TARGETS / 2) * 2 + threadIdx.x % 2) {
+    keep_start(tiles[0], fetch(tiles[0]));
+  }
+
+  __device__ __forceinline__ float fetch(F16Tile& tile) {
+#pragma unroll
+    for (int slab = 0; slab < SLABS; slab++) start_copy(tile.targets[slab] + chunk_at(threadIdx.x / 4, threadIdx.x % 4), source + slab * SLAB_WORDS);
+    close_copy_group();
+    source += TILE_TARGETS * SLABS * SLAB_WORDS, low += TILE_TARGETS;
+    return low[-TILE_TARGETS];
+  }
+
+  __device__ __forceinline__ void keep_start(F16Tile& tile, float fetched) const {
+    if (threadIdx.x < 2 * TILE_TARGETS) tile.starts[threadIdx.x / 4].sums[threadIdx.x % 4] = -0.5f * fetched;
+  }
+
+  // Four columns are finished at a time, so that taking them overlaps with the next ones' products.
+  template <class Take> __device__ __forceinline__ void multiply(const unsigned (&queries)[2 * SLABS][2][4], int n_tiles, Take take) {
+#pragma unroll 1
+    for (int tile = 0; tile < n_tiles; tile++) {
+      F16Tile &own = tiles[tile % 2u], &next = tiles[1 - tile % 2u];
+      wait_for_copies();
+      __syncthreads();  // this tile has landed, and the other has been read
+      const float fetched = tile + 1 < n_tiles ? fetch(next) : 0.f;
+      Products products(nullptr);
+#pragma unroll
+      for (int n = 0; n < 8; n += 2) {
+#pragma unroll
+        for (int i = 0; i < 16; i++) products.sums[i / 8][n + i / 4 % 2][i % 4] = own.starts[4 * (n + i / 4 % 2) + threadIdx.x % 4].sums[i % 4];
+#pragma unroll
+        for (int step = 0; step < 2 * SLABS; step++) products.add(queries[step], own.targets[step / 2] + Products::row_for(step % 2), n);
+      }
+      take(tile, products);
+      keep_start(next, fetched);
+    }
+  }
+};

@@ -7,18 +7,29 @@
 constexpr int PANEL = PANEL_ROWS;
 using Bits = unsigned long long;
 
-// Every walking kernel starts with these. Positions come in whole blocks.
-#define WALK_PARAMETERS                                                                                       \
-  const Element *panels, const Element *lows, const Element *highs, int d, int leaf_rows, int depth,          \
-      double relative_error, double error_floor, const Element *queries, const Element *X, const double *divisors, \
-      const int *order, const Element *Q, const double *query_divisors, const int *query_order, double scale, int words, \
-      const unsigned *packed, const float *target_lows, const float *target_slacks, const unsigned *query_words, \
-      const float *query_lows, const float *query_slacks, Index first
-#define START_WALK                                                                                              \
-  WALK_MEMORY;                                                                                                  \
-  const Index position = first + Index(blockIdx.x) * THREADS + threadIdx.x;                                     \
-  const Walker walker{panels, lows, highs, d, leaf_rows, depth, relative_error, error_floor,                    \
+// Every walking kernel starts with these. Positions come in whole blocks. Where queries are too few to fill a card, the
+// tree is cut into *parts*, subtrees of one height, and a block walks only one. Each part then has its own results.
+#define WALK_PARAMETERS                                                                                                  \
+  const Element *panels, const Element *lows, const Element *highs, int d, int leaf_rows, int depth, int part_height,    \
+      double relative_error, double error_floor, const Element *queries, Index n_queries, const Element *X,              \
+      const double *divisors, const int *order, const Element *Q, const double *query_divisors, const int *query_order,  \
+      double scale, int words, const unsigned *packed, const float *target_lows, const float *target_slacks,             \
+      const unsigned *query_words, const float *query_lows, const float *query_slacks, Index first
+#define START_WALK                                                                                                       \
+  WALK_MEMORY;                                                                                                           \
+  const int part = blockIdx.x % (1 << (depth - part_height));                                                            \
+  const Index position = first + Index(blockIdx.x >> (depth - part_height)) * THREADS + threadIdx.x;                     \
+  [[maybe_unused]] const Index result_at = part * n_queries + position;                                                  \
+  const Walker walker{panels, lows, highs, d, leaf_rows, depth, part, part_height, relative_error, error_floor,          \
                       row_in(queries, position, d), {X, divisors}, {Q, query_divisors}, order, query_order[position], F16_FILTER}
+
+constexpr int BOX_FEATURES = 64;  // that a box test reads first. With more, boxes seldom prune, and cost more than a tile
+
+// A squared radius, and the sums of squared differences in Element that are surely, and possibly, within it.
+struct Radius {
+  double exact;
+  Element surely, possibly;
+};
 
 #if TENSOR_CORES
 constexpr int TOGETHER = THREADS, WALK_BLOCKS = 1;
@@ -46,12 +57,17 @@ struct LeafFilter {
 #pragma unroll
     for (int r = 0; r < HELD_ROWS; r++)
       outers[r] = __shfl_sync(WHOLE_WARP, outer, held_row(r) % 32), inners[r] = __shfl_sync(WHOLE_WARP, inner, held_row(r) % 32);
-    tile_products(queries, packed + Index(start) * words, words, 1, slabs, [&](int r, int target, float product) {
-      const float score = fmaf(-2.f, product, lows[start + target]);
-      maybes[r] |= Bits(!(score > outers[r])) << target, sures[r] |= Bits(score + slacks[start + target] < inners[r]) << target;
+    tile_products(queries, packed + Index(start) * words, lows + start, words, 1, slabs, [&](int, Products& products) {
+#pragma unroll
+      for (int pair = 0; pair < HELD_ROWS * 16; pair++) {
+        const int r = pair / 16, place = pair % 16 / 2 * 8 + pair % 2;  // as for the first of the four threads
+        const float score = -2 * products.at(r, pair % 16);
+        maybes[r] |= Bits(!(score > outers[r])) << place;
+        sures[r] |= Bits(score + slacks[start + Products::target(pair % 16)] < inners[r]) << place;
+      }
     });
-    maybe = for_own_row<Bits>([&](int r) { return sum_across(maybes[r], 4); });
-    surely = for_own_row<Bits>([&](int r) { return sum_across(sures[r], 4); });
+    maybe = for_own_row<Bits>([&](int r) { return sum_across(maybes[r] << Products::target(0), 4); });
+    surely = for_own_row<Bits>([&](int r) { return sum_across(sures[r] << Products::target(0), 4); });
   }
 };
 #else
@@ -72,7 +88,7 @@ __device__ __forceinline__ const Element* row_in(const Element* panels, Index po
 
 struct Walker {
   const Element *panels, *lows, *highs;
-  int d, leaf_rows, depth;
+  int d, leaf_rows, depth, part, part_height;
   double relative_error, error_floor;
   const Element* query;
   Points points, query_points;
@@ -80,24 +96,38 @@ struct Walker {
   int query_row;
   LeafFilter filter;
 
-  // To a box's nearest point or its farthest. Rounding is monotonic, so these bound the reference exactly.
-  template <bool FARTHEST = false> __device__ double box_distance(int node) const {
-    double sum = 0;
-    for (int feature = 0; feature < d; feature++) {
-      const double value = widen(query[feature * PANEL]);
-      const double low = widen(lows[Index(node) * d + feature]), high = widen(highs[Index(node) * d + feature]);
-      const double gap = FARTHEST ? max(value - low, high - value) : max(max(low - value, value - high), 0.0);
-      sum = add_squared_difference(sum, gap, 0);
+  __device__ Radius radius(double squared) const {
+    return {squared, Element(squared * (1 - relative_error) - error_floor), Element(squared * (1 + relative_error) + error_floor)};
+  }
+
+  // To a box's nearest point or its farthest. In float64, rounding is monotonic, so these bound the reference exactly.
+  template <class T, bool FARTHEST> __device__ __forceinline__ T box_distance(int node, int features) const {
+    auto read = [](Element value) { if constexpr (sizeof(T) == 8) return widen(value); else return value; };
+    T sum = 0;
+    for (int feature = 0; feature < features; feature++) {
+      const T value = read(query[feature * PANEL]), low = read(lows[Index(node) * d + feature]), high = read(highs[Index(node) * d + feature]);
+      const T gap = FARTHEST ? max(value - low, high - value) : max(max(low - value, value - high), T(0));
+      if constexpr (sizeof(T) == 8) sum = add_squared_difference(sum, gap, 0); else sum += gap * gap;
     }
     return sum;
   }
 
-  __device__ double exact_distance(int position) const {
-    return reference_distance(query_points, query_row, points, order[position], d);
+  // Whether a box could hold a row inside the radius, or one on its edge if those count.
+  __device__ __forceinline__ bool could_reach(int node, const Radius& radius, bool edge_counts = true) const {
+    const Element rough = box_distance<Element, false>(node, min(d, BOX_FEATURES));
+    if (rough > radius.possibly || rough < radius.surely) return rough < radius.surely;
+    const double exact = box_distance<double, false>(node, d);
+    return exact < radius.exact || (edge_counts && exact == radius.exact);
   }
 
+  __device__ __forceinline__ bool surely_holds(int node, const Radius& radius) const {
+    return d <= BOX_FEATURES && box_distance<Element, true>(node, d) < radius.surely;
+  }
+
+  __device__ double exact_distance(int position) const { return reference_distance(query_points, query_row, points, order[position], d); }
+
   // A bit for each row of the panel that starts here, set if the row is within the radius.
-  __device__ unsigned hits(int start, double squared_radius) const {
+  __device__ unsigned hits(int start, const Radius& radius) const {
     struct alignas(16) Column { Element rows[PANEL]; };
     const Column* columns = reinterpret_cast<const Column*>(row_in(panels, start, d));
     Element sums[PANEL] = {};
@@ -107,19 +137,18 @@ struct Walker {
 #pragma unroll
       for (int r = 0; r < PANEL; r++) sums[r] += (column.rows[r] - value) * (column.rows[r] - value);
     }
-    const Element surely = Element(squared_radius * (1 - relative_error) - error_floor);
-    const Element possibly = Element(squared_radius * (1 + relative_error) + error_floor);
     unsigned inside = 0, unsure = 0;
 #pragma unroll
-    for (int r = 0; r < PANEL; r++) inside |= (sums[r] < surely) << r, unsure |= (sums[r] <= possibly) << r;
+    for (int r = 0; r < PANEL; r++) inside |= (sums[r] < radius.surely) << r, unsure |= (sums[r] <= radius.possibly) << r;
     for (unsure &= ~inside; unsure; unsure &= unsure - 1)
-      inside |= (exact_distance(start + __ffs(unsure) - 1) <= squared_radius) << (__ffs(unsure) - 1);
+      inside |= (exact_distance(start + __ffs(unsure) - 1) <= radius.exact) << (__ffs(unsure) - 1);
     return inside;
   }
 
-  // wants(node, at, height) says whether this thread needs a node; meet(position) takes each row within radius().
-  template <class Wants, class Radius, class Meet>
-  __device__ __forceinline__ void walk(int home, int at, int height, int end, Wants wants, Radius radius, Meet meet) const {
+  // wants(node, at, height) says whether this thread needs a node; meet(position) takes each row within the radius,
+  // which it may change.
+  template <class Wants, class Meet>
+  __device__ __forceinline__ void walk(int home, int at, int height, int end, const Radius& radius, Wants wants, Meet meet) const {
     while (at < end) {
       const bool wanted = wants(((1 << depth) + (at ^ home)) >> height, at, height);
       if (anyone(wanted)) {
@@ -129,9 +158,9 @@ struct Walker {
         }
         const int first = (at ^ home) * leaf_rows;
         Bits maybe, surely;
-        filter.sift(first, radius(), radius() * (relative_error + 0x1p-20) + error_floor, maybe, surely);
+        filter.sift(first, radius.exact, radius.exact * (relative_error + 0x1p-20) + error_floor, maybe, surely);
         for (int start = first; wanted && start < first + leaf_rows; start += PANEL, maybe >>= PANEL, surely >>= PANEL) {
-          unsigned rows = (maybe & ~surely) % (1 << PANEL) ? hits(start, radius()) : surely % (1 << PANEL);
+          unsigned rows = (maybe & ~surely) % (1 << PANEL) ? hits(start, radius) : surely % (1 << PANEL);
           for (; rows; rows &= rows - 1) meet(start + __ffs(rows) - 1);
         }
       }
@@ -141,45 +170,53 @@ struct Walker {
     }
   }
 
+  // Walks this block's part: outward from the leaf `home` if that is in it, and otherwise from the top.
+  template <class Wants, class Meet>
+  __device__ __forceinline__ void walk_part(int home, const Radius& radius, Wants wants, Meet meet) const {
+    const bool is_inside = home >> part_height == part;
+    walk(is_inside ? home : part << part_height, 0, is_inside ? 0 : part_height, 1 << part_height, radius, wants, meet);
+  }
+
   __device__ int home_of(Index position) const { return position / TOGETHER * TOGETHER / leaf_rows; }
 };
+
+constexpr int NO_HOME = -1;
 
 extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) weigh_within(
     WALK_PARAMETERS, double squared_radius, const double* weights, const double* node_weights, double enough, double* totals) {
   START_WALK;
+  const Radius radius = walker.radius(squared_radius);
   double total = 0;
   int counted_up_to = 0;
   auto wants = [&](int node, int at, int height) {
-    if (total >= enough || at < counted_up_to || node_weights[node] == 0) return false;
-    if (walker.box_distance(node) > squared_radius) return false;
-    if (walker.box_distance<true>(node) > squared_radius) return true;
+    if (total >= enough || at < counted_up_to || node_weights[node] == 0 || !walker.could_reach(node, radius)) return false;
+    if (!walker.surely_holds(node, radius)) return true;
     total += node_weights[node], counted_up_to = at + (1 << height);
     return false;
   };
-  const bool is_own = queries == panels;
-  walker.walk(is_own ? walker.home_of(position) : 0, 0, is_own ? 0 : depth, 1 << depth, wants, [&] { return squared_radius; },
-              [&](int other) { total += weights[other]; });
-  totals[position] = total;
+  walker.walk_part(queries == panels ? walker.home_of(position) : NO_HOME, radius, wants, [&](int other) { total += weights[other]; });
+  totals[result_at] = total;
 }
 
+// `ends` begins as a copy of `starts`. Padding has no room between its starts.
 extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) pairs_within(
-    WALK_PARAMETERS, double squared_radius, Index n, const Index* starts, Index* pairs) {
+    WALK_PARAMETERS, double squared_radius, Index n, const Index* starts, Index* ends, Index* pairs) {
   START_WALK;
-  Index next = starts[position];
-  auto wants = [&](int node, int, int) { return next < starts[position + 1] && walker.box_distance(node) <= squared_radius; };
-  walker.walk(0, 0, depth, 1 << depth, wants, [&] { return squared_radius; }, [&](int other) {
-    if (other < n) pairs[next++] = Index(walker.query_row) << 32 | order[other];
+  const Radius radius = walker.radius(squared_radius);
+  const bool has_pairs = starts[position] < starts[position + 1];
+  walker.walk_part(NO_HOME, radius, [&](int node, int, int) { return has_pairs && walker.could_reach(node, radius); }, [&](int other) {
+    if (other < n) pairs[atomicAdd(reinterpret_cast<Bits*>(ends + position), 1)] = Index(walker.query_row) << 32 | order[other];
   });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) least_label_within(
     WALK_PARAMETERS, double squared_radius, const int* labels, const int* node_labels, int* result) {
   START_WALK;
+  const Radius radius = walker.radius(squared_radius);
   int least = result[position];
-  auto wants = [&](int node, int, int) { return node_labels[node] < least && walker.box_distance(node) <= squared_radius; };
-  walker.walk(0, 0, depth, 1 << depth, wants, [&] { return squared_radius; },
-              [&](int other) { least = min(least, labels[other]); });
-  result[position] = least;
+  auto wants = [&](int node, int, int) { return node_labels[node] < least && walker.could_reach(node, radius); };
+  walker.walk_part(NO_HOME, radius, wants, [&](int other) { least = min(least, labels[other]); });
+  atomicMin(result + position, least);
 }
 
 // Halves the path on the way. A race can only put another ancestor in a parent's place.
@@ -205,17 +242,21 @@ __device__ int unite(const int* order, int* parents, int one, int other) {
 extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) link_within(
     WALK_PARAMETERS, double squared_radius, int* parents, const int* node_roots, int low, int high) {
   START_WALK;
+  const Radius radius = walker.radius(squared_radius);
   int root = parents[position];  // may be out of date: an equal root proves a link, and another only costs a look
   auto wants = [&](int node, int, int height) {
     const int shared = node_roots[node];
     if (root < 0 || shared == NO_MEMBERS || Index((node << height) - (1 << depth)) * leaf_rows > position) return false;
     if (shared != MIXED && find(parents, shared) == (root = find(parents, root))) return false;
-    return walker.box_distance(node) <= squared_radius;
+    return walker.could_reach(node, radius);
   };
   auto meet = [&](int other) {
     if (other < position && parents[other] >= 0 && parents[other] != root) root = unite(order, parents, root, other);
   };
-  walker.walk(walker.home_of(position), low ? 1 << low : 0, low, 1 << high, wants, [&] { return squared_radius; }, meet);
+  const int home = walker.home_of(position);
+  const bool is_whole = part_height == depth;  // or else this is the last phase, and pairs that are met again cost little
+  walker.walk(is_whole ? home : part << part_height, is_whole && low ? 1 << low : 0, is_whole ? low : part_height,
+              1 << (is_whole ? high : part_height), radius, wants, meet);
 }
 
 // The first parameter only picks the build that the walks use.
@@ -248,14 +289,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) k_nearest(
     WALK_PARAMETERS, Index n, const int* node_first_rows, const int* homes, const double* radii, int k,
     double* distances, int* rows) {
   START_WALK;
-  const Heap heap{distances + position * k, rows + position * k};
+  const Heap heap{distances + result_at * k, rows + result_at * k};
   for (int place = 0; place < k; place++) heap.distances[place] = radii[position], heap.rows[place] = NONE;
-  auto wants = [&](int node, int, int) { return heap.is_after(0, walker.box_distance(node), node_first_rows[node]); };
+  Radius radius = walker.radius(radii[position]);
+  int last_row = NONE;
+  auto wants = [&](int node, int, int) { return walker.could_reach(node, radius, node_first_rows[node] < last_row); };
   auto meet = [&](int other) {
     const double distance = walker.exact_distance(other);
-    if (other < n && heap.is_after(0, distance, order[other])) heap.replace_top(k, distance, order[other]);
+    if (other >= n || distance > radius.exact || (distance == radius.exact && order[other] >= last_row)) return;
+    heap.replace_top(k, distance, order[other]);
+    radius = walker.radius(heap.distances[0]), last_row = heap.rows[0];
   };
-  walker.walk(homes[position / TOGETHER * TOGETHER], 0, 0, 1 << depth, wants, [&] { return heap.distances[0]; }, meet);
+  walker.walk_part(homes[position / TOGETHER * TOGETHER], radius, wants, meet);
   for (int size = k - 1; size > 0; size--) {
     const double distance = heap.distances[0];
     const int row = heap.rows[0];

@@ -1,0 +1,115 @@
+"""How the CUDA path would load a card, from counts on the stand-in."""
+
+import numpy as np
+import pytest
+import standin
+from cards import needs_counts
+
+import gpuclust
+from gpuclust._ops.neighbors import NeighborIndex
+
+pytestmark = [needs_counts, pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")]
+
+N, MULTIPROCESSORS = 100_000, 132
+LABELS = np.arange(N) % 3
+
+
+def random_rows(n, d):
+    return np.random.default_rng(0).random((n, d), dtype=np.float32)
+
+
+def calls_of(work):
+    with standin.record() as calls:
+        work()
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("model", "cap", "most_calls"),
+    [
+        (gpuclust.FuzzyCMeans(3), "max_iter", 5),
+        (gpuclust.GuidedFuzzyCMeans(3, weighted=True, passes=0), "max_iter", 5),
+        (gpuclust.GuidedFuzzyCMeans(3, max_iter=2), "max_filter_iter", 5 + 2),
+        (gpuclust.GuidedFuzzyCMeans(13, max_iter=2, passes=3), "max_filter_iter", 5 + 3 * 2),
+    ],
+)
+def test_a_fuzzy_iteration_is_a_few_calls_and_one_wait(cuda_path, model, cap, most_calls):
+    X = cuda_path.put(random_rows(300, 5))
+    model.set_params(n_init=1, tol=0, random_state=0)
+    short, long = (calls_of(lambda n=n: model.set_params(**{cap: n}).fit(X)) for n in (2, 5))
+    assert long.waits - short.waits == 3 and long.device_calls - short.device_calls <= 3 * most_calls
+
+
+@pytest.mark.parametrize(("far", "most_sorts"), [(0, 1), (1e7, 30)])
+def test_a_tree_takes_one_sort_unless_that_would_prune_badly(cuda_path, far, most_sorts):
+    X = random_rows(20_000, 3).astype(float)
+    X[::3] += far
+    index = NeighborIndex(cuda_path.put(X))
+    assert 0 < calls_of(index.prepare).sorts <= most_sorts
+    tree = index.prepare()[1]
+    sides = cuda_path.get(tree.highs - tree.lows)[1 << tree.depth :][: len(X) // 16]
+    assert np.median(sides.prod(axis=1)) < 4 * 16 / len(X)
+
+
+def k_means(X):
+    model = gpuclust.KMeans(3, max_iter=1, random_state=0).fit(X)
+    return (
+        model.transform(X),
+        model.score(X),
+        model.representatives(X),
+        gpuclust.MiniBatchKMeans(3, max_iter=1, refine=False).fit(X),
+    )
+
+
+PASSES = {
+    "k-means": (3, k_means),
+    "wide k-means": (16, lambda X: gpuclust.KMeans(3, init=X[:3], max_iter=1).fit(X)),
+    "seeding": (3, lambda X: gpuclust.kmeans_plusplus(X, 2)),
+    "DBSCAN": (2, lambda X: gpuclust.DBSCAN(0.002).fit(X).predict(X[:5])),
+    "neighbors": (16, lambda X: gpuclust.NearestNeighbors(n_neighbors=1).fit(X).kneighbors(X[:1])),
+    "silhouette": (3, lambda X: gpuclust.silhouette_score(X, LABELS, sample_size=10)),
+    "cosine silhouette": (3, lambda X: gpuclust.silhouette_score(X, LABELS, metric="cosine")),
+    "PCA": (3, lambda X: gpuclust.PCA(2).fit_transform(X)),
+    "GF-FCM": (
+        2,
+        lambda X: gpuclust.GuidedFuzzyCMeans(2, n_neighbors=2, n_init=1, max_iter=1, max_filter_iter=1).fit(X),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_every_launch_that_reads_all_rows_fills_the_card(cuda_path, name):
+    (d, work), narrow = PASSES[name], set()
+    X = cuda_path.put(random_rows(N, d))
+    for launch in calls_of(lambda: work(X)).launches:
+        # A card reduces a whole array by CUB, on many blocks. The stand-in has only CuPy's plain kernel for that.
+        is_whole_reduction = launch.blocks == 1 and launch.threads == 512 and launch.work.n_bytes < 8.1 * N
+        is_cupys_scan = "scan" in launch.name or "bsum" in launch.name  # of a value for each row, 512 in a block
+        if (
+            launch.work.n_bytes >= X.nbytes
+            and launch.blocks < 2 * MULTIPROCESSORS
+            and not (is_whole_reduction or is_cupys_scan)
+        ):
+            narrow.add((launch.name, launch.blocks, launch.work.n_bytes))
+    assert not narrow
+
+
+@pytest.mark.parametrize("d", [14, 64])
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda X: gpuclust.KMeans(200, init=X[:200], max_iter=1).fit(X).transform(X),
+        lambda X: gpuclust.kmeans_plusplus(X, 30, n_local_trials=8, random_state=0),
+        lambda X: gpuclust.silhouette_score(X, LABELS[: len(X)]),
+        lambda X: gpuclust.DBSCAN(0.2 * X.shape[1] ** 0.5).fit(X),
+        lambda X: gpuclust.DBSCAN(0.01, metric="cosine").fit(X) if X.shape[1] > 16 else gpuclust.DBSCAN(0.5).fit(X),
+        lambda X: gpuclust.FuzzyCMeans(200, init=X[:200]).set_params(max_iter=1).fit(X[:200]).predict_proba(X),
+    ],
+    ids=["k-means", "seeding", "silhouette", "DBSCAN", "cosine", "memberships"],
+)
+def test_pairs_of_float32_rows_are_not_measured_in_float64(cuda_path, work, d):
+    X = cuda_path.put(random_rows(2000, d))
+    work(X[:256])  # the first call also checks the card
+    calls = calls_of(lambda: work(X))
+    _, float32, float64, tensor = np.sum([launch.work for launch in calls.launches] + calls.library_work, axis=0)
+    assert float64 < 0.25 * (float32 + 64 * tensor)
