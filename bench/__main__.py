@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from bench import choose_k, fuzzy, measure, neighbors, pca, silhouette
-from bench.density import dbscan
+from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
 from bench.gpu.model import gpu_model
@@ -25,6 +25,7 @@ CPU_SUITES = {
     "dbscan": dbscan.fits,
     "dbscan-extremes": dbscan.extremes,
     "dbscan-wide": dbscan.wide,
+    "hdbscan": hdbscan.fits,
     "neighbors": neighbors.neighbors,
     "fuzzy": fuzzy.plain,
     "guided": fuzzy.guided,

@@ -7,6 +7,12 @@ KMEANS_NOISE = (200_000, 64, 256)
 KMEANS_ITERATIONS = 20
 DBSCAN = [(1_000_000, 2, 6, 0.0388), (500_000, 3, 6, 0.2175), (200_000, 8, 2, 0.934), (50_000, 64, 2, 2.4)]
 DBSCAN_GROUPS, MIN_SAMPLES = 50, 10  # on mixture(rows, features, DBSCAN_GROUPS, spread), with the last number as eps
+HDBSCAN = [
+    (500_000, 2, 6, 1),
+    (200_000, 5, 3, 1),
+    (50_000, 16, 2, 2),
+    (12_000, 384, 0.4, 8),
+]  # the last is the lead to reach
 FUZZY, FUZZY_ITERATIONS = (200_000, 16, 10), 20  # rows, features, groups
 GUIDED = (50_000, 32, 10)  # rows, features, groups
 SILHOUETTE = (30_000, 32, 10)  # rows, features, groups

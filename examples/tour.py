@@ -13,8 +13,8 @@ from gpuclust import plot
 
 
 def main(output):
-    figure = Figure(figsize=(16, 8), layout="constrained")
-    panels = iter(figure.subplots(2, 4).flat)
+    figure = Figure(figsize=(20, 8), layout="constrained")
+    panels = iter(figure.subplots(2, 5).flat)
 
     blobs, _ = make_blobs(3000, centers=[[0, 0], [7, 1], [1, 7], [9, 8], [15, 3]], cluster_std=1.1, random_state=0)
     choice = gpuclust.choose_k(blobs, range(2, 11), random_state=0)
@@ -30,9 +30,15 @@ def main(output):
     labels = gpuclust.DBSCAN(eps, min_samples=10).fit_predict(noisy)
     print(f"\nDBSCAN on noisy moons, eps={eps:.3f}: {labels.max() + 1} clusters, {np.mean(labels < 0):.0%} noise")
     plot.k_distance(noisy, 10, eps=eps, ax=next(panels))
-    ax = next(panels)
-    ax.scatter(*noisy.T, c=np.where(labels < 0, "#999999", np.where(labels % 2, "#E69F00", "#0072B2")), s=5)
-    ax.set_title("DBSCAN (grey: noise)")
+    plot.clusters(noisy, labels, ax=next(panels))
+
+    mixed, _ = make_blobs(
+        2000, centers=[[0, 0], [1.5, 0], [7, 5], [-4, 7]], cluster_std=[0.15, 0.15, 1.5, 0.7], random_state=0
+    )
+    model = gpuclust.HDBSCAN(40).fit(mixed)
+    print(f"HDBSCAN on mixed densities: {model.labels_.max() + 1} clusters, {np.mean(model.labels_ < 0):.0%} noise")
+    plot.clusters(mixed, model.labels_, ax=next(panels))
+    plot.hierarchy(model, ax=next(panels))
 
     guided = gpuclust.GuidedFuzzyCMeans(2, kernel="diffusion", random_state=0).fit(moons)
     print(f"GF-FCM with the diffusion kernel on moons: ARI {adjusted_rand_score(moon, guided.labels_):.2f}")

@@ -10,17 +10,21 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import gpuclust
 from bench.measure import target
 from bench.workloads import DBSCAN, DBSCAN_GROUPS, KMEANS_ITERATIONS, MIN_SAMPLES, mixture
+from gpuclust._ops.cuda import nearest, sums
 
 # For each second on an H100 SXM: bytes, float32 and float64 instructions, and a thread's part of an mma.sync, which
 # reaches about 63% of the tensor cores' peak (arXiv 2501.12084).
 RATES = np.array([3.35e12, 33.5e12, 16.7e12, 0.63 * 989e12 / 128])
 SHOWN_KERNELS = 3
+TRIAL_ITERATIONS = 5  # a small trial would converge before 20
+REPEATS = KMEANS_ITERATIONS // TRIAL_ITERATIONS
 
 
 class Workload(NamedTuple):
@@ -31,10 +35,11 @@ class Workload(NamedTuple):
     rows: Callable
     work: Callable
     goal: float  # seconds
+    repeats: int = 1  # of the trial's work, in the whole
 
 
 def lloyd(k):
-    return lambda X: gpuclust.KMeans(k, init=X[:k] + 0.01, max_iter=KMEANS_ITERATIONS, tol=0).fit(X)
+    return lambda X: gpuclust.KMeans(k, init=X[:k] + 0.01, max_iter=TRIAL_ITERATIONS, tol=0).fit(X)
 
 
 def dbscan(name, n_rows, case, goal):
@@ -60,9 +65,17 @@ WORKLOADS = [
         lambda n: mixture(n, 128, 512),
         lloyd(1024),
         KMEANS_ITERATIONS * 0.85e-3,
+        REPEATS,
     ),
     Workload(
-        "k-means 100M x 3, k=64", 10**8, 20_000, 1, lambda n: mixture(n, 3, 32), lloyd(64), KMEANS_ITERATIONS * 2e-3
+        "k-means 100M x 3, k=64",
+        10**8,
+        20_000,
+        1,
+        lambda n: mixture(n, 3, 32),
+        lloyd(64),
+        KMEANS_ITERATIONS * 2e-3,
+        REPEATS,
     ),
     dbscan("DBSCAN 1M x 2", 10**6, DBSCAN[0], 0.02),
     dbscan("DBSCAN 10M x 3", 10**7, DBSCAN[1], 0.1),
@@ -97,15 +110,19 @@ def counted(workload, n_rows):
 
 def report(workload):
     n = workload.trial_rows
-    counted(workload, n // 4)  # compiles
+    counted(workload, n)  # compiles
     (_, _, small), (calls, host_seconds, large) = counted(workload, n), counted(workload, 2 * n)
     powers = np.array([1, *[workload.power] * 3])
     stretch = ((workload.n_rows / n) ** powers - 2**powers) / (2**powers - 1)
-    full = {name: work + np.maximum(work - small[name], 0) * stretch for name, work in large.items()}
+    full = {
+        name: workload.repeats * (work + np.maximum(work - small[name], 0) * stretch) for name, work in large.items()
+    }
+    host_seconds *= workload.repeats
     seconds = {name: (work / RATES).max() for name, work in full.items()}
     n_bytes, float32, float64, tensor = sum(full.values())
     print(
-        f"\n{workload.name}: {calls.device_calls:,} device calls, {calls.waits} waits, "
+        f"\n{workload.name}: {workload.repeats * calls.device_calls:,} device calls, {workload.repeats * calls.waits} "
+        "waits, "
         f"{1e3 * host_seconds:.0f} ms on the host"
     )
     print(
@@ -127,5 +144,7 @@ def gpu_model(workloads=WORKLOADS):
 
     standin.install()
     print("\nA MODEL of an H100, not a measurement. Calls, waits and host time are those of the larger trial.")
-    for workload in workloads:
-        report(workload)
+    # Small trials then give each block as many rows as the full size does.
+    with mock.patch.object(nearest, "FULL_GRID", 1), mock.patch.object(sums, "TABLE_BLOCKS", 4):
+        for workload in workloads:
+            report(workload)

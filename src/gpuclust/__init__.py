@@ -4,6 +4,7 @@ from gpuclust import backend, plot
 from gpuclust._choose_k.result import KChoice
 from gpuclust._choose_k.search import choose_k
 from gpuclust._density.estimator import DBSCAN
+from gpuclust._density.hdbscan import HDBSCAN
 from gpuclust._density.suggest_eps import suggest_eps
 from gpuclust._fuzzy.guided import GuidedFuzzyCMeans
 from gpuclust._fuzzy.plain import FuzzyCMeans
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DBSCAN",
+    "HDBSCAN",
     "PCA",
     "ClusterLabelPropagation",
     "FuzzyCMeans",

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuclust import (
     DBSCAN,
+    HDBSCAN,
     GuidedFuzzyCMeans,
     KMeans,
     NearestNeighbors,
@@ -55,6 +56,7 @@ def warm_kernels(device: str) -> None:
                 model = GuidedFuzzyCMeans(2, n_init=1, max_iter=2, max_filter_iter=1, random_state=0).fit(few)
                 silhouette_samples(few, np.arange(300) % 2)
                 DBSCAN(0.5).fit(few).predict(few)
+                HDBSCAN().fit(few)
                 NearestNeighbors(radius=0.5).fit(few).radius_neighbors(few)
                 model.predict(few)
 

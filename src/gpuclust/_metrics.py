@@ -62,6 +62,14 @@ class Metric:
         """Distances in this metric, from Euclidean ones between points. May overwrite them."""
         return chords
 
+    def from_squares(self, squared: Array) -> Array:
+        """`distance`, for an array."""
+        return self.from_chords(namespace(squared).sqrt(squared))
+
+    def stretched(self, squared: Array, factor: float) -> Array:
+        """Squared distances between points, once distances in this metric are multiplied by a factor."""
+        return squared * factor**2
+
     def inertia(self, squared: float) -> float:
         """What k-means reports for this sum of squared distances between points."""
         return squared
@@ -135,6 +143,9 @@ class _Cosine(_Spherical):
         chords /= 2
         return chords
 
+    def stretched(self, squared: Array, factor: float) -> Array:
+        return squared * factor
+
     def inertia(self, squared: float) -> float:
         return squared / 2
 
@@ -176,6 +187,10 @@ class _Haversine(_Spherical):
 
     def squared_radius(self, distance: float, n_features: int) -> float:
         return self._closed(2 * math.sin(min(distance, math.pi) / 2), n_features)
+
+    def stretched(self, squared: Array, factor: float) -> Array:
+        xp, arcs = namespace(squared), self.from_squares(squared) * factor
+        return squared if factor == 1 else (2 * xp.sin(xp.where(arcs < math.pi, arcs, math.pi) / 2)) ** 2
 
     def check_reach(self, distance: float, name: str) -> None:
         if math.pi + ANGLE_ROUNDING < distance < math.inf:

@@ -7,18 +7,16 @@ import numpy as np
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.long_integers import long_origin, measured_from
 from gpuclust._data.opening import open_new_rows, open_rows
 from gpuclust._data.parameters import check_count, check_real
-from gpuclust._estimator import Estimator
+from gpuclust._indexed import IndexedEstimator, as_queries, index_of
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._ops.points import Points
-from gpuclust._runtime.arrays import Array, as_float64, row_numbers, sparse_rows_like, to_host
-from gpuclust._runtime.tiny import safe_from_flushing
+from gpuclust._runtime.arrays import Array, row_numbers, sparse_rows_like, to_host
 
 
-class NearestNeighbors(Estimator):
+class NearestNeighbors(IndexedEstimator):
     """Exact neighbour searches, in memory that is linear in the rows and the result.
 
     Ties go to the lowest index. Without X, each method searches for the fitted rows themselves, and
@@ -61,8 +59,6 @@ class NearestNeighbors(Estimator):
 
     n_samples_fit_: int
     effective_metric_: str
-    _rows: Array
-    _residuals: Array  # what rounding took from long integers in `_rows`, if anything
 
     def __init__(
         self,
@@ -95,16 +91,15 @@ class NearestNeighbors(Estimator):
         check_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
         metric = metric_named(self.metric, self.p, self.metric_params)
         with with_jobs(self.n_jobs), open_rows(X, device=self.device) as rows:
-            points = metric.search_points(rows.X)
-            self._store_fit(
+            self._store_indexed(
                 rows,
+                rows.X,
+                rows.residuals,
+                index_of(rows.X, rows.residuals, metric),
                 n_samples_fit_=rows.n_rows,
                 effective_metric_=metric.name,
                 effective_metric_params_={},
-                _rows=rows.float_result(rows.X),
-                _residuals=None if rows.residuals is None else rows.result(rows.residuals),
             )
-            self._kept((self._rows,), rows, lambda: NeighborIndex(points), key=False)
         return self
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
@@ -160,22 +155,8 @@ class NearestNeighbors(Estimator):
         return metric_named(self.effective_metric_)
 
     def _index_and_queries(self, rows: Rows, is_own: bool) -> tuple[NeighborIndex, Points | None]:
-        metric = self._metric()
-        is_long = metric.embed is None and not (self._residuals is None and rows.residuals is None)
-
-        def index_of(X: Array) -> NeighborIndex:
-            return NeighborIndex(metric.search_points(safe_from_flushing(X)))
-
-        def moved_index() -> tuple[NeighborIndex, Array]:
-            X = as_float64(rows.on_device(self._rows))
-            residuals, origin = None if self._residuals is None else rows.on_device(self._residuals), long_origin(X)
-            return index_of(measured_from(origin, X, residuals)), origin
-
-        if is_long:
-            index, origin = self._kept((self._rows,), rows, moved_index, key=True)
-            return index, None if is_own else Points(measured_from(origin, rows.X, rows.residuals))
-        index = self._kept((self._rows,), rows, lambda: index_of(rows.on_device(self._rows)), key=False)
-        return index, None if is_own else metric.search_points(rows.X)
+        index, origin = self._index_for(rows, self._metric())
+        return index, None if is_own else as_queries(rows.X, rows.residuals, self._metric(), origin)
 
     def _k_nearest(self, rows: Rows, is_own: bool, n_neighbors: int | None) -> tuple[Array, Array]:
         xp, k = rows.xp, check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
@@ -213,7 +194,7 @@ class NearestNeighbors(Estimator):
         return starts, indices, squared if measures else None
 
     def _distances(self, rows: Rows, squared: Array) -> Array:
-        return rows.as_float_dtype(self._metric().from_chords(rows.xp.sqrt(squared)))
+        return rows.as_float_dtype(self._metric().from_squares(squared))
 
     def _graph(self, rows: Rows, starts: Array, indices: Array, squared: Array) -> Any:
         values = rows.as_float_dtype(rows.xp.ones_like(indices)) if squared is None else self._distances(rows, squared)

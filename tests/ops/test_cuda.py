@@ -15,6 +15,7 @@ from reference import blobs, nearest, squared_distances
 
 from gpuclust import (
     DBSCAN,
+    HDBSCAN,
     GuidedFuzzyCMeans,
     KMeans,
     NearestNeighbors,
@@ -187,6 +188,7 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
         KMeans(260, init=rows[:260], max_iter=1).fit(there)
         GuidedFuzzyCMeans(2, n_init=1, tol=1, random_state=0).fit(there)
         DBSCAN(8.0).fit(there).predict(there, n_neighbors=2)
+        HDBSCAN().fit(there)
         NearestNeighbors().fit(there).radius_neighbors()
         assert_allclose(
             cuda_path.get(silhouette_samples(there, model.labels_)),

@@ -12,15 +12,15 @@ from gpuclust._runtime.threads import spans
 def dbscan(points: Points, squared_radius: float, min_samples: int, weights: Array | None) -> tuple[Array, Array]:
     """Each row's label, and whether it is core."""
     if (repeats := find_repeats(points.X)) is None:
-        return label_rows(NeighborIndex(points), squared_radius, min_samples, weights)
+        return _label_rows(NeighborIndex(points), squared_radius, min_samples, weights)
     xp, (firsts, places) = namespace(points.X), repeats
     weights = xp.ones_like(places, dtype=xp.float64) if weights is None else exactly_summable(weights, min_samples)
     totals = sum_by_label(weights, places, firsts.shape[0])
-    labels, is_core = label_rows(NeighborIndex(points.take(firsts)), squared_radius, min_samples, totals)
+    labels, is_core = _label_rows(NeighborIndex(points.take(firsts)), squared_radius, min_samples, totals)
     return xp.take(labels, places), xp.take(is_core, places)
 
 
-def label_rows(index: NeighborIndex, squared_radius: float, min_samples: int, weights: Array) -> tuple[Array, Array]:
+def _label_rows(index: NeighborIndex, squared_radius: float, min_samples: int, weights: Array) -> tuple[Array, Array]:
     balls = index.within(squared_radius)
     is_core = balls.weigh(weights, enough=min_samples) >= float(min_samples)
     labels = balls.spread(balls.link(is_core))

@@ -1,4 +1,4 @@
-"""Choosing eps: candidates come from the k-distance curve, and each is tried."""
+"""Choosing eps from the hierarchy, which holds the clusters of every eps at once."""
 
 from typing import Any
 
@@ -7,28 +7,37 @@ import numpy as np
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_new_rows, open_rows
 from gpuclust._data.parameters import check_count, random_generator
-from gpuclust._density.dbscan import label_rows
+from gpuclust._density.hierarchy import condensed
+from gpuclust._density.modes import find_modes, scores_of_cuts
+from gpuclust._density.spanning_tree import core_distances, nearest_in_batches, spanning_tree
 from gpuclust._metrics import Metric, metric_named
-from gpuclust._ops.neighbors import NeighborIndex
-from gpuclust._runtime.arrays import Array, HostArray, to_host
-from gpuclust._runtime.progress import progress
+from gpuclust._ops.distinct import distinct_rows
+from gpuclust._ops.neighbors import NeighborIndex, exactly_summable
+from gpuclust._runtime.arrays import Array, HostArray, joined, namespace, to_host
+from gpuclust._runtime.warn import warn
 
-SAMPLE_ROWS = 5000  # more resolves smaller clusters; the trials cost up to its square
-LEAST_SHARE = 0.01  # of the rows; a smaller cluster counts as noise when candidates are scored
-N_TRIALS = 32
-NEARBY_TRIALS = 3  # on each side; a candidate must agree with these
-LEAST_SCORE = 0.1  # below this, a split is only an accident of one eps
-CURVE_ENDS = (0.1, 0.99)  # quantiles; what lies outside is too few rows to trust
+LEAST_NEIGHBORS = 4  # with fewer, the radii say too little of the density
+N_CUTS = 512
+ACCIDENT_POWER = 0.1  # how much a cut loses by showing small clusters that are no modes
+NEARLY_BEST = 0.99  # of the best score; the suggestion is the middle of the cuts that reach this
+LEAST_SCORE, MOST_NOISE = 0.7, 0.6  # past either, no single eps serves
+CURVE_ROWS = 5000
 
 
 def suggest_eps(
-    X: Any, min_samples: int = 5, *, metric: str = "euclidean", random_state: Any = 0, device: str | None = None
+    X: Any,
+    min_samples: int = 5,
+    *,
+    metric: str = "euclidean",
+    sample_weight: Any = None,
+    random_state: Any = 0,
+    device: str | None = None,
 ) -> float:
     """Propose an `eps` for `DBSCAN`.
 
-    Candidates along the k-distance curve are tried on up to 5,000 rows. The winner has several
-    sizeable clusters that cover much of the data, and that last when eps changes. If no candidate
-    splits the data, the answer is the curve's knee.
+    It finds the groups that stand apart by more than chance at any distance, and takes the eps that
+    shows them most fully while it keeps them apart. Data with no such groups gets an eps that keeps
+    it whole. Where no single eps serves, there is a `UserWarning`: use `HDBSCAN`.
 
     Parameters
     ----------
@@ -36,8 +45,10 @@ def suggest_eps(
     min_samples : int, default=5
         The value that DBSCAN will use.
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+    sample_weight : array-like of shape (n_samples,), optional
+        A row counts as that many copies. Copies of a row are no cluster by themselves.
     random_state : int, Generator or RandomState, default=0
-        Draws the sample of large data.
+        Changes nothing: all rows are used.
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to compute. By default, where X lies.
 
@@ -54,94 +65,93 @@ def suggest_eps(
     >>> int(DBSCAN(suggest_eps(X, 5), min_samples=5).fit(X).labels_.max()) + 1
     2
     """
-    k = max(check_count(min_samples, "min_samples"), 2)
-    measure = metric_named(metric)
-    rng = random_generator(random_state)
-    with open_rows(X, device=device) as rows:
-        return measure.distance(_choose_radius(*_index_and_sample(rows, measure, k, rng), k) ** 2)
+    min_samples, measure = check_count(min_samples, "min_samples"), metric_named(metric)
+    random_generator(random_state)
+    with open_rows(X, sample_weight, device=device) as rows:
+        _check_enough_rows(rows, min_samples)
+        k, weights = max(min_samples, LEAST_NEIGHBORS), rows.present(rows.weights)
+        points = measure.search_points(measure.exact_rows(rows).X, rows.weights)
+        if weights is not None:
+            points, weights = points.take(rows.xp.nonzero(rows.weights)[0]), rows.at_given_weights(weights)
+        index = NeighborIndex(points)
+        radii = _radii(index, k)
+        if rows.xp.any(radii[:, 0] == 0):
+            firsts, weights, _ = distinct_rows(points.written_out(rows.xp.float64), weights)
+            index = NeighborIndex(points.take(firsts))
+            radii = _radii(index, k)
+        if radii.shape[0] <= 2 * k:
+            return _for_few_rows(to_host(radii), weights, min_samples, measure)
+        return measure.distance(_best_cut(index, radii, _tempered(weights, k), k) ** 2)
+
+
+def _check_enough_rows(rows: Rows, min_samples: int) -> None:
+    if (total := rows.at_given_weights(rows.total_weight)) < min_samples:
+        raise ValueError(f"min_samples={min_samples} needs at least {min_samples} rows, got {total:g}.")
+
+
+def _radii(index: NeighborIndex, k: int) -> Array:
+    """Each row's squared distances to its nearest other row, and those that hold k // 2 rows and k."""
+    xp, k = namespace(index.points.X), min(k, index.points.X.shape[0])
+    columns = min(1, k - 1), min(k // 2, k - 1), k - 1
+    batches = nearest_in_batches(index, k, None)
+    found = joined([xp.stack([squared[:, column] for column in columns], axis=1) for squared, _ in batches])
+    return found if k > 1 else found + xp.inf
+
+
+def _for_few_rows(radii: HostArray, weights: Array | None, min_samples: int, metric: Metric) -> float:
+    """Rows that are each core by their copies stay apart. Otherwise they are too few to tell groups from chance."""
+    if len(radii) == 1:
+        return 1.0
+    are_all_core = min_samples == 1 or (weights is not None and to_host(weights).min() >= min_samples)
+    return metric.distance(radii[:, 0].min() / 4 if are_all_core else np.median(radii[:, 2]) * 1.01)
+
+
+def _tempered(weights: Array | None, k: int) -> Array | None:
+    """Weights at which a typical row is one row at most, and none is core alone: copies are no evidence of a gap."""
+    if weights is None:
+        return None
+    xp, weights = namespace(weights), weights / max(float(np.median(to_host(weights))), 1)
+    weights = xp.where(weights < k / 3, weights, k / 3)
+    return None if xp.all(weights == 1) else exactly_summable(weights, k)
+
+
+def _best_cut(index: NeighborIndex, radii: Array, weights: Array | None, k: int) -> float:
+    """As a distance between points."""
+    cores = radii[:, 2] if weights is None else core_distances(index, weights, k)
+    edges, cores, radii = spanning_tree(index, cores), np.sqrt(to_host(cores)), to_host(radii)
+    edges, masses = (
+        edges._replace(lengths=np.sqrt(edges.lengths)),
+        np.ones(len(cores)) if weights is None else to_host(weights),
+    )
+    tree = condensed(edges, cores, masses, min(k, masses.sum() / 2))
+    # Among evenly spread rows, the jth neighbour's distance to the power of the dimension grows as j.
+    growth = np.mean(np.log(radii[:, 2]) - np.log(radii[:, 1])) / 2
+    dimension = np.clip(np.sum(1 / np.arange(k // 2, k - 1)) / max(growth, 1e-9), 1, index.points.X.shape[1])
+    is_mode = find_modes(tree, k, float(dimension))
+
+    highest = tree.births[is_mode].max() if not is_mode[-1] else 2 * np.quantile(tree.row_levels, 0.99)
+    cuts = np.geomspace(np.quantile(cores, 0.01), max(highest, np.quantile(cores, 0.01)), N_CUTS)
+    n_clusters = np.sort(cores).searchsorted(cuts, "right") - edges.lengths.searchsorted(cuts, "right")
+    n_apart = is_mode.sum() - np.sort(tree.births[is_mode]).searchsorted(cuts, "right")
+    shown = scores_of_cuts(tree, is_mode, cuts)
+    scores = shown * (np.minimum(n_apart, n_clusters) / np.maximum(n_clusters, 1)) ** ACCIDENT_POWER
+    good = np.flatnonzero(scores >= NEARLY_BEST * scores.max())
+    best = good[len(good) // 2]
+    noise = np.average(cores > cuts[best], weights=masses)
+    if shown[best] < LEAST_SCORE or noise > MOST_NOISE:
+        warn(
+            f"No single eps serves X, whose groups differ in density: the best shows {shown[best]:.0%} of them, and "
+            f"leaves {noise:.0%} of the rows short of core. Use HDBSCAN, which needs no eps.",
+            UserWarning,
+        )
+    return float(cuts[best])
 
 
 def k_distance_curve(X: Any, min_samples: int, metric: str) -> HostArray:
     """For up to 5,000 rows, the least eps that makes each one core, in rising order."""
-    k = check_count(min_samples, "min_samples")
-    measure = metric_named(metric)
+    k, measure = check_count(min_samples, "min_samples"), metric_named(metric)
     with open_new_rows(X, device=None) as rows:
-        squared = _kth_squared_distances(*_index_and_sample(rows, measure, k, np.random.default_rng(0)), k)
-        return np.sort([measure.distance(value) for value in squared.tolist()])
-
-
-def _index_and_sample(rows: Rows, metric: Metric, k: int, rng: np.random.Generator) -> tuple[NeighborIndex, Array]:
-    """The sample is None where it would be all rows."""
-    if rows.n_rows < k:
-        raise ValueError(f"min_samples={k} needs at least {k} rows, got {rows.n_rows}.")
-    points = metric.points(metric.exact_rows(rows).X)
-    sample = None if rows.n_rows <= SAMPLE_ROWS else rows.xp.take(points, rows.sample(SAMPLE_ROWS, rng), axis=0)
-    return NeighborIndex(points), sample
-
-
-def _choose_radius(index: NeighborIndex, sample: Array, k: int) -> float:
-    curve = trial_curve = _k_distances(index, sample, k)
-    if sample is not None:
-        k = min(k, max(20, k * sample.shape[0] // index.points.X.shape[0]))
-        index = NeighborIndex(sample)
-        trial_curve = _k_distances(index, None, k)
-    if len(curve) == 0 or len(trial_curve) == 0:  # every row has enough copies to be core
-        distinct = np.unique(to_host(index.points.X), axis=0)
-        return float(_k_distances(NeighborIndex(distinct), None, 2)[0]) / 2 if len(distinct) > 1 else 1.0
-
-    low, high = np.quantile(trial_curve, CURVE_ENDS)
-    # Go past the curve's end, for data with no noise, but don't follow far outliers.
-    trials = np.geomspace(low, 2 * min(high, 8 * np.quantile(trial_curve, 0.8)), N_TRIALS)
-    labelings = []
-    with progress("suggest_eps", N_TRIALS) as advance:
-        for radius in trials.tolist():
-            labelings.append(_sizeable(to_host(label_rows(index, radius * radius, k, None)[0]), k))
-            advance()
-    scores = [_score(labelings, trial) for trial in range(N_TRIALS)]
-    if max(scores) < LEAST_SCORE:
-        return _knee(curve)
-    # The same share of core rows means the same density, in the sample and in the whole.
-    best = trials[np.argmax(scores)]
-    share = np.clip(np.mean(trial_curve <= best), *CURVE_ENDS)
-    return float(best * (np.quantile(curve, share) / np.quantile(trial_curve, share)))
-
-
-def _kth_squared_distances(index: NeighborIndex, queries: Array, k: int) -> HostArray:
-    return to_host(index.k_nearest(k, queries)[0][:, k - 1])
-
-
-def _k_distances(index: NeighborIndex, queries: Array, k: int) -> HostArray:
-    """Each query's distance to its kth nearest row, itself included, in rising order and without zeros."""
-    squared = _kth_squared_distances(index, queries, k)
-    return np.sqrt(np.sort(squared[squared > 0]))
-
-
-def _knee(curve: HostArray) -> float:
-    curve = curve[: 1 + int(CURVE_ENDS[1] * len(curve))]
-    return float(curve[np.argmax(np.linspace(curve[0], curve[-1], len(curve)) - curve)])
-
-
-def _sizeable(labels: HostArray, k: int) -> HostArray:
-    sizes = np.bincount(labels + 1)
-    return np.where(sizes[labels + 1] >= max(LEAST_SHARE * len(labels), k), labels, -1)
-
-
-def _score(labelings: list[HostArray], trial: int) -> float:
-    """Coverage times splitting times stability, each from 0 to 1. The powers were tuned on toy sets and digits."""
-    labels = labelings[trial]
-    if (covered := np.count_nonzero(labels >= 0)) == 0:
-        return 0.0
-    split = 1 - _pairs_together(labels) / covered**2
-    nearby = labelings[max(trial - NEARBY_TRIALS, 0) : trial + NEARBY_TRIALS + 1]
-    stability = sum(_agreement(labels, other) ** 4 for other in nearby) / (2 * NEARBY_TRIALS + 1)
-    return float(covered / len(labels) * split**0.25 * stability)
-
-
-def _agreement(first: HostArray, second: HostArray) -> float:
-    """Of the pairs of rows that either labeling puts together, the share that both do."""
-    both = _pairs_together(np.where(np.minimum(first, second) < 0, -1, first * len(first) + second))
-    return both / (_pairs_together(first) + _pairs_together(second) - both)
-
-
-def _pairs_together(labels: HostArray) -> int:
-    return int(np.sum(np.unique(labels[labels >= 0], return_counts=True)[1] ** 2))
+        _check_enough_rows(rows, k)
+        points = measure.search_points(measure.exact_rows(rows).X)
+        sample = points.take(rows.sample(CURVE_ROWS, np.random.default_rng(0)))
+        return np.sort(measure.from_squares(to_host(core_distances(NeighborIndex(points), None, k, sample))))

@@ -10,11 +10,11 @@ from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, check_real, random_generator
 from gpuclust._estimator import Estimator
 from gpuclust._fuzzy import loop
-from gpuclust._fuzzy.distinct import distinct_rows
 from gpuclust._fuzzy.feature_maps import LANDMARKS, FeatureMap, features
 from gpuclust._fuzzy.guided_fit import Settings, guided_fit
 from gpuclust._fuzzy.update import dispersions, new_centers
 from gpuclust._kmeans.seeding import check_cluster_count
+from gpuclust._ops.distinct import distinct_rows
 from gpuclust._ops.fuzzy import as_memberships, membership_sums
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._runtime.arrays import Array, as_float64, contiguous, item_size, namespace, to_host
@@ -145,6 +145,7 @@ class GuidedFuzzyCMeans(ClusterMixin, Estimator):
                     f"All rows are identical (n_samples={rows.n_present}), so there is nothing to cluster."
                 )
             present = rows.present(rows.X)
+            # Copies would crowd each other out of the filter's windows.
             firsts, weights, places = distinct_rows(present, rows.present(rows.weights))
             if firsts.shape[0] < k:
                 rows.check_resolved(0)

@@ -10,8 +10,17 @@ from gpuclust._ops.distances import pair_distances
 from gpuclust._ops.paths import kernels_for
 from gpuclust._ops.points import Points
 from gpuclust._ops.repeats import find_repeats
-from gpuclust._ops.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WIDE_FEATURES, Balls, Tree
-from gpuclust._runtime.arrays import Array, device_of, item_size, namespace
+from gpuclust._ops.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WIDE_FEATURES, Balls, Outside, Tree
+from gpuclust._runtime.arrays import (
+    Array,
+    HostArray,
+    device_of,
+    item_size,
+    namespace,
+    placed_like,
+    row_numbers,
+    to_host,
+)
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.tiles import fill_by_tiles, take
 
@@ -32,6 +41,9 @@ class Kernels(Protocol):
         """Each query's row << 32 | a row in its ball, in any order. Its pairs would fit from its start on."""
 
     def k_nearest(self, tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tuple[Array, Array]: ...
+
+    def shortest_edges(self, tree: Tree, outside: Outside, n_components: int, skipped: int) -> Array:
+        """For each component, the position at which its shortest edge starts. The skipped one's is any position."""
 
 
 class NeighborIndex:
@@ -67,6 +79,9 @@ class NeighborIndex:
         distances, indices = rows.kernels.k_nearest(rows.tree, rows.node_first_rows, query_tree, k)
         places = query_tree.position_of if repeats is None else take(query_tree.position_of, repeats.places)
         return take(distances, places), take(indices, places)
+
+    def edge_search(self, floors: Array) -> "EdgeSearch":
+        return EdgeSearch(self.prepare()[0], floors)
 
     def prepare(self, queries: Points | Array = None) -> tuple["_Sorted", Tree]:
         """The sorted rows and the queries' tree, in one form and on one path."""
@@ -167,6 +182,41 @@ class BallSearch:
     def by_row(self, values: Array) -> Array:
         """Values by position, in the order of the queries."""
         return take(values, self.balls.queries.position_of)
+
+
+class EdgeSearch:
+    """Components of the index's rows, which start as one row each, and the shortest edges that leave them.
+
+    An edge's length is its squared distance, or either end's floor if that is more. Any of equal edges may be found.
+    """
+
+    def __init__(self, rows: _Sorted, floors: Array) -> None:
+        self.kernels, self.tree, self.xp = rows.kernels, rows.tree, namespace(floors)
+        xp, floors = self.xp, _by_position(rows.tree, floors, padding=math.inf)
+        self.floors = floors, self.tree.node_least(floors, math.inf)
+        self.found = xp.asarray(floors, copy=True), xp.full_like(self.tree.order, -1)
+        self.n_components = self.tree.X.shape[0]
+        positions = xp.astype(row_numbers(floors), xp.int32)
+        self.components = xp.where(positions < self.n_components, positions, -1)
+
+    def shortest_edges(self, skipped: int) -> tuple[HostArray, HostArray, HostArray, HostArray]:
+        """For each component but one: the edge's two rows, its length, and the component that it reaches."""
+        xp, (lengths, partners) = self.xp, self.found
+        outside = Outside(*self.floors, self.components, self.tree.node_roots(self.components), lengths, partners)
+        starts = self.kernels.shortest_edges(self.tree, outside, self.n_components, skipped)
+        starts[skipped] = 0
+        ends = xp.take(partners, starts)
+        ends[skipped] = 0
+        columns = (self.tree.order, starts), (self.tree.order, ends), (lengths, starts), (self.components, ends)
+        first, second, length, reached = (to_host(xp.take(values, places)) for values, places in columns)
+        reached[skipped] = skipped
+        return first, second, length, reached
+
+    def merge(self, numbers: HostArray, n_components: int) -> None:
+        """Give each component a new int32 number."""
+        n = self.tree.X.shape[0]
+        self.components[:n] = self.xp.take(placed_like(numbers, self.components), self.components[:n])
+        self.n_components = n_components
 
 
 def exactly_summable(weights: Array, enough: int) -> Array:

@@ -54,8 +54,8 @@ class Tree(NamedTuple):
     def node_sums(self, values: Array) -> Array:
         return self._fold(values, Fold.SUM, 0)
 
-    def node_least(self, values: Array) -> Array:
-        return self._fold(values, Fold.LEAST, NONE)
+    def node_least(self, values: Array, empty: float = NONE) -> Array:
+        return self._fold(values, Fold.LEAST, empty)
 
     def node_roots(self, roots: Array) -> Array:
         """The root that all of a node's members share, or NO_MEMBERS, or MIXED. Other rows have a root of -1."""
@@ -79,6 +79,21 @@ class Balls:
     queries: Tree
     squared_radius: float
     found: Any = None  # what a path keeps from one search for the next
+
+
+class Outside(NamedTuple):
+    """A search for each component's shortest edge.
+
+    An edge's length is its squared distance, or either end's floor if that is more. Arrays are by position or by node.
+    Padding has the component -1. A search changes the last two.
+    """
+
+    floors: Array
+    node_floors: Array  # the least
+    components: Array
+    node_components: Array  # as from `node_roots`
+    lengths: Array  # no edge from this row to another component is shorter
+    partners: Array  # a position that an edge of that length reaches, or -1. It may have joined this row's component
 
 
 def tree_shape(X: Array) -> tuple[int, int, int]:

@@ -8,12 +8,13 @@ from gpuclust._choose_k.result import KChoice
 from gpuclust._data.opening import open_new_rows
 from gpuclust._density.suggest_eps import k_distance_curve
 from gpuclust._metrics import metric_named
-from gpuclust._runtime.arrays import to_host
+from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust._silhouette import cluster_codes, clustered_share, silhouettes
 from gpuclust.plot._style import BLUE, COLORS, GREY, ORANGE, PLAIN_TEXT, axes
 
 DIAGRAM_ROWS = 5000  # more than the picture has lines of pixels
-MOST_NAMED_CLUSTERS = 30
+MOST_NAMED_CLUSTERS = 20  # names lie at least this share of the height apart
+WIDE_RANGE = 10  # times the median; past this, a linear axis would show a flat curve
 
 
 def elbow(choice: KChoice, *, ax: Any = None) -> Any:
@@ -54,8 +55,8 @@ def silhouette(X: Any, labels: Any = None, *, metric: str = "euclidean", ax: Any
         ax.stairs(values, edges, orientation="horizontal", fill=True, color=COLORS[place % len(COLORS)])
         middles.append(edges.mean())
         top = edges[-1] + gap
-    step = -(-len(present) // MOST_NAMED_CLUSTERS)
-    ax.set_yticks(middles[::step], [str(name) for name in classes[present][::step]], **PLAIN_TEXT)
+    named = _spaced_out(np.array(middles), np.bincount(codes)[present], top / MOST_NAMED_CLUSTERS)
+    ax.set_yticks([middles[place] for place in named], [str(name) for name in classes[present[named]]], **PLAIN_TEXT)
     ax.axvline(share * scores.mean(), color="black", linestyle="--")
     ax.set(
         xlabel="silhouette",
@@ -66,6 +67,15 @@ def silhouette(X: Any, labels: Any = None, *, metric: str = "euclidean", ax: Any
         ylim=(top, -gap),
     )
     return ax
+
+
+def _spaced_out(places: HostArray, sizes: HostArray, least_gap: float) -> list[int]:
+    """The largest items that keep their distance, in order."""
+    kept: list[int] = []
+    for item in np.argsort(-sizes, kind="stable").tolist():
+        if (np.abs(places[kept] - places[item]) >= least_gap).all():
+            kept.append(item)
+    return sorted(kept)
 
 
 def _silhouette_curve(choice: KChoice, ax: Any) -> Any:
@@ -90,6 +100,8 @@ def k_distance(
     ax = axes(ax)
     ax.plot(100 * np.arange(1, len(curve) + 1) / len(curve), curve, color=BLUE)
     ax.set(xlabel="rows, in order (%)", ylabel=f"radius that holds {min_samples} rows", title="k-distance curve")
+    if len(positive := curve[curve > 0]) and positive[-1] > WIDE_RANGE * np.median(positive):
+        ax.set_yscale("log", nonpositive="mask")
     if eps is not None:
         ax.axhline(eps, color=ORANGE, linestyle="--", label=f"eps={eps:.3g}")
         ax.legend(loc="upper left")

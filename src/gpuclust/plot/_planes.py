@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust._data.labels import encode_labels
 from gpuclust._data.opening import open_new_rows
 from gpuclust._ops.nearest import nearest_center
 from gpuclust._pca.estimator import PCA
@@ -12,6 +13,7 @@ from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust.plot._style import COLORS, PLAIN_TEXT, axes
 
 MOST_POINTS = 20_000  # more would only hide each other
+NOISE_GREY = 0.75
 GRID = 700  # pixels along each side of the cells' picture
 
 
@@ -21,7 +23,7 @@ def voronoi(model: Any, X: Any, *, ax: Any = None) -> Any:
     With more than two features, the cells are those that the PCA plane cuts through, so a row can lie over
     another cell than its own. Returns the Axes.
     """
-    plane = _Plane(model, X, ax)
+    plane = _ModelPlane(model, X, ax)
     colors = _apart_colors(plane.centers)
     everything = np.r_[plane.points, plane.centers]
     margin = 0.05 * np.where(np.ptp(everything, axis=0) > 0, np.ptp(everything, axis=0), 1)
@@ -36,7 +38,7 @@ def voronoi(model: Any, X: Any, *, ax: Any = None) -> Any:
 
 def memberships(model: Any, X: Any, *, ax: Any = None) -> Any:
     """Draw the rows of X in the colour of their highest membership, fading to grey as it weakens. Returns the Axes."""
-    plane = _Plane(model, X, ax)
+    plane = _ModelPlane(model, X, ax)
     shares = to_host(model.predict_proba(plane.rows_as_given))
     ranked = np.sort(np.c_[np.zeros(len(shares)), shares], axis=1)
     lead = (ranked[:, -1] - ranked[:, -2])[:, None]
@@ -44,37 +46,76 @@ def memberships(model: Any, X: Any, *, ax: Any = None) -> Any:
     return plane.draw(np.clip(colors, 0, 1), "Memberships (grey: shared)")
 
 
+def clusters(X: Any, labels: Any, *, ax: Any = None) -> Any:
+    """Draw the rows of X in the colours of any labels, with noise, -1, in grey. Returns the Axes."""
+    plane = _Plane(X, ax)
+    with open_new_rows(X, device=None) as rows:
+        classes, codes = encode_labels(labels, rows, "labels")
+        codes = to_host(codes)[plane.shown]
+    present, places, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+    middles = np.stack([np.bincount(places, column) / sizes for column in plane.points.T], axis=1)
+    colors, by_size = np.full((len(present), 3), NOISE_GREY), np.argsort(-sizes, kind="stable")
+    by_size = by_size[present[by_size] >= 0]
+    colors[by_size] = _apart_colors(middles[by_size])
+    order = np.argsort(codes >= 0, kind="stable")  # noise goes underneath
+    plane.points = plane.points[order]
+    ax = plane.draw(
+        colors[places[order]],
+        f"{len(classes):,} cluster" + "s" * (len(classes) != 1) + " (grey: noise)" * (codes < 0).any().item(),
+    )
+    if 0 < len(by_size) <= len(COLORS):
+        named = np.sort(by_size)
+        marks = [ax.plot([], [], "o", color=color)[0] for color in colors[named]]
+        for text, name in zip(ax.legend(marks, ["?"] * len(marks)).get_texts(), classes[present[named]], strict=True):
+            text.set(text=str(name), **PLAIN_TEXT)
+    return ax
+
+
 class _Plane:
-    def __init__(self, model: Any, X: Any, ax: Any) -> None:
-        check_is_fitted(model)
-        self.full_centers = centers = to_host(model.cluster_centers_).astype(np.float64)
+    def __init__(self, X: Any, ax: Any) -> None:
         with open_new_rows(X, device=None) as rows:
             shown = rows.sample(MOST_POINTS, np.random.default_rng(0))
             self.rows, self.n_rows = to_host(rows.xp.take(rows.X, shown, axis=0)).astype(np.float64), rows.n_rows
-        self.rows_as_given = _take(X, to_host(shown)) if hasattr(X, "columns") else self.rows
-        model.predict(self.rows_as_given[:1])  # checks the features
-        self.ax, d = axes(ax), self.rows.shape[1]
-        if d <= 2:
+        self.shown, self.ax, d = to_host(shown), axes(ax), self.rows.shape[1]
+        self.pca = None if d <= 2 else PCA(2, device="cpu").fit(np.tile(self.rows, (1 + (len(self.rows) == 1), 1)))
+        if self.pca is None:
             self.names = [*map(str, getattr(X, "columns", [f"feature {at}" for at in range(d)])), ""][:2]
-            self.points, self.centers = (np.pad(x, ((0, 0), (0, 2 - d))) for x in (self.rows, centers))
-            self.center_heights = np.zeros(len(centers))
         else:
-            pca = PCA(2, device="cpu").fit(self.rows if len(self.rows) > 1 else np.r_[self.rows, centers])
-            self.names = [
-                f"PC {at} ({share:.0%} of the variance)" for at, share in enumerate(pca.explained_variance_ratio_, 1)
-            ]
-            self.points, self.centers = np.asarray(pca.transform(self.rows)), np.asarray(pca.transform(centers))
-            self.center_heights = np.linalg.norm(centers - pca.inverse_transform(self.centers), axis=1)
+            shares = self.pca.explained_variance_ratio_
+            self.names = [f"PC {at} ({share:.0%} of the variance)" for at, share in enumerate(shares, 1)]
+        self.points = self.projected(self.rows)
+
+    def projected(self, rows: HostArray) -> HostArray:
+        return (
+            np.pad(rows, ((0, 0), (0, 2 - rows.shape[1]))) if self.pca is None else np.asarray(self.pca.transform(rows))
+        )
 
     def draw(self, colors: HostArray, title: str) -> Any:
         size = float(np.clip(12_000 / len(self.points), 1.5, 16))
         self.ax.scatter(*self.points.T, c=colors, s=size, linewidths=0, rasterized=True)
-        self.ax.scatter(*self.centers.T, c="black", marker="X", s=70, edgecolors="white")
         self.ax.set_xlabel(self.names[0], **PLAIN_TEXT)
         self.ax.set_ylabel(self.names[1], **PLAIN_TEXT)
         self.ax.set_title(
             title + (f", {len(self.points):,} of {self.n_rows:,} rows" if len(self.points) < self.n_rows else "")
         )
+        return self.ax
+
+
+class _ModelPlane(_Plane):
+    """With a fitted model's centres."""
+
+    def __init__(self, model: Any, X: Any, ax: Any) -> None:
+        check_is_fitted(model)
+        super().__init__(X, ax)
+        self.rows_as_given = _take(X, self.shown) if hasattr(X, "columns") else self.rows
+        model.predict(self.rows_as_given[:1])  # checks the features
+        self.full_centers = to_host(model.cluster_centers_).astype(np.float64)
+        self.centers = self.projected(self.full_centers)
+        on_plane = self.full_centers if self.pca is None else self.pca.inverse_transform(self.centers)
+        self.center_heights = np.linalg.norm(self.full_centers - on_plane, axis=1)
+
+    def draw(self, colors: HostArray, title: str) -> Any:
+        super().draw(colors, title).scatter(*self.centers.T, c="black", marker="X", s=70, edgecolors="white")
         return self.ax
 
 

@@ -1,4 +1,7 @@
-"""The k nearest rows. Each query keeps a heap with its worst neighbour on top, and its radius shrinks with it."""
+"""The k nearest rows. Each query's radius shrinks to its worst neighbour so far.
+
+Short lists are kept sorted, in the lanes. Longer ones are a heap for each query, with the worst on top.
+"""
 
 from typing import Any
 
@@ -8,9 +11,10 @@ from gpuclust._ops.cpu.heaps import replace_top, sort_heap
 from gpuclust._ops.cpu.jit import inline, kernel, round_up, step
 from gpuclust._ops.cpu.queues import first_lanes
 from gpuclust._ops.cpu.scan_nearest import is_worth_scanning, scan_nearest
-from gpuclust._ops.cpu.simd import LANES, doubles, ints, lane_of, lowest_bit, select
+from gpuclust._ops.cpu.simd import LANES, doubles, ints, lane_of, load, lowest_bit, select, store
 from gpuclust._ops.cpu.tree import build_tree
 from gpuclust._ops.cpu.walk import (
+    SHORT_LIST,
     box_distances,
     each_packet,
     exact_distances,
@@ -48,7 +52,7 @@ def _k_nearest(packet: int, stop: int, search: Any, job: Any) -> int:
 
 @inline
 def _search_packet(search: Any, packet: int, job: Any) -> int:
-    """A lane's state is the squared distance and the row on top of its heap."""
+    """A lane's state is the squared distance and the row of its worst neighbour."""
     distances, indices, _, is_own = job
     first, home, radii = packet * LANES, own_leaf(search, packet), doubles(EVERYWHERE)
     real = first_lanes(len(search.queries.points.X) - first)
@@ -57,13 +61,22 @@ def _search_packet(search: Any, packet: int, job: Any) -> int:
         if not is_own and real >> lane & 1:
             home, radius = _locate(search.tree, search.queries.panels[packet].T[lane], distances.shape[1])
             radii = select(1 << lane, doubles(radius), radii)
-        for place in range(distances.shape[1]):
+        for place in range(distances.shape[1] if distances.shape[1] > SHORT_LIST else 0):
             distances[first + lane, place], indices[first + lane, place] = radius, NONE
+    k = distances.shape[1]
+    for place in range(k if k <= SHORT_LIST else 0):
+        store(search.listed_distances, place * LANES, radii)
+        store(search.listed_rows, place * LANES, ints(NONE))
     state = real, radii, ints(NONE)
     _, visited = walk(_wants_nearer, _offer_rows, search, packet, job, state, home, 0, 0, 1 << search.tree.depth)
-    for query in range(first, first + LANES):
-        sort_heap(distances[query], indices[query])
-    return visited + distances.shape[1]
+    for lane in range(LANES):
+        if k > SHORT_LIST:
+            sort_heap(distances[first + lane], indices[first + lane])
+            continue
+        for place in range(k):
+            distances[first + lane, place] = search.listed_distances[place, lane]
+            indices[first + lane, place] = search.listed_rows[place, lane]
+    return visited + k
 
 
 @step
@@ -113,6 +126,9 @@ def _offer_rows(search: Any, packet: int, job: Any, state: Any, panel: int, lane
         exact = exact_distances(search, packet, position, search.hits[position % LANES])
         row = search.tree.order[position]
         takers = real & _beats(exact, row, radii, last_rows)
+        if distances.shape[1] <= SHORT_LIST:
+            radii, last_rows = _insert_in_lanes(search, distances.shape[1], takers, exact, row)
+            continue
         while takers:
             lane = lowest_bit(takers)
             takers &= takers - 1
@@ -121,6 +137,22 @@ def _offer_rows(search: Any, packet: int, job: Any, state: Any, panel: int, lane
             radii = select(1 << lane, doubles(distances[query, 0]), radii)
             last_rows = select(1 << lane, ints(indices[query, 0]), last_rows)
     return real, radii, last_rows
+
+
+@inline
+def _insert_in_lanes(search: Any, k: int, takers: int, exact: Any, row: int) -> Any:
+    """Later neighbours move down a place. Returns each lane's last distance and row."""
+    distances, rows, last = search.listed_distances, search.listed_rows, (k - 1) * LANES
+    at, held, held_rows = last, load(distances, last), load(rows, last)
+    while at > 0 and takers:
+        above, above_rows = load(distances, at - LANES), load(rows, at - LANES)
+        passing = takers & _beats(exact, row, above, above_rows)
+        store(distances, at, select(passing, above, select(takers, exact, held)))
+        store(rows, at, select(passing, above_rows, select(takers, ints(row), held_rows)))
+        at, takers, held, held_rows = at - LANES, passing, above, above_rows
+    store(distances, at, select(takers, exact, held))
+    store(rows, at, select(takers, ints(row), held_rows))
+    return load(distances, last), load(rows, last)
 
 
 @inline

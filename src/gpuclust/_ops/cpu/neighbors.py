@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._ops.cpu.components import link_within as link_within
+from gpuclust._ops.cpu.edges import shortest_edges as shortest_edges
 from gpuclust._ops.cpu.jit import inline, kernel
 from gpuclust._ops.cpu.k_nearest import k_nearest as k_nearest
 from gpuclust._ops.cpu.listed import add_weights, listed_entries, lower_labels, write_pairs

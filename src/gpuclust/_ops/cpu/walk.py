@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import inline
+from gpuclust._ops.cpu.jit import aligned_zeros, inline
 from gpuclust._ops.cpu.simd import LANE_NUMBERS, LANES, doubles, load, lowest_bit, maximum, narrow_like, select, widen
 from gpuclust._ops.cpu.tile import PANEL_TILE_ROWS, panel_tile, reference_distance, reference_distances
 from gpuclust._ops.rounding import DifferenceError
@@ -18,6 +18,8 @@ from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all, spans
 
 PACKETS_PER_TASK = 256
+SHORT_LIST = 32
+LEAST_PACKETS = 32  # fewer would not pay for waking a thread
 WIDE_TASK = 1 << 24  # values that a task's packets would read if nothing were pruned
 WORK_PER_CALL = 1 << 20  # nodes visited times features; a kernel returns soon after this, so that Ctrl-C is seen
 
@@ -27,10 +29,13 @@ class Search(NamedTuple):
     queries: Tree
     error: DifferenceError
     hits: HostArray  # what `find_hits` found
+    listed_distances: HostArray  # (SHORT_LIST, 16), for a search that keeps a sorted list in each lane
+    listed_rows: HostArray
 
 
 def new_search(tree: Tree, queries: Tree) -> Search:
-    return Search(tree, queries, tree.error, np.empty(LANES, np.int64))
+    lists = (aligned_zeros((SHORT_LIST, LANES), dtype) for dtype in (np.float64, np.int32))
+    return Search(tree, queries, tree.error, np.empty(LANES, np.int64), *lists)
 
 
 def search_packets(search_kernel: Callable[..., int], tree: Tree, queries: Tree, job: tuple[Any, ...]) -> None:
@@ -45,7 +50,8 @@ def search_packets(search_kernel: Callable[..., int], tree: Tree, queries: Tree,
 
     try:
         n_packets, d = -(-len(queries.X) // LANES), queries.X.shape[1]
-        run_all(finish, spans(n_packets, PACKETS_PER_TASK if d < WIDE_FEATURES else 1 + WIDE_TASK // tree.X.size))
+        narrow = min(PACKETS_PER_TASK, max(LEAST_PACKETS, n_packets // 16))
+        run_all(finish, spans(n_packets, narrow if d < WIDE_FEATURES else 1 + WIDE_TASK // tree.X.size))
     finally:
         stopped = True
 

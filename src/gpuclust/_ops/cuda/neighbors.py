@@ -11,7 +11,7 @@ from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, wait_for
 from gpuclust._ops.cuda.tree import build_tree as build_tree
 from gpuclust._ops.linking import link_in_phases
 from gpuclust._ops.portable.tree import locate
-from gpuclust._ops.tree import NONE, WIDE_FEATURES, Balls, Tree
+from gpuclust._ops.tree import EVERYWHERE, NONE, WIDE_FEATURES, Balls, Outside, Tree
 from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all, spans
@@ -108,3 +108,12 @@ def k_nearest(tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tupl
         order = xp.argsort(found[key], axis=1, stable=True)
         found = [xp.take_along_axis(x, order, axis=1) for x in found]
     return found[0][:, :k], found[1][:, :k]
+
+
+def shortest_edges(tree: Tree, outside: Outside, n_components: int, skipped: int) -> Array:
+    xp, walker, n = namespace(tree.X), _Walker(tree, tree), tree.X.shape[0]
+    bounds, starts = xp.full(n_components, np.float64(EVERYWHERE).view(np.int64)), empty(n_components, np.int32)
+    launch(f"{walker.file}.note_edges", blocks_for(n), tree.panels, n, *outside, bounds, None)
+    walker.walk("shortest_edges", *outside, np.int32(skipped), bounds, in_parts=False)
+    launch(f"{walker.file}.note_edges", blocks_for(n), tree.panels, n, *outside, bounds, starts)
+    return starts

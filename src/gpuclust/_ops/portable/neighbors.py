@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from gpuclust._ops.portable.components import link_within as link_within
+from gpuclust._ops.portable.edges import shortest_edges as shortest_edges
 from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
 from gpuclust._ops.portable.tree import build_tree as build_tree
 from gpuclust._ops.portable.tree import locate

@@ -308,3 +308,42 @@ extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) k_nearest(
     heap.distances[size] = distance, heap.rows[size] = row;
   }
 }
+
+// The bits of lengths, which are never negative, rise with them. So `bounds` holds each component's shortest as bits.
+#define OUTSIDE const double *floors, const double *node_floors, const int *components, const int *node_components, double *lengths, int *partners
+
+// Forgets partners that have joined their row's component, and notes the other rows' edges. With `starts`, it picks
+// the rows whose edges are their component's shortest. The first parameter only picks the build.
+extern "C" __global__ void note_edges(const Element*, Index n, OUTSIDE, Index* bounds, int* starts) {
+  const Index position = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (position >= n || partners[position] < 0) return;
+  const int own = components[position];
+  const Index length = __double_as_longlong(lengths[position]);
+  if (components[partners[position]] == own) partners[position] = -1;
+  else if (starts && length == bounds[own]) starts[own] = int(position);
+  else if (length < bounds[own]) atomicMin(bounds + own, length);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, WALK_BLOCKS) shortest_edges(WALK_PARAMETERS, OUTSIDE, int skipped, Index* bounds) {
+  START_WALK;
+  const int own = components[position];
+  const double least = lengths[position];
+  auto bound = [&] { return __longlong_as_double(*static_cast<volatile Index*>(bounds + own)); };
+  const bool is_wanted = own >= 0 && own != skipped && partners[position] < 0 && least < bound();
+  Radius radius = walker.radius(is_wanted ? bound() : 0.0);
+  int partner = -1;
+  auto wants = [&](int node, int, int height) {
+    if (!(least < radius.exact) || node_components[node] == own) return false;
+    if (const double shared = height % 4 ? radius.exact : bound(); shared < radius.exact) radius = walker.radius(shared), partner = -1;
+    return node_floors[node] < radius.exact && walker.could_reach(node, radius, false);
+  };
+  auto meet = [&](int other) {
+    if (components[other] == own || !(floors[other] < radius.exact)) return;
+    const double length = max(walker.exact_distance(other), max(floors[other], floors[position]));
+    if (!(length < radius.exact)) return;
+    radius = walker.radius(length), partner = other;
+    if (length < bound()) atomicMin(bounds + own, __double_as_longlong(length));
+  };
+  walker.walk_part(walker.home_of(position), radius, wants, meet);
+  if (is_wanted) lengths[position] = radius.exact, partners[position] = partner;
+}

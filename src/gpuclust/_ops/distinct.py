@@ -1,4 +1,4 @@
-"""Fit on the distinct rows: copies would crowd each other out of the filter's windows."""
+"""Exactly the distinct rows, for work that copies would mislead. `repeats.py` is quicker, and may miss some."""
 
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._runtime.arrays import Array, device_of, namespace, row_numbers
