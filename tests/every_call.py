@@ -32,6 +32,14 @@ def dbscan(X, weights, labels, unit, device):
     return model.labels_, model.components_, model.predict(X[:9]), model.predict(X[:9], n_neighbors=3)
 
 
+def hdbscan(X, weights, labels, unit, device):
+    model = gpuclust.HDBSCAN(10, store_centers="both", device=device).fit(
+        X, sample_weight=weights if unit == 1 else None
+    )
+    answers = model.predict(X[:9]), model.dbscan_clustering(1.5 * unit)
+    return model.labels_, model.probabilities_, model.outlier_scores_, model.centroids_, model.medoids_, *answers
+
+
 def neighbors(X, weights, labels, unit, device):
     model = gpuclust.NearestNeighbors(radius=unit, device=device).fit(X)
     return *model.kneighbors(), *(found[0] for found in model.radius_neighbors(X))
@@ -78,6 +86,7 @@ CALLS = [
     mini_batch,
     seeding,
     dbscan,
+    hdbscan,
     neighbors,
     suggest_eps,
     silhouette,

@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuclust import (
     DBSCAN,
+    HDBSCAN,
     PCA,
     ClusterLabelPropagation,
     FuzzyCMeans,
@@ -29,7 +30,7 @@ def expected_failures(estimator):
         return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"} | RANDOM_SEEDING
     if isinstance(estimator, PCA) and estimator.n_components is None:
         return {"check_sample_weight_equivalence_on_dense_data": "copies of rows add components of no variance"}
-    return {} if isinstance(estimator, DBSCAN | PCA) else RANDOM_SEEDING
+    return {} if isinstance(estimator, DBSCAN | HDBSCAN | PCA) else RANDOM_SEEDING
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -37,6 +38,7 @@ def expected_failures(estimator):
     [
         KMeans(3, n_init=2),
         DBSCAN(),
+        HDBSCAN(),
         NearestNeighbors(),
         MiniBatchKMeans(3),
         PCA(),

@@ -16,6 +16,7 @@ BATCH_ROWS, BATCHES = 1000, 100
 # These keep scikit-learn's calls to seconds.
 MOST_MINI_BATCH_ROWS = 1_000_000
 MOST_PAIR_WORK = 6e10  # pairs times features
+MOST_HDBSCAN_ROWS = 10_000
 MOST_PAIRED_ROWS, MOST_TREE_ROWS = 15_000, 300_000
 
 
@@ -77,6 +78,8 @@ def searches(X):
                 [partial(_fit_and_ask, model, rows, method, argument) for model in (ours, theirs)],
             )
         if metric == "euclidean":
+            few = rows[: min(MOST_HDBSCAN_ROWS, int((MOST_PAIR_WORK / 30 / rows.shape[1]) ** 0.5))]
+            yield "HDBSCAN", [partial(library.HDBSCAN(n_jobs=-1, copy=True).fit, few) for library in LIBRARIES]
             # scikit-learn's DBSCAN has no predict, so its stand-in is a search of the core rows.
             dense = gpuclust.DBSCAN(eps).fit(rows)
             cores = sklearn.neighbors.NearestNeighbors(n_neighbors=1).fit(dense.components_)

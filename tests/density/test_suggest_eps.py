@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from reference import blobs
-from sklearn.datasets import load_digits, make_circles, make_moons
+from sklearn.datasets import load_digits, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, suggest_eps
@@ -65,10 +65,41 @@ def test_rows_that_all_have_copies(n_distinct):
     assert recovery(X, groups, suggest_eps(X), 5)[0] == 1
 
 
-def test_a_single_cloud_stays_whole():
-    X = np.random.default_rng(0).standard_normal((1500, 10))
+@pytest.mark.parametrize("shape", [(1500, 10), (30_000, 2), (5000, 1)])
+@pytest.mark.parametrize("decimals", [1, 15])
+def test_a_single_cloud_stays_whole(shape, decimals):
+    X = np.random.default_rng(0).standard_normal(shape).round(decimals)
     labels = DBSCAN(suggest_eps(X)).fit(X).labels_
-    assert labels.max() == 0 and np.mean(labels == 0) > 0.9
+    assert labels.max() < 3 and np.bincount(labels + 1)[1:].max() > 0.97 * len(X)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "centers", "copies"),
+    [
+        ([170] * 3, [[0, 0], [20, 0], [0, 20]], 5),
+        ([100] * 225, [[10 * i, 10 * j] for i in range(15) for j in range(15)], 1),
+        ([4000, 30, 30], [[0, 0], [50, 0], [0, 50]], 1),
+    ],
+    ids=["repeated", "many", "unequal"],
+)
+def test_groups_that_are_repeated_many_or_unequal(sizes, centers, copies):
+    X, groups = (
+        np.repeat(x, copies, axis=0) for x in make_blobs(sizes, centers=centers, cluster_std=0.5, random_state=0)
+    )
+    assert recovery(X, groups, suggest_eps(X), 5)[0] > 0.99
+
+
+def test_weights_count_as_copies(path):
+    X, counts = SHAPES["blobs"](200)[0], np.random.default_rng(0).integers(4, size=200)
+    assert suggest_eps(path.put(X), sample_weight=counts) == suggest_eps(np.repeat(X, counts, axis=0), device="cpu")
+
+
+def test_mixed_densities_get_a_warning_that_names_hdbscan():
+    X, _ = make_blobs(
+        3000, centers=[[0, 0], [0.3, 0], [9, 9], [20, 9]], cluster_std=[0.02, 0.02, 1.5, 1.5], random_state=0
+    )
+    with pytest.warns(UserWarning, match="No single eps.*HDBSCAN"):
+        assert suggest_eps(X) > 0
 
 
 def test_too_few_rows_are_named():

@@ -31,7 +31,9 @@ from gpuclust._runtime.tiles import fill_by_tiles
 X = blobs(np.random.default_rng(0).normal(0, 3, (6, 40)), 100, 1.0)[0].astype(np.float32)
 
 
-def test_each_stage_passes_on_only_what_it_cannot_settle(cuda_path):
+def test_each_stage_passes_on_only_what_it_cannot_settle(cuda_path, monkeypatch):
+    monkeypatch.setattr("gpuclust._ops.cuda.nearest.SHORT_LIST", 0)
+
     def left_by_each_stage(search, rows, centers):
         assert_array_equal(cuda_path.get(search.nearest(cuda_path.put(centers))), nearest(rows, centers))
         return cuda_path.get(search.lengths)[:3].tolist()
@@ -157,7 +159,7 @@ def test_the_widest_rows_and_the_most_centers(cuda_path, n, d, k):
 
 @pytest.mark.parametrize("d", [2, 40])
 def test_a_walk_in_several_launches(cuda_path, monkeypatch, d):
-    monkeypatch.setattr(walks, "LEAST_QUERIES_PER_LAUNCH", 1)
+    monkeypatch.setattr(walks, "LEAST_VALUES_PER_LAUNCH", 1)
     monkeypatch.setattr(walks, "MOST_WORK_PER_LAUNCH", 1)
     rows, squared = cuda_path.put(X[:, :d]), squared_distances(X[:, :d], X[:, :d])
     assert_array_equal(cuda_path.get(NeighborIndex(rows).k_nearest(3)[1]), np.argsort(squared, kind="stable")[:, :3])

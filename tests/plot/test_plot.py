@@ -1,6 +1,7 @@
 """What the plots draw."""
 
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from reference import blobs, nearest, same_partition, squared_distances
 
-from gpuclust import PCA, FuzzyCMeans, KMeans, choose_k, plot, silhouette_samples
+from gpuclust import HDBSCAN, PCA, FuzzyCMeans, KMeans, choose_k, plot, silhouette_samples
 
 
 @pytest.fixture
@@ -91,3 +92,40 @@ def test_missing_matplotlib_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r'pip install ".\[plot\]"'):
         plot.k_distance(np.eye(5))
+
+
+@pytest.mark.parametrize("d", [1, 2, 5])
+def test_clusters_have_their_own_colours_and_noise_is_grey_underneath(path, ax, d):
+    X, groups = blobs(9 * np.arange(4)[:, None] * np.ones(d), 30, 0.1)
+    plot.clusters(path.put(X), path.put(groups - 1), ax=ax)
+    colors, points = ax.collections[0].get_facecolors()[:, :3], ax.collections[0].get_offsets()
+    assert same_partition(
+        as_labels(colors), np.round((points[:, 0] - points[:, 0].min()) / (9 * (d**0.5 if d > 2 else 1)))
+    )
+    assert (np.ptp(colors, axis=1) == 0).tolist() == [True] * 30 + [False] * 90
+    assert ax.get_title() == "3 clusters (grey: noise)"
+
+
+def test_the_names_of_clusters_stay_text(ax):
+    plot.clusters(np.eye(2), ["$\\frac$", "_hidden"], ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$\\frac$", "_hidden"]
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_the_hierarchy_draws_each_cluster_as_wide_as_its_rows(path, ax, spread):
+    model = HDBSCAN(30).fit(path.put(blobs([[0, 0], [50, 0]], [40, 55], spread)[0]))
+    shapes = plot.hierarchy(model, ax=ax).collections
+    assert sorted(np.ptp(shape.get_paths()[0].vertices[:, 0]) for shape in shapes) == pytest.approx([40, 55, 95])
+    assert [np.ptp(shape.get_facecolor()[0, :3]) > 0 for shape in shapes] == [True, True, False]
+
+
+def test_a_wide_k_distance_curve_is_logarithmic(ax):
+    X = np.random.default_rng(0).standard_cauchy((500, 2))
+    assert plot.k_distance(X, ax=ax).get_yscale() == "log"
+
+
+def test_the_names_of_many_uneven_clusters_do_not_overlap(ax):
+    labels = np.r_[np.zeros(1500, int), np.arange(600) // 2 + 1]
+    plot.silhouette(np.random.default_rng(0).random((2100, 2)), labels, ax=ax).figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert len(boxes) > 3 and not any(one.overlaps(other) for one, other in pairwise(boxes))

@@ -99,6 +99,7 @@ def test_everything_agrees_after_fork_and_spawn_and_on_one_core_under_a_memory_c
     [
         "KMeans(len(X) // 20, init='random', n_init=len(X) // 100)",
         "DBSCAN(2.0)",
+        "HDBSCAN()",
         "FuzzyCMeans(30, tol=0)",
         "GuidedFuzzyCMeans(passes=30, n_init=50)",
         "PCA()",

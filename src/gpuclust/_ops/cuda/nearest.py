@@ -26,6 +26,8 @@ from gpuclust._runtime.arrays import Array, placed_like, to_host
 from gpuclust._runtime.memory import retry_in_smaller_tiles, tile_rows
 from gpuclust._runtime.threads import spans
 
+SHORT_LIST = 2048  # rows; up to this many are settled sooner a block each than in tiles
+
 RowList = tuple[Array, Array]  # row numbers, or None for all, and how many
 
 
@@ -106,10 +108,11 @@ class _StagedSearch:
         if self.packer is not None:
             self._filter_f16(self.packer, centers, rows)
             rows = self.left_by_f16
-        kernel, size = (
-            ("nearest.filter_narrow", THREADS) if d < NARROW_FEATURES else ("nearest.filter_nearest", TILE_ROWS)
-        )
-        launch(kernel, blocks_for(n, size), X, d, *self.frame, *self.scaled, k, *rows, *results, *self.left_by_floats)
+        stage = X, d, *self.frame, *self.scaled, k, *rows, *results, *self.left_by_floats
+        if d < NARROW_FEATURES:
+            launch("nearest.filter_narrow", blocks_for(n), *stage)
+        else:  # the last stage needs a first guess, which only a filter gives
+            launch("nearest.filter_nearest", blocks_for(n, TILE_ROWS), *stage, np.int32(SHORT_LIST * bool(self.packer)))
         stage = *self.left_by_floats, *results, None, None, centers, *self.close_pairs
         launch(
             "nearest.settle_nearest", min(blocks_for(n, WARP), FULL_GRID), X, d, *self.frame, *self.scaled, k, *stage

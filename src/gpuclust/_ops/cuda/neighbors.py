@@ -16,7 +16,7 @@ from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all, spans
 
-LEAST_QUERIES_PER_LAUNCH = 1 << 18  # fills a large card
+LEAST_VALUES_PER_LAUNCH = 1 << 23  # of queries; fills a large card, and among few features walks are short
 MOST_WORK_PER_LAUNCH = 1 << 42  # pairs times features if nothing is pruned; Ctrl-C is seen between launches
 LEAST_TENSOR_FEATURES = 48  # with fewer, a warp that walks alone prunes more than tensor cores gain
 LEAST_PART_HEIGHT = 2
@@ -39,7 +39,7 @@ class _Walker:
         n_queries = queries.order.shape[0]
         exact = *tree.points, tree.order, *queries.points, queries.order
         self.shared = *tree.error, queries.panels, n_queries, *exact, *packed
-        self.size = THREADS * blocks_for(max(LEAST_QUERIES_PER_LAUNCH, MOST_WORK_PER_LAUNCH // (n * d)))
+        self.size = THREADS * blocks_for(max(1, LEAST_VALUES_PER_LAUNCH // min(d, 32), MOST_WORK_PER_LAUNCH // (n * d)))
         # A walk among few features reads few rows, so only wide ones are worth cutting.
         wanted = min(FULL_GRID * THREADS, tile_rows(tree.X, result_bytes)) // n_queries if d >= WIDE_FEATURES else 1
         self.n_parts = 1 << max(0, min(wanted.bit_length() - 1, tree.depth - LEAST_PART_HEIGHT))

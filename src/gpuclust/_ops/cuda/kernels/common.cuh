@@ -37,6 +37,11 @@ struct Points {
 
 __device__ __forceinline__ double reference_distance(Points a, Index a_row, Points b, Index b_row, int d) {
   double sum = 0;
+  if (!a.divisors) {
+#pragma unroll 4
+    for (int feature = 0; feature < d; feature++) sum = add_squared_difference(sum, widen(a.X[a_row * d + feature]), widen(b.X[b_row * d + feature]));
+    return sum;
+  }
 #pragma unroll 1
   for (int feature = 0; feature < d; feature++)
     sum = add_squared_difference(sum, a.value(a_row, d, feature), b.value(b_row, d, feature));

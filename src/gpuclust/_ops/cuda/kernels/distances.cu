@@ -57,10 +57,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
   }
 }
 
-extern "C" __global__ void squared_distance_to_own(const Element* X, Index n, int d, const double* centers, const int* labels,
-                                                   double* result) {
-  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
-  if (row < n) result[row] = reference_distance(X + row * d, centers + Index(labels[row]) * d, d);
+// The block reads wide rows together, and stages their terms. Each thread then adds its own in the reference's order.
+extern "C" __global__ void __launch_bounds__(THREADS) squared_distance_to_own(
+    const Element* X, Index n, int d, const double* centers, const int* labels, double* result) {
+  __shared__ double terms[SIDE][THREADS + 1];
+  const Index first = Index(blockIdx.x) * THREADS, row = min(first + threadIdx.x, n - 1);
+  double sum = d < SIDE ? reference_distance(X + row * d, centers + Index(labels[row]) * d, d) : 0.0;
+  for (int first_feature = 0; d >= SIDE && first_feature < d; first_feature += SIDE) {
+    __syncthreads();  // the last terms have been added
+    const int feature = min(first_feature + int(threadIdx.x % SIDE), d - 1);
+#pragma unroll 8
+    for (int slot = threadIdx.x / SIDE; slot < THREADS; slot += SIDE) {
+      const Index at = min(first + slot, n - 1);
+      terms[threadIdx.x % SIDE][slot] = add_squared_difference(0, widen(X[at * d + feature]), centers[Index(labels[at]) * d + feature]);
+    }
+    __syncthreads();
+    for (int f = 0; f < min(SIDE, d - first_feature); f++) sum = __dadd_rn(sum, terms[f][threadIdx.x]);
+  }
+  if (first + threadIdx.x < n) result[row] = sum;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(

@@ -138,10 +138,15 @@ __device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeas
                                fmaf(float(1 - tolerance), norm, least.second));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS) {
+// A list no longer than `most_passed_on` would leave most of a card idle here, so it goes straight to the last stage.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS, int most_passed_on) {
   __shared__ Slab slab;
   const Filter filter = FILTER(TILE_ROWS);
   if (filter.first >= filter.stage.count) return;
+  if (filter.stage.count <= most_passed_on) {
+    if (threadIdx.x < TILE_ROWS && filter.first + threadIdx.x < filter.stage.count) unsure[atomicAdd(n_unsure, 1)] = listed[filter.first + threadIdx.x];
+    return;
+  }
   TwoLeast least[OWN_ROWS];
   search(filter, k, slab, least);
 #pragma unroll
@@ -208,13 +213,24 @@ __device__ __forceinline__ void settle_row(const Filter& filter, const double* c
   int winner = filter.stage.labels[row];
   double best = reference_distance(filter.X + row * d, centers + Index(winner) * d, d);
   const float reach = norm < LARGEST_ROW_NORM ? float(best * scale * scale) * UP + FLOAT32_FLOOR : infinity();
-  for (int first_label = 0; first_label < k; first_label += THREADS / width) {
-    const int label = min(first_label + group, k - 1);
-    float product = 0;
-    for (int feature = lane; feature < d; feature += width) product = fmaf(filter.row(0, feature), filter.center(label, feature), product);
-    if (fmaf(1 - tolerance, norm, sum_across(product, width) + filter.norms[label]) > reach || label == winner) continue;
-    const double squared = reference_distance(filter.X + row * d, centers + Index(label) * d, d);
-    if (squared < best || (squared == best && label < winner)) best = squared, winner = label;
+  constexpr int AT_ONCE = 8;  // centres whose loads overlap
+  for (int first_label = group * AT_ONCE; first_label - group * AT_ONCE < k; first_label += THREADS / width * AT_ONCE) {
+    float products[AT_ONCE] = {};
+    for (int feature = lane; feature < d; feature += width) {
+      const float value = filter.row(0, feature);
+#pragma unroll
+      for (int i = 0; i < AT_ONCE; i++) products[i] = fmaf(value, filter.center(min(first_label + i, k - 1), feature), products[i]);
+    }
+    unsigned close = 0;
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; i++)
+      close |= unsigned(!(fmaf(1 - tolerance, norm, sum_across(products[i], width) + filter.norms[min(first_label + i, k - 1)]) > reach)) << i;
+    for (; close; close &= close - 1) {
+      const int label = first_label + __ffs(close) - 1;
+      if (label >= k || label == winner) continue;
+      const double squared = reference_distance(filter.X + row * d, centers + Index(label) * d, d);
+      if (squared < best || (squared == best && label < winner)) best = squared, winner = label;
+    }
   }
   __syncthreads();  // the last row's results, and this row's first guess, have been read
   if (lane == 0) bests[group] = best, winners[group] = winner;
@@ -225,7 +241,7 @@ __device__ __forceinline__ void settle_row(const Filter& filter, const double* c
   filter.stage.settle(row, winner, float(best * scale * scale), 0);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4) settle_nearest(FILTER_PARAMETERS, const double* centers, const int* pairs,
+extern "C" __global__ void __launch_bounds__(THREADS, 2) settle_nearest(FILTER_PARAMETERS, const double* centers, const int* pairs,
                                                                         const int* n_pairs) {
   Filter filter = FILTER(1);
   for (Index pair = (Index(blockIdx.x) * THREADS + threadIdx.x) / WARP; pair < *n_pairs; pair += Index(gridDim.x) * THREADS / WARP)

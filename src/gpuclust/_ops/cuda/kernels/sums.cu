@@ -1,7 +1,7 @@
 // Sums by label, and the centres that they give. A label's anchor is its first row in `heaviest_first`, or in X if that
 // is null; a row's place there is its *rank*. A partial sum is d sums of w (x - anchor), the sum of w, and the sum of
 // w |x - anchor|^2.
-constexpr int IN_FLIGHT = 8;  // rows that a thread asks for before it waits for one
+constexpr int IN_FLIGHT = 64 / sizeof(Element);  // rows that a thread asks for before it waits for one
 #define MOMENTS double *anchors, double *totals, double *sums, double *squares
 
 __device__ __forceinline__ Index row_of(Index rank, const Index* heaviest_first) { return heaviest_first ? heaviest_first[rank] : rank; }
@@ -50,10 +50,15 @@ __device__ __forceinline__ Index first_place(const Index* keys, Index n, Index v
   return low;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4) sum_pieces(
+extern "C" __global__ void __launch_bounds__(THREADS, 3) sum_pieces(
     const Element* X, Index n, int d, const double* weights, const Index* heaviest_first, const Index* keys, double* partial) {
   __shared__ double shared[THREADS];
-  const Index slot = blockIdx.x, start = first_place(keys, n, slot, true), stop = first_place(keys, n, slot + 1, true);
+  __shared__ Index ends[2];
+  const Index slot = blockIdx.x;
+  if (const int warp = threadIdx.x / WARP; warp < 2)
+    if (const Index end = first_place(keys, n, slot + warp, true); threadIdx.x % WARP == 0) ends[warp] = end;
+  __syncthreads();
+  const Index start = ends[0], stop = ends[1];
   if (start == stop) return;
   auto row_at = [&](Index place) { return row_of(keys[place] & 0xffffffff, heaviest_first); };
   static_assert(PIECE_ROWS == THREADS);
