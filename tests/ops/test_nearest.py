@@ -50,3 +50,14 @@ def test_subnormal_float32_rows(path):
     X = (np.random.default_rng(0).integers(100, size=(200, 9)) * 1e-44).astype(np.float32)
     centers = X[:20].astype(float)
     assert_array_equal(path.get(nearest_center(path.put(X), path.put(centers))), nearest(X, centers))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_tie_between_any_two_centers_never_reads_past_the_last(path, dtype):
+    rng = np.random.default_rng(0)
+    for first in range(0, 32, 8):
+        held = rng.standard_normal((64, 19))
+        held[32] = held[first]
+        held[37:] = row = (held[first] + 0.01).astype(dtype)
+        X = np.r_[[row], held[:37]].astype(dtype)
+        assert path.get(nearest_center(path.put(X), path.put(held)[:37, :]))[0] == first

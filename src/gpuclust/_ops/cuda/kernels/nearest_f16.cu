@@ -54,12 +54,13 @@ struct Closest {
 
 // `low` and `slack` are those of this thread's own row, which is at this place in the list.
 __device__ __forceinline__ void conclude(Closest (&held)[HELD_ROWS], Index place, Index stop, float low, float slack,
-                                         const float* slacks, int* pairs, int* n_pairs, const Stage& stage) {
+                                         const float* slacks, int k, int* pairs, int* n_pairs, const Stage& stage) {
 #pragma unroll
   for (int r = 0; r < HELD_ROWS; r++) held[r].join();
   auto own = [&](auto member) { return for_own_row<decltype(held[0].*member + 0)>([&](int r) { return held[r].*member; }); };
   const float best = low - 2 * own(&Closest::first), second = low - 2 * own(&Closest::second), rest = low - 2 * own(&Closest::rest);
-  const int one = own(&Closest::first_label), other = own(&Closest::second_label);
+  // In a near tie, a line and a file of different centres can cross past the last. `rest` then shows the tie.
+  const int one = min(own(&Closest::first_label), k - 1), other = min(own(&Closest::second_label), k - 1);
   if (place >= stop) return;
   const Index row = stage.row(place);
   const float reach = low < LARGEST_F16_QUERY ? best + slack + slacks[one] : infinity();
@@ -81,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_f16(
 #pragma unroll
     for (int r = 0; r < HELD_ROWS; r++) held[r].offer_tile(tile, products, r);
   });
-  conclude(held, first + slot, min(stop, Index(*n_listed)), row_lows[slot], row_slacks[slot], slacks, pairs, n_pairs, STAGE);
+  conclude(held, first + slot, min(stop, Index(*n_listed)), row_lows[slot], row_slacks[slot], slacks, k, pairs, n_pairs, STAGE);
 }
 
 struct alignas(16) Four { Element values[4]; };
@@ -144,5 +145,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) filter_resident(
   search_resident<RESIDENT_FEATURES / 32>(X, d, origin, Element(scale), targets, lows, k, stage, tiles, held, norms);
   const double norm = for_own_row<float>([&](int r) { return sum_across(norms[r], 4); });
   conclude(held, Index(blockIdx.x) * THREADS + threadIdx.x, stage.count, float((1 - tolerance) * norm - error_floor),
-           float(2 * (tolerance * norm + error_floor)), slacks, pairs, n_pairs, stage);
+           float(2 * (tolerance * norm + error_floor)), slacks, k, pairs, n_pairs, stage);
 }

@@ -1,7 +1,7 @@
 // Sums by label, and the centres that they give. A label's anchor is its first row in `heaviest_first`, or in X if that
 // is null; a row's place there is its *rank*. A partial sum is d sums of w (x - anchor), the sum of w, and the sum of
 // w |x - anchor|^2.
-constexpr int IN_FLIGHT = 64 / sizeof(Element);  // rows that a thread asks for before it waits for one
+constexpr int IN_FLIGHT = 8;  // rows that a thread asks for before it waits for one
 #define MOMENTS double *anchors, double *totals, double *sums, double *squares
 
 __device__ __forceinline__ Index row_of(Index rank, const Index* heaviest_first) { return heaviest_first ? heaviest_first[rank] : rank; }
@@ -50,7 +50,7 @@ __device__ __forceinline__ Index first_place(const Index* keys, Index n, Index v
   return low;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3) sum_pieces(
+extern "C" __global__ void __launch_bounds__(THREADS, 4) sum_pieces(
     const Element* X, Index n, int d, const double* weights, const Index* heaviest_first, const Index* keys, double* partial) {
   __shared__ double shared[THREADS];
   __shared__ Index ends[2];
@@ -65,11 +65,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) sum_pieces(
   __shared__ int rows[PIECE_ROWS];
   __shared__ double row_weights[PIECE_ROWS];
   const int count = int(stop - start);
-  double weight_sum = 0, squares = 0;
-  if (threadIdx.x < count) {
-    const Index row = rows[threadIdx.x] = int(row_at(start + threadIdx.x));
-    weight_sum = row_weights[threadIdx.x] = weights ? weights[row] : 1.0;
-  }
+  double squares = 0;
+  const Index row = rows[threadIdx.x] = int(row_at(min(start + threadIdx.x, stop - 1)));
+  double weight_sum = row_weights[threadIdx.x] = threadIdx.x >= count ? 0.0 : weights ? weights[row] : 1.0;  // spare places add nothing
   __syncthreads();
   const Element* anchor_row = X + row_at(first_place(keys, n, keys[start] >> 32, false)) * d;
   const int width = width_for(d), line = threadIdx.x / width;
@@ -83,11 +81,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) sum_pieces(
       for (int place = line, lines = THREADS / width; place < count; place += IN_FLIGHT * lines) {
         Element values[IN_FLIGHT];
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++) values[i] = X[Index(rows[min(place + i * lines, count - 1)]) * d + feature];
+        for (int i = 0; i < IN_FLIGHT; i++) values[i] = X[Index(rows[(place + i * lines) % unsigned(PIECE_ROWS)]) * d + feature];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
-          if (place + i * lines >= count) break;
-          const double offset = widen(values[i]) - anchor, term = row_weights[place + i * lines] * offset;
+          const int at = place + i * lines;
+          const double offset = widen(values[i]) - anchor, term = (at < PIECE_ROWS ? row_weights[at] : 0.0) * offset;
           sum += term, squares += term * offset;
         }
       }
