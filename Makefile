@@ -10,6 +10,7 @@ UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/photo.py
+	$(BIN)/python examples/segment.py
 	$(BIN)/python examples/tour.py
 	$(BIN)/python examples/few_labels.py
 

@@ -29,6 +29,7 @@ CPU_SUITES = {
     "neighbors": neighbors.neighbors,
     "fuzzy": fuzzy.plain,
     "guided": fuzzy.guided,
+    "images": fuzzy.images,
     "accuracy": fuzzy.accuracy,
     "silhouette": silhouette.silhouette,
     "choose-k": choose_k.choose_k,

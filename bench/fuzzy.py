@@ -2,8 +2,10 @@
 
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
+from scipy.ndimage import median_filter, zoom
 from scipy.spatial.distance import cdist
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
@@ -16,6 +18,7 @@ from bench.workloads import FUZZY, FUZZY_ITERATIONS, GUIDED, mixture, random_sta
 from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, KMeans
 
 SEEDS = range(5)
+NOISE_LEVELS = 15, 25, 35, 50
 METHODS = {
     "k-means": partial(KMeans, n_init=5),
     "FCM": FuzzyCMeans,
@@ -73,6 +76,36 @@ def guided():
     small, large = race("GF-FCM on 3 features, 10 clusters", contenders, describe).values()
     target("time for ten times the rows", large.seconds / small.seconds, at_most=15)
     target("GB", large.megabytes / 1000, at_most=2)
+
+
+def images():
+    def segments(image, k):
+        return FuzzyCMeans(k, random_state=0).fit_predict(image.reshape(-1, 3))
+
+    def guided_segments(image, k, radius=None):
+        return GuidedFuzzyCMeans(k, grid=image.shape[:2], radius=radius, random_state=0).fit_predict(
+            image.reshape(-1, 3)
+        )
+
+    def with_noise(image, level):
+        return np.clip(image + np.random.default_rng(0).normal(0, level, image.shape), 0, 255).astype(np.float32)
+
+    print("\nAdjusted Rand index against FCM on the clean photograph: GF-FCM, and FCM after a 3 x 3 median")
+    for name, k in product(("china.jpg", "flower.jpg"), (4, 5)):
+        photo = datasets.load_sample_image(name).astype(np.float32)
+        score, cells = partial(adjusted_rand_score, segments(photo, k)), []
+        for noisy in (with_noise(photo, level) for level in NOISE_LEVELS):
+            median = median_filter(noisy, (3, 3, 1))
+            cells.append(f"{score(guided_segments(noisy, k)):.2f}, {score(segments(median, k)):.2f}")
+        print(f"| {name}, k={k} | {' | '.join(cells)} |", flush=True)
+
+    frame = with_noise(zoom(photo, (1080 / photo.shape[0], 3, 1), order=1), 25)
+    contenders = {f"radius {radius}": partial(guided_segments, frame, 8, radius) for radius in (2, 20)}
+    contenders["plain FCM"] = partial(segments, frame, 8)
+    warm_ups = dict.fromkeys(contenders, lambda: None)
+    runs = race("1920 x 1080 in 8 segments", contenders, lambda *_: (True, ""), warm_ups)
+    target("time over plain FCM's", 1 / lead(runs, "plain FCM"), at_most=4)
+    target("GB", runs["radius 2"].megabytes / 1000, at_most=1)
 
 
 def labelled_sets():

@@ -27,6 +27,12 @@ def test_the_photo_example_saves_a_picture_in_64_colours(tmp_path, capsys):
     assert np.abs(before - after).mean() < 6
 
 
+def test_the_segmentation_example_gains_from_the_grid(tmp_path, capsys):
+    runpy.run_path(ROOT / "examples" / "segment.py")["main"](tmp_path / "segments.png")
+    plain, guided = map(float, re.findall(r"CMeans +([\d.]+)", capsys.readouterr().out))
+    assert guided > plain + 0.2 and (tmp_path / "segments.png").exists()
+
+
 def test_the_photograph_on_cupy_agrees_with_numpy(cuda_path):
     photo = load_sample_image("china.jpg")
     pixels = (photo if ON_REAL_CARD else photo[180:220, 250:300]).reshape(-1, 3).astype(np.float32) / 255

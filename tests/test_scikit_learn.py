@@ -30,7 +30,9 @@ def expected_failures(estimator):
         return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"} | RANDOM_SEEDING
     if isinstance(estimator, PCA) and estimator.n_components is None:
         return {"check_sample_weight_equivalence_on_dense_data": "copies of rows add components of no variance"}
-    return {} if isinstance(estimator, DBSCAN | HDBSCAN | PCA) else RANDOM_SEEDING
+    if isinstance(estimator, HDBSCAN):
+        return {"check_sample_weight_equivalence_on_dense_data": "it shuffles the rows, which number the clusters"}
+    return {} if isinstance(estimator, DBSCAN | PCA) else RANDOM_SEEDING
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -45,7 +47,7 @@ def expected_failures(estimator):
         PCA(1, whiten=True),
         ClusterLabelPropagation(),
         FuzzyCMeans(3),
-        GuidedFuzzyCMeans(3),
+        GuidedFuzzyCMeans(),
         GuidedFuzzyCMeans(3, weighted=True, kernel="diffusion"),
     ],
     expected_failed_checks=expected_failures,

@@ -21,8 +21,10 @@ from gpuclust._runtime.arrays import (
     as_float64,
     current_device,
     device_of,
+    is_sparse,
     map_arrays,
     namespace,
+    sparse_on_host,
     to_host,
 )
 from gpuclust._runtime.pickling import PublicClass
@@ -90,7 +92,8 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
         return held[1][key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, vars(self))}
+        state = {name: sparse_on_host(value) if is_sparse(value) else value for name, value in vars(self).items()}
+        return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, state)}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved.get("format") not in range(1, PICKLE_FORMAT + 1):
@@ -99,6 +102,9 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
                 f"formats up to {PICKLE_FORMAT}. Upgrade gpuclust to load it."
             )
         self.__dict__ = dict(saved["state"])
+        if saved["format"] == 1:  # parameters that have been added take their defaults
+            public = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("gpuclust."))
+            self.__dict__ = vars(public()) | vars(self)
         if saved["format"] == 1 and hasattr(self, "n_features_in_"):
             self._migrate_from_format_1()
 

@@ -4,9 +4,17 @@ import numpy as np
 from reference import fuzzy_memberships, squared_distances
 
 
-def literal_windows(X, n_neighbors):
-    near = np.argsort(squared_distances(X, X), axis=1, kind="stable")[:, : n_neighbors + 1]
-    return [[other for other in near[row] if row in near[other]] for row in range(len(X))]
+def literal_windows(X, n_neighbors, squared_reach=np.inf):
+    squared = squared_distances(X, X)
+    near = np.argsort(squared, axis=1, kind="stable")[:, : n_neighbors + 1]
+    return [[j for j in near[row] if row in near[j] and squared[row, j] <= squared_reach] for row in range(len(X))]
+
+
+def literal_exponent(X):
+    units = X - X.mean(axis=0)
+    units /= np.linalg.norm(units, axis=1, keepdims=True)
+    share = np.linalg.eigvalsh(units.T @ units / len(X))[-1]
+    return max(min(2, (1 + 1 / (1 - 2 * share)) / 2 if share < 0.5 else 2), min(2, 1 + 2 / X.shape[1]))
 
 
 def literal_filter(X, windows, U, weights, ridges):
@@ -20,24 +28,27 @@ def literal_filter(X, windows, U, weights, ridges):
     return np.array([np.mean(a[window] * X[j] + b[window], axis=0) @ weights for j, window in enumerate(windows)])
 
 
-def literal_features(kernel, y, k):
-    """With every row as a landmark."""
-    t, variance = squared_distances(y, y), y.var(axis=0).sum()
+def literal_features(kernel, y, k, chosen):
+    """For "rbf", every row is a landmark. For "diffusion", y is in the landmarks' units."""
     if kernel == "rbf":
-        e, Q = np.linalg.eigh(similar := np.exp(-t / variance))
+        e, Q = np.linalg.eigh(similar := np.exp(-squared_distances(y, y) / y.var(axis=0).sum()))
         return similar @ Q[:, e > 1e-6 * e.max()] / np.sqrt(e[e > 1e-6 * e.max()])
-    t2, t8 = np.sort(t, axis=1)[:, [1, 7]].T[:, :, None]
-    z = np.exp(-np.clip((t - t2) / (0.25 * (t8 - t2) + 1e-12 * variance), 0, 60))
+    t = squared_distances(y, chosen["landmarks"])
+    second, ranked = np.sort(t, axis=1)[:, [1, chosen["rank"][0]]].T[:, :, None]
+    z = np.exp(-np.clip((t - second) / (0.25 * (ranked - second) + 1e-12), 0, 60))
     z /= z.sum(axis=1, keepdims=True)
     B = z / np.sqrt(z.sum(axis=0))
     features = B @ np.linalg.eigh(B.T @ B)[1][:, -k:]
     return features / np.linalg.norm(features, axis=1, keepdims=True)
 
 
-def literal_fit(X, groups, weighted, kernel, passes, steps=150):
-    """Memberships, weights, m and passes, started from the planted groups and run to a fixed point."""
+def literal_fit(X, groups, weighted, kernel, passes, chosen, steps=150):
+    """Memberships, weights, m and passes, started from the planted groups and run to a fixed point.
+
+    `chosen` holds the diffusion kernel's landmarks, scales and rank, which come from a random search.
+    """
     (n, d), k, variances = X.shape, groups.max() + 1, X.var(axis=0)
-    m, weights, U = min(2, 1 + 2 / d), np.full(d, 1 / d), np.eye(k)[groups]
+    m, weights, U = min(2, 1 + 2 / d) if kernel else literal_exponent(X), np.full(d, 1 / d), np.eye(k)[groups]
 
     def centers(F, U):
         return (U**m).T @ F / (U**m).sum(axis=0)[:, None]
@@ -49,13 +60,14 @@ def literal_fit(X, groups, weighted, kernel, passes, steps=150):
         U = fuzzy_memberships(X * np.sqrt(weights), V * np.sqrt(weights), m)
     F = X * np.sqrt(weights)
     if kernel:
-        F = literal_features(kernel, F, k)
+        F = literal_features(kernel, F if kernel == "rbf" else (X - chosen["origin"]) * chosen["scales"], k, chosen)
         S = np.cov(F.T)
         m = min(m, 1 + np.sum(S * S) / np.trace(S) ** 2) if kernel == "rbf" else min(2, 1 + 2 / k)
     for _ in range(steps):
         U = fuzzy_memberships(F, centers(F, U), m)
 
-    W = literal_filter(X, literal_windows(X, 10), np.eye(n), weights, 0.01 * variances)
+    reach = 9 * np.sum(U**m * squared_distances(X, centers(X, U))) / np.sum(U**m)
+    W = literal_filter(X, literal_windows(X, 10, reach), np.eye(n), weights, 0.01 * variances)
     if passes == "auto":
         kept = [
             p for p in range(1, 31) if (np.linalg.matrix_power(W, p) @ U).var(axis=0).sum() >= 0.6 * U.var(axis=0).sum()

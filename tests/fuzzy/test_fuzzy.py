@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from literal_gf_fcm import literal_exponent
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices, blobs, fuzzy_memberships, nearest, same_partition, squared_distances
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
-from gpuclust import FuzzyCMeans, backend
+from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, backend
 
 unfinished_is_fine = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -77,7 +79,7 @@ def test_weights_count_as_repeated_rows_and_zero_as_absent(path):
     weighted = FuzzyCMeans(3, init=X[:3]).fit(path.put(np.where(counts[:, None], X, 1e20)), sample_weight=counts)
     assert_allclose(path.get(weighted.cluster_centers_), path.get(repeated.cluster_centers_), atol=1e-10)
     assert (weighted.m_, weighted.n_iter_, weighted.objective_) == pytest.approx(
-        (1.4, repeated.n_iter_, repeated.objective_)
+        (repeated.m_, repeated.n_iter_, repeated.objective_)
     )
 
 
@@ -99,8 +101,9 @@ def test_n_init_keeps_the_lowest_objective(host_path):
 def test_digits_do_not_collapse_and_m_2_says_what_would_work(host_path):
     X, digits = load_digits(return_X_y=True)
     model = FuzzyCMeans(10, random_state=0).fit(X)
-    assert adjusted_rand_score(digits, model.labels_) > 0.62 and model.memberships_.max(axis=1).mean() > 0.9
-    with pytest.warns(ConvergenceWarning, match=r"m=2 is too large.*Use m=1\.033"):
+    assert adjusted_rand_score(digits, model.labels_) > 0.62 and 0.7 < model.memberships_.max(axis=1).mean() < 0.9
+    assert model.m_ == pytest.approx(literal_exponent(X))
+    with pytest.warns(ConvergenceWarning, match=r"m=2 is too large.*Use m='auto'"):
         collapsed = FuzzyCMeans(10, m=2, n_init=1, random_state=0).fit(X)
     assert_allclose(collapsed.memberships_, 0.1, atol=0.02)
 
@@ -133,3 +136,32 @@ def test_the_same_bits_at_any_thread_count(host_path):
         with backend.config(n_threads=n_threads):
             results.add(FuzzyCMeans(9, n_init=1, max_iter=4, random_state=0).fit(X).memberships_.tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.parametrize(("k", "d", "spread"), [(3, 300, 10), (40, 50, 10), (6, 200, 0.5)])
+def test_the_automatic_m_keeps_groups_in_many_dimensions_apart(k, d, spread):
+    X, groups = blobs(np.random.default_rng(0).normal(0, spread, (k, d)), 40, 1.0)
+    assert same_partition(FuzzyCMeans(k, random_state=0).fit_predict(X), groups)
+
+
+@pytest.mark.parametrize("make", [FuzzyCMeans, GuidedFuzzyCMeans])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_transform_and_score_follow_their_definitions(path, make, metric):
+    X, weights = overlapping(140), np.arange(70.0)
+    model = make(3, metric=metric, n_init=1, random_state=0).fit(path.put(X))
+    new = path.put(X[::2] + 0.1)
+    distances = cdist(X[::2] + 0.1, path.get(model.cluster_centers_), metric)
+    assert_allclose(path.get(model.transform(new)), distances, rtol=1e-8)
+    costs = path.get(model.predict_proba(new)) ** model.m_ * distances ** (2 if metric == "euclidean" else 1)
+    assert model.score(new, sample_weight=weights) == pytest.approx(-np.sum(weights @ costs))
+
+
+@pytest.mark.parametrize("make", [FuzzyCMeans, GuidedFuzzyCMeans])
+def test_under_cosine_only_directions_count(path, make):
+    X, lengths = overlapping(140), 2.0 ** np.random.default_rng(0).integers(-9, 9, (140, 1))
+    plain, scaled = (make(3, metric="cosine", n_init=1, random_state=0).fit(path.put(x)) for x in (X, X * lengths))
+    assert_array_equal(path.get(scaled.memberships_), path.get(plain.memberships_))
+    assert_array_equal(path.get(scaled.predict(path.put(X))), path.get(plain.labels_))
+    assert_allclose(np.linalg.norm(path.get(plain.cluster_centers_), axis=1), 1)
+    if make is FuzzyCMeans:
+        assert plain.score(path.put(X)) == pytest.approx(-plain.objective_)

@@ -1,5 +1,7 @@
 """GuidedFuzzyCMeans as a whole."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from literal_gf_fcm import literal_fit
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices, blobs, fuzzy_memberships, nearest, peak_bytes, same_partition
-from sklearn.datasets import load_digits, make_moons
+from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
@@ -29,8 +31,9 @@ def fitted(path, rows=X, sample_weight=None, **parameters):
 @each_variant
 @pytest.mark.parametrize("passes", [0, 1, "auto"])
 def test_each_variant_reaches_the_literal_fixed_point(path, variant, passes):
-    expected, weights, m, n_passes = literal_fit(X, GROUPS, passes=passes, **variant)
     model = fitted(path, passes=passes, tol=1e-8, max_filter_iter=200, **variant)
+    chosen = pickle.loads(pickle.dumps(model))._fitted
+    expected, weights, m, n_passes = literal_fit(X, GROUPS, passes=passes, chosen=chosen, **variant)
     memberships = path.get(model.memberships_, np.float64)
     assert (model.m_, model.passes_) == pytest.approx((m, n_passes))
     assert_allclose(memberships[:, (expected.T @ memberships).argmax(axis=1)], expected, atol=1e-6)
@@ -136,16 +139,39 @@ def test_warnings_name_the_cause(host_path):
         fitted(host_path, max_filter_iter=1)
     with pytest.warns(ConvergenceWarning, match="m=3 is too large"):
         fitted(host_path, np.random.default_rng(0).standard_normal((300, 30)), m=3)
-    with pytest.warns(ConvergenceWarning, match="Only 1 of 3 clusters"):
-        fitted(host_path, [[0.0], [0.1], [0.2], [0.3], [5], [9]], eps=1e30)
 
 
-@pytest.mark.parametrize(
-    ("rows", "message"), [(np.ones((9, 2)), "identical"), (np.tile(np.eye(2), (5, 1)), "distinct rows, 2")]
-)
-def test_too_few_distinct_rows(path, rows, message):
-    with pytest.raises(ValueError, match=message):
-        fitted(path, rows)
+@each_variant
+@pytest.mark.parametrize(("rows", "n_distinct"), [(np.ones((9, 2)), 1), (np.tile(np.eye(2), (5, 1)), 2)])
+def test_too_few_distinct_rows_get_a_cluster_each(path, rows, n_distinct, variant):
+    with pytest.warns(ConvergenceWarning, match=f"Only {n_distinct} of 3 clusters"):
+        model = fitted(path, rows, **variant)
+    assert_allclose(path.get(model.cluster_centers_)[path.get(model.labels_)], rows)
+    assert_allclose(path.get(model.predict_proba(path.put(rows + 1e9))).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("per_group", [1, 3])
+def test_windows_do_not_span_far_groups(path, per_group):
+    rows, groups = blobs([[0, 0], [100, 0], [0, 100]], per_group, 0.5)
+    model = fitted(path, np.repeat(rows, 50, axis=0))
+    assert path.get(model.memberships_).max(axis=1).min() > 0.99
+    means = np.array([rows[groups == group].mean(axis=0) for group in groups])
+    assert_allclose(path.get(model.cluster_centers_)[path.get(model.labels_)[::50]], means, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_diffusion_kernel_finds_small_far_groups(seed):
+    rows, groups = make_blobs([10_000, 60, 60], centers=[[0, 0], [100, 0], [0, 100]], random_state=0)
+    assert same_partition(GuidedFuzzyCMeans(3, kernel="diffusion", random_state=seed).fit_predict(rows), groups)
+
+
+def test_a_format_1_diffusion_model_keeps_its_bandwidth():
+    model = GuidedFuzzyCMeans(3, kernel="diffusion", random_state=0).fit(X)
+    model._fitted["rank"] = np.array([7])
+    state, loaded = model.__getstate__()["state"], GuidedFuzzyCMeans.__new__(GuidedFuzzyCMeans)
+    del state["_fitted"]["rank"], state["metric_"], state["metric"], state["grid"]
+    loaded.__setstate__({"format": 1, "state": state})
+    assert_array_equal(loaded.predict_proba(X + 0.2), model.predict_proba(X + 0.2))
 
 
 @pytest.mark.parametrize(
@@ -155,6 +181,11 @@ def test_too_few_distinct_rows(path, rows, message):
         {"weighted": "yes"},
         {"passes": -1},
         {"eps": 0},
+        {"metric": "haversine"},
+        {"radius": 1},
+        {"grid": (9, 10)},
+        {"grid": 99},
+        {"connectivity": np.eye(3)},
         {"entropy": 0},
         {"width": -1},
         {"n_neighbors": 0},

@@ -19,7 +19,7 @@ MODELS = [
     gpuclust.HDBSCAN(2),
     gpuclust.NearestNeighbors(n_neighbors=2),
     gpuclust.FuzzyCMeans(2, m=1.5, random_state=7),
-    gpuclust.GuidedFuzzyCMeans(2, weighted=True, kernel="rbf", n_neighbors=1, random_state=7),
+    gpuclust.GuidedFuzzyCMeans(2, weighted=True, kernel="rbf", n_neighbors=1, eps=0.01, random_state=7),
 ]
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 That is a fixed linear map W. It is kept as a Gram block for each window, so a pass is free of the feature count.
 """
 
+from collections.abc import Callable
+
 from gpuclust._data.in_memory import Rows
 from gpuclust._fuzzy.loop import sweep_over
 from gpuclust._ops.fuzzy import FuzzySums, Windows, as_memberships, membership_sums, smooth
@@ -35,18 +37,19 @@ class GuidedFilter:
         """W @ values."""
         return smooth(self.windows, self.blocks, values)
 
-    def choose_passes(self, memberships: Array, weights: Array) -> int:
-        def spread(values: Array) -> float:
-            return float(self.xp.sum(mean_and_variance(values, weights)[1]))
 
-        least = KEPT_VARIANCE * spread(memberships)
-        passes = 1
-        with progress("choosing passes", MOST_AUTO_PASSES) as advance:
-            for count in range(1, MOST_AUTO_PASSES + 1):
-                memberships = self.apply(memberships)
-                passes = count if spread(memberships) >= least else passes
-                advance()
-        return passes
+def choose_passes(apply: Callable[[Array], Array], memberships: Array, weights: Array | None) -> int:
+    def spread(values: Array) -> float:
+        return float(namespace(values).sum(mean_and_variance(values, weights)[1]))
+
+    least = KEPT_VARIANCE * spread(memberships)
+    passes = 1
+    with progress("choosing passes", MOST_AUTO_PASSES) as advance:
+        for count in range(1, MOST_AUTO_PASSES + 1):
+            memberships = apply(memberships)
+            passes = count if spread(memberships) >= least else passes
+            advance()
+    return passes
 
 
 class FilteredSweep:

@@ -30,5 +30,11 @@ def dispersions(sums: FuzzySums) -> HostArray:
     return sums.squares - np.sum(sums.sums * _mean_offsets(sums), axis=0)
 
 
+def mean_square(sums: FuzzySums) -> float:
+    """The rows' mean squared distance from the new centres, by weight * membership ** m."""
+    masses = float(sums.masses.sum())
+    return max(float(dispersions(sums).sum()), 0) / masses if masses > 0 else 0.0
+
+
 def _mean_offsets(sums: FuzzySums) -> HostArray:
     return sums.sums / np.where(sums.masses > 0, sums.masses, 1.0)[:, None]

@@ -24,6 +24,8 @@ from gpuclust._runtime.memory import require_result, tile_rows
 from gpuclust._runtime.sorting import least_by_label, lesser_by_label
 from gpuclust._runtime.threads import spans
 
+MOST_USUAL_EXPONENT = 20.0  # rows at twice the usual distance still score above 0 in float32
+
 
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     cluster_centers_: Array
@@ -60,7 +62,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         X : array-like of shape (n_samples, n_features)
         gamma : float, default=`gamma_`
             The default gives exp(-1/2) at the training rows' root-mean-square distance from their
-            centres. Under "cosine" and "haversine", r is the distance between unit vectors.
+            centres. Where the centres lie closer together than that, as among embeddings, it is steeper: only the
+            ratios of a row's scores then matter. Under "cosine" and "haversine", r is between unit vectors.
 
         Returns
         -------
@@ -138,14 +141,11 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _store_centers(
         self, rows: Dataset, centers: Array, inertia: float, mean_square: float, metric: Metric, **more: Any
     ) -> None:
-        """If the rows all lie on their centres, gamma follows the centres' own spread."""
-        xp = namespace(centers)
-        variance = mean_square or float(xp.sum(xp.var(centers - centers[0, :], axis=0))) or 1.0
         self._store_fit(
             rows,
             cluster_centers_=rows.result(centers),
             inertia_=metric.inertia(inertia),
-            gamma_=0.5 / max(variance, 1e-300),
+            gamma_=_default_gamma(centers, mean_square),
             metric_=metric.name,
             **more,
         )
@@ -158,6 +158,16 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _default_gamma(centers: Array, mean_square: float) -> float:
+    """Steep enough that a usual other centre scores e² times less than a row's own, short of underflow."""
+    xp = namespace(centers)
+    spread = float(xp.sum(xp.var(centers - centers[0, :], axis=0)))
+    if mean_square == 0 or spread == 0:
+        return 0.5 / max(mean_square or spread or 1.0, 1e-300)
+    between = 2 * spread * centers.shape[0] / (centers.shape[0] - 1)  # the mean squared distance between two centres
+    return min(max(0.5, 2 * mean_square / between), MOST_USUAL_EXPONENT) / max(mean_square, 1e-300)
 
 
 def _inertia(block: Block, centers: PreparedCenters) -> float:

@@ -112,6 +112,17 @@ def placed_like(x: Array, other: Any) -> Array:
         return namespace(other).asarray(x, device=device_of(other)) if card is None else namespace(other).from_dlpack(x)
 
 
+def is_sparse(x: Any) -> bool:
+    """Whether x is a sparse matrix of SciPy's or CuPy's."""
+    return type(x) is not np.ndarray and (
+        scipy.sparse.issparse(x) or type(x).__module__.startswith("cupyx.scipy.sparse")
+    )
+
+
+def sparse_on_host(x: Any) -> Any:
+    return x if scipy.sparse.issparse(x) else x.get()
+
+
 def sparse_rows_like(other: Any, values: Array, columns: Array, starts: Array, n_columns: int) -> Any:
     """A CSR matrix: CuPy's on the card of `other` if that is a CuPy array, and otherwise SciPy's."""
     parts, shape = (values, columns, starts), (starts.shape[0] - 1, n_columns)

@@ -113,10 +113,8 @@ class _StagedSearch:
             launch("nearest.filter_narrow", blocks_for(n), *stage)
         else:  # the last stage needs a first guess, which only a filter gives
             launch("nearest.filter_nearest", blocks_for(n, TILE_ROWS), *stage, np.int32(SHORT_LIST * bool(self.packer)))
-        stage = *self.left_by_floats, *results, None, None, centers, *self.close_pairs
-        launch(
-            "nearest.settle_nearest", min(blocks_for(n, WARP), FULL_GRID), X, d, *self.frame, *self.scaled, k, *stage
-        )
+        last = *self.left_by_floats, *results, None, None, centers, *self.close_pairs
+        launch("nearest.settle_nearest", min(blocks_for(n, WARP), FULL_GRID), X, d, *self.frame, *self.scaled, k, *last)
         self.is_warm = self.last_centers is not None
         return self.labels
 

@@ -1,0 +1,125 @@
+"""GF-FCM on grids and graphs."""
+
+import pickle
+from itertools import product
+
+import numpy as np
+import pytest
+import scipy.sparse
+from literal_gf_fcm import literal_filter
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import peak_bytes
+from scipy.ndimage import median_filter
+from sklearn.datasets import load_sample_image
+from sklearn.feature_extraction.image import grid_to_graph
+from sklearn.metrics import adjusted_rand_score
+
+from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans
+from gpuclust._data.in_memory import Rows
+from gpuclust._fuzzy.mean_filter import MeanFilter, noise_variances
+from gpuclust._fuzzy.neighborhoods import WindowMean, layout_of
+
+
+def within(shape, radius, order=np.inf):
+    places = np.array(list(product(*map(range, shape))))
+    return np.linalg.norm(places[:, None] - places, order, axis=2) <= radius
+
+
+def stripes(shape=(24, 30), noise=0.5, seed=0):
+    bands = np.broadcast_to(np.arange(shape[-1]) * 3 // shape[-1], shape).ravel()
+    return np.eye(3)[bands] + np.random.default_rng(seed).normal(0, noise, (len(bands), 3)), bands
+
+
+def fitted(path, X, sample_weight=None, **parameters):
+    return GuidedFuzzyCMeans(3, n_init=2, random_state=0, **parameters).fit(path.put(X), sample_weight=sample_weight)
+
+
+@pytest.mark.parametrize("as_graph", [False, True])
+@pytest.mark.parametrize(("shape", "radius"), [((7, 9), 1), ((7, 9), 2), ((3, 4, 5), 1), ((20,), 3), ((1, 6), 9)])
+def test_the_filter_follows_the_literal_equations(path, shape, radius, as_graph):
+    rng, n = np.random.default_rng(0), np.prod(shape)
+    X, values, weights = rng.normal(1e3, 1, (n, 3)), rng.dirichlet(np.ones(4), n), rng.dirichlet(np.ones(3))
+    graph = scipy.sparse.coo_array(np.triu(within(shape, 1)) * 0.3)
+    rows, ridges = Rows(path.put(X)), np.array([0.01, 0.1, 1])
+    with rows:
+        mean = WindowMean(layout_of(None, graph, radius, rows) if as_graph else layout_of(shape, None, radius, rows))
+        found = MeanFilter(mean, rows.X, rows.origin, path.put(weights), path.put(ridges)).apply(path.put(values))
+    windows = [np.flatnonzero(row) for row in within(shape, radius)]
+    assert_allclose(path.get(found), literal_filter(X - 1e3, windows, values, weights, ridges), atol=1e-10)
+
+
+@pytest.mark.parametrize("radius", [1, 3])
+def test_the_noise_is_estimated_for_each_feature(radius):
+    rows = Rows(np.random.default_rng(0).normal(0, [1, 5, 0], (40_000, 3)))
+    size = (2 * radius + 1) ** 2
+    found = noise_variances(WindowMean(layout_of((200, 200), None, radius, rows)), rows.X, rows.origin)
+    assert_allclose(found, np.array([1, 25, 0]) * (size - 1) / size, rtol=0.05)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "layout",
+    [{"grid": (24, 30)}, {"grid": (2, 12, 30), "passes": "auto"}, {"connectivity": grid_to_graph(24, 30), "radius": 2}],
+    ids=["image", "volume", "graph"],
+)
+def test_noisy_stripes_are_found_and_predicted(path, layout, dtype):
+    X, bands = stripes()
+    X, model = X.astype(dtype), fitted(path, X.astype(dtype), **layout)
+    assert adjusted_rand_score(bands, FuzzyCMeans(3, random_state=0).fit_predict(X)) < 0.7
+    assert adjusted_rand_score(bands, path.get(model.labels_)) > 0.9
+    assert_array_equal(path.get(model.predict_proba(path.put(X))), path.get(model.memberships_, dtype))
+    assert_allclose(path.get(model.memberships_).sum(axis=1), 1, rtol=1e-6)
+    loaded = pickle.loads(pickle.dumps(model))
+    assert np.mean(loaded.predict(stripes(seed=1)[0]) == loaded.labels_) > 0.93
+    assert_array_equal(loaded.predict(np.eye(3)), loaded.labels_[[5, 15, 25]])
+
+
+@pytest.mark.parametrize("variant", [{}, {"weighted": True, "kernel": "rbf"}, {"metric": "cosine"}], ids=str)
+def test_rows_of_weight_zero_are_in_no_window(path, variant):
+    (X, _), is_present = stripes((12, 15)), np.arange(180) < 150
+    masked = fitted(path, np.where(is_present[:, None], X, 1e20), is_present, grid=(12, 15), **variant)
+    cropped = fitted(path, X[:150], np.ones(150), grid=(10, 15), **variant)
+    assert_allclose(path.get(masked.memberships_)[:150], path.get(cropped.memberships_), atol=1e-8)
+
+
+def test_equal_rows_in_different_places_stay_apart(path):
+    X, _ = stripes()
+    X[[12 * 30 + 5, 12 * 30 + 25]] = [0.5, 0, 0.5]
+    labels = path.get(fitted(path, X, grid=(24, 30)).labels_).reshape(24, 30)
+    assert labels[12, 5] == labels[0, 0] != labels[0, -1] == labels[12, 25]
+
+
+def test_a_clean_picture_keeps_a_thin_line(path):
+    regions = np.zeros((20, 20), int)
+    regions[:, 5], regions[12:, 12:] = 1, 2
+    labels = path.get(fitted(path, regions.reshape(-1, 1) * 1.0, grid=(20, 20)).labels_)
+    assert adjusted_rand_score(regions.ravel(), labels) == 1
+
+
+def test_no_passes_is_plain_fuzzy_c_means(path):
+    X, _ = stripes()
+    plain = FuzzyCMeans(3, n_init=2, random_state=0).fit(X)
+    assert_allclose(path.get(fitted(path, X, grid=(24, 30), passes=0).memberships_), plain.memberships_, atol=1e-8)
+
+
+@pytest.mark.parametrize("noise", [15, 50])
+def test_a_noisy_photograph_beats_a_median(noise):
+    photo = load_sample_image("china.jpg")[::2, ::2].astype(np.float32)
+    noisy = photo + np.random.default_rng(0).normal(0, noise, photo.shape).astype(np.float32)
+    clean, median = (
+        FuzzyCMeans(4, n_init=1, random_state=0).fit_predict(image.reshape(-1, 3))
+        for image in (photo, median_filter(noisy, (3, 3, 1)))
+    )
+    model = GuidedFuzzyCMeans(4, grid=photo.shape[:2], n_init=1, random_state=0).fit(noisy.reshape(-1, 3))
+    assert adjusted_rand_score(clean, model.labels_) > adjusted_rand_score(clean, median) + 0.05
+
+
+def test_memory_does_not_grow_with_the_radius():
+    X = stripes((300, 300))[0].astype(np.float32)
+    model = GuidedFuzzyCMeans(3, grid=(300, 300), radius=40, n_init=1, random_state=0).fit(X)
+    assert peak_bytes(lambda: model.fit(X)) < 450 * len(X)
+
+
+def test_a_grid_and_a_graph_exclude_each_other():
+    with pytest.raises(ValueError, match="not both"):
+        GuidedFuzzyCMeans(2, grid=(2, 2), connectivity=np.eye(4)).fit(np.eye(4))
