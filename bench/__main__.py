@@ -4,7 +4,7 @@ import argparse
 import sys
 from functools import partial
 
-from bench import choose_k, fuzzy, measure, neighbors, pca, silhouette
+from bench import choose_k, fuzzy, measure, neighbors, pca, silhouette, sparse
 from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
@@ -34,6 +34,8 @@ CPU_SUITES = {
     "silhouette": silhouette.silhouette,
     "choose-k": choose_k.choose_k,
     "pca": pca.pca,
+    "sparse": sparse.sparse,
+    "other-metrics": sparse.other_metrics,
     "start-up": lloyd.start_up,
 }
 SUITES = CPU_SUITES | {"gpu": gpu.everything, "gpu-model": gpu_model}
@@ -43,11 +45,12 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", default=list(CPU_SUITES))
     parser.add_argument("--seed", type=int, default=0, help="draws the everyday suite's shapes")
     parser.add_argument("--count", type=int, default=12, help="how many shapes it draws")
-    parser.add_argument("--files", nargs="+", default=(), help=".npy files or folders of them, to use in their place")
+    parser.add_argument("--files", nargs="+", default=(), help=".npy files or folders to use instead, or sparse .npz")
     parser.add_argument("--calls", nargs="+", default=GROUPS, choices=GROUPS, help="which of its calls to time")
     options = parser.parse_args()
     names = options.suites
     SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files, options.calls)
+    SUITES["sparse"] = partial(sparse.sparse, options.files)
     if unknown := set(names) - set(SUITES):
         sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
     measure.print_machine(

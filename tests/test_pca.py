@@ -91,7 +91,7 @@ def test_identical_rows(path, shape):
     assert not path.get(model.explained_variance_ratio_).any() and not path.get(model.transform(X)).any()
 
 
-@pytest.mark.parametrize("wanted", [0, 4, 1.0, -0.5, "mle", True])
+@pytest.mark.parametrize("wanted", [-1, 4, 1.0, -0.5, "all", True])
 def test_a_bad_component_count_is_named(wanted):
     with pytest.raises(ValueError, match="n_components must be"):
         PCA(wanted).fit(np.eye(3))
@@ -192,3 +192,29 @@ def test_a_few_components_are_an_svds(path, monkeypatch, least_iterated, side_pe
     assert_allclose(path.get(model.singular_values_), sizes[:3], rtol=1e-8 if spectrum == "low rank" else 1e-12)
     assert_allclose(components.T @ components, right[:, :3] @ right[:, :3].T, atol=1e-9)
     assert model.noise_variance_ == pytest.approx((sizes[3:] ** 2).sum() / 297 / (shape[0] - 1), rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize("count", [0, 1, 4, None])
+def test_the_gaussian_is_scikit_learns(path, count):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(200, 7)) @ rng.normal(size=(7, 7)) + 50, rng.random(200)
+    ours, theirs = PCA(count, whiten=True).fit(path.put(X)), sklearn.decomposition.PCA(count, svd_solver="full").fit(X)
+    assert_allclose(path.get(ours.get_covariance()), theirs.get_covariance(), atol=1e-9)
+    assert_allclose(path.get(ours.get_precision()), theirs.get_precision(), rtol=1e-7, atol=1e-9)
+    assert_allclose(path.get(ours.score_samples(path.put(X))), theirs.score_samples(X), rtol=1e-7)
+    assert ours.score(path.put(X), sample_weight=weights) == pytest.approx(
+        np.average(theirs.score_samples(X), 0, weights)
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_minkas_count_is_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(40 + 30 * seed, 3 + seed)) * rng.choice([1, 1, 1.4, 3], 3 + seed)
+    ours, theirs = (make("mle").fit(X) for make in (PCA, sklearn.decomposition.PCA))
+    assert (ours.n_components_, ours.noise_variance_) == pytest.approx((theirs.n_components_, theirs.noise_variance_))
+
+
+def test_minkas_count_is_the_rank_of_flat_data():
+    rng = np.random.default_rng(0)
+    assert PCA("mle").fit(rng.normal(size=(90, 3)) @ rng.normal(size=(3, 8))).n_components_ == 3

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._data.dataset import Dataset
@@ -21,13 +22,12 @@ from gpuclust._runtime.arrays import (
     as_float64,
     current_device,
     device_of,
-    is_sparse,
     map_arrays,
     namespace,
-    sparse_on_host,
     to_host,
 )
 from gpuclust._runtime.pickling import PublicClass
+from gpuclust._runtime.sparse import is_sparse
 
 PICKLE_FORMAT = 2
 
@@ -41,6 +41,7 @@ _derived: WeakKeyDictionary[Any, tuple[tuple[Any, ...], dict[Any, Any]]] = WeakK
 
 class Estimator(BaseEstimator, metaclass=PublicClass):
     device: str | None
+    _takes_sparse = False
 
     def _store_fit(self, rows: Dataset, **fitted: Any) -> None:
         """Replace the fitted state in one step, so that an error or Ctrl-C leaves the earlier one whole."""
@@ -55,6 +56,13 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         self._check_fitted()
         return self._checked(open_new_rows(X, sample_weight, device=self.device))
+
+    def _new_queries(self, X: Any, metric: Metric, fitted_rows: Array) -> Rows:
+        """New rows, dense or sparse, to search for among the fitted ones. Tables lie on the host."""
+        device = "cpu" if metric.is_tabled or is_sparse(fitted_rows) else self.device
+        rows = self._checked(open_new_rows(X, device=device, takes_sparse=True))
+        metric.check_rows(rows)
+        return rows
 
     def _checked(self, rows: Data) -> Data:
         """The rows, once their features are known to be those of the fit."""
@@ -91,9 +99,14 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
             held[1][key] = derive()
         return held[1][key]
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.pairwise = tags.input_tags.positive_only = getattr(self, "metric", None) == "precomputed"
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: sparse_on_host(value) if is_sparse(value) else value for name, value in vars(self).items()}
-        return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, state)}
+        return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, vars(self))}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved.get("format") not in range(1, PICKLE_FORMAT + 1):

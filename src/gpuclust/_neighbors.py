@@ -7,11 +7,10 @@ import numpy as np
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.opening import open_new_rows, open_rows
+from gpuclust._data.opening import open_new_rows
 from gpuclust._data.parameters import check_count, check_real
 from gpuclust._indexed import IndexedEstimator, as_queries, index_of
-from gpuclust._metrics import Metric, metric_named
-from gpuclust._ops.neighbors import NeighborIndex
+from gpuclust._metrics import Index, Metric, any_metric
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import Array, row_numbers, sparse_rows_like, to_host
 
@@ -30,10 +29,10 @@ class NearestNeighbors(IndexedEstimator):
     algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
     leaf_size : int, default=30
         Accepted as in scikit-learn. Neither changes anything.
-    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
-        As for `DBSCAN`. "l2", and "minkowski" with `p=2`, are Euclidean.
+    metric : str or callable, default="euclidean"
     p : float, default=2
-    metric_params : None
+    metric_params : dict, optional
+        As for `DBSCAN`.
     n_jobs : int, optional
         How many threads to use. By default, all.
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
@@ -42,7 +41,7 @@ class NearestNeighbors(IndexedEstimator):
     Attributes
     ----------
     n_samples_fit_, n_features_in_ : int
-    effective_metric_ : str
+    effective_metric_ : str or callable
     effective_metric_params_ : dict
     feature_names_in_ : array of shape (n_features,)
         Only where X has string column names.
@@ -58,7 +57,8 @@ class NearestNeighbors(IndexedEstimator):
     """
 
     n_samples_fit_: int
-    effective_metric_: str
+    effective_metric_: Any
+    effective_metric_params_: dict[str, Any]
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class NearestNeighbors(IndexedEstimator):
         radius: float = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: str = "euclidean",
+        metric: Any = "euclidean",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
@@ -89,8 +89,8 @@ class NearestNeighbors(IndexedEstimator):
         check_real(self.radius, "radius", at_least=0)
         check_count(self.leaf_size, "leaf_size")
         check_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
-        metric = metric_named(self.metric, self.p, self.metric_params)
-        with with_jobs(self.n_jobs), open_rows(X, device=self.device) as rows:
+        metric = any_metric(self.metric, self.metric_params, self.p)
+        with with_jobs(self.n_jobs), metric.open(X, None, self.device) as rows:
             self._store_indexed(
                 rows,
                 rows.X,
@@ -98,7 +98,7 @@ class NearestNeighbors(IndexedEstimator):
                 index_of(rows.X, rows.residuals, metric),
                 n_samples_fit_=rows.n_rows,
                 effective_metric_=metric.name,
-                effective_metric_params_={},
+                effective_metric_params_=metric.params or {},
             )
         return self
 
@@ -146,17 +146,17 @@ class NearestNeighbors(IndexedEstimator):
     def _queries(self, X: Any) -> Rows:
         self._check_fitted()
         if X is not None:
-            return self._new_rows(X)
-        rows = open_new_rows(self._rows, device=self.device)
+            return self._new_queries(X, self._metric(), self._rows)
+        rows = open_new_rows(self._rows, device="cpu" if self._metric().is_tabled else self.device, takes_sparse=True)
         rows.residuals = None if self._residuals is None else rows.on_device(self._residuals)
         return rows
 
     def _metric(self) -> Metric:
-        return metric_named(self.effective_metric_)
+        return any_metric(self.effective_metric_, self.effective_metric_params_)
 
-    def _index_and_queries(self, rows: Rows, is_own: bool) -> tuple[NeighborIndex, Points | None]:
+    def _index_and_queries(self, rows: Rows, is_own: bool) -> tuple[Index, Points | None]:
         index, origin = self._index_for(rows, self._metric())
-        return index, None if is_own else as_queries(rows.X, rows.residuals, self._metric(), origin)
+        return index, None if is_own else as_queries(rows.X, rows.residuals, self._metric(), index, origin)
 
     def _k_nearest(self, rows: Rows, is_own: bool, n_neighbors: int | None) -> tuple[Array, Array]:
         xp, k = rows.xp, check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
@@ -167,8 +167,8 @@ class NearestNeighbors(IndexedEstimator):
         squared, indices = index.k_nearest(k + is_own, queries)
         if not is_own:
             return squared, indices
-        # Only a row's earlier copies come before it.
-        is_before = (squared[:, :-1] == 0) & (indices[:, :-1] < row_numbers(indices)[:, None])
+        is_itself = indices[:, :-1] == row_numbers(indices)[:, None]  # its copies may come first, or crowd it out
+        is_before = xp.cumulative_sum(xp.astype(is_itself, xp.int8), axis=1, dtype=xp.int8) == 0
         return tuple(xp.where(is_before, x[:, :-1], x[:, 1:]) for x in (squared, indices))
 
     def _within(
@@ -180,12 +180,12 @@ class NearestNeighbors(IndexedEstimator):
         metric.check_reach(radius, "radius")
         index, points = self._index_and_queries(rows, is_own)
         balls = index.within(metric.squared_radius(radius, rows.n_features), points)
-        queries, indices = balls.pairs()
+        queries, indices, squared = balls.pairs(measures or sorts)
         if is_own:
             is_other = queries != indices
             queries, indices = queries[is_other], indices[is_other]
+            squared = None if squared is None else squared[is_other]
         starts = xp.searchsorted(queries, rows.on_device(np.arange(rows.n_rows + 1)))
-        squared = balls.squared_distances(queries, indices) if measures or sorts else None
         if sorts:
             by_distance = xp.argsort(squared, stable=True)
             ranks = xp.sort(xp.take(queries, by_distance) * queries.shape[0] + row_numbers(queries), stable=False)

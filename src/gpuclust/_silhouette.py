@@ -4,25 +4,31 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import add
 from typing import Any
 
+import numpy as np
+
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.jobs import with_jobs
 from gpuclust._data.labels import encode_labels
 from gpuclust._data.long_integers import LONG
-from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
-from gpuclust._metrics import Metric, metric_named
+from gpuclust._metrics import Metric, any_metric
+from gpuclust._metrics.tabled import check_complete
 from gpuclust._ops.centers import PreparedCenters
 from gpuclust._ops.distances import Measure, distance_sums
 from gpuclust._ops.points import Points
 from gpuclust._ops.sums import Moments, label_sums
+from gpuclust._ops.table_index import sums_by_group
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, item_size, joined, namespace, row_numbers
 from gpuclust._runtime.linalg import matrix_product, weighted_mean
 from gpuclust._runtime.memory import require_memory, tile_rows
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.sorting import first_by_label, sort_by_label
+from gpuclust._runtime.sparse import is_sparse, values_per_row
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles, take
 
 MOST_GROUPS = 1000  # labelings share a pass over the distances while their common refinement is this small
+MOST_MEAN_VALUES = 1 << 24  # where the groups' dense means would hold more, sparse rows are compared in pairs
 MOST_WORK_PER_BATCH, LEAST_BATCH = 1 << 42, 256  # pairs times features; a card sees Ctrl-C between batches
 
 
@@ -30,10 +36,12 @@ def silhouette_samples(
     X: Any,
     labels: Any,
     *,
-    metric: str = "euclidean",
+    metric: Any = "euclidean",
     noise: str = "zero",
     sample_weight: Any = None,
+    n_jobs: int | None = None,
     device: str | None = None,
+    **metric_params: Any,
 ) -> Array:
     """Each row's silhouette, (b - a) / max(a, b).
 
@@ -45,13 +53,16 @@ def silhouette_samples(
     X : array-like of shape (n_samples, n_features)
     labels : array-like of shape (n_samples,)
         Integers or strings. -1 is noise.
-    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+    metric : str or callable, default="euclidean"
+        As for `DBSCAN`, with any further keywords as its `metric_params`. "precomputed" needs every pair.
     noise : {"zero", "exclude", "cluster"}, default="zero"
         With "zero" and "exclude", noise is no cluster, and its rows score 0 or NaN. Leaving them out
         rewards a clustering for discarding rows. "cluster" treats noise as one more cluster, as
         scikit-learn does.
     sample_weight : array-like of shape (n_samples,), optional
         A row counts as that many copies.
+    n_jobs : int, optional
+        How many threads to use. By default, all.
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to compute. By default, where X lies.
 
@@ -65,9 +76,12 @@ def silhouette_samples(
     >>> silhouette_samples([[0], [1], [5], [99]], [0, 0, 1, -1])
     array([0.8 , 0.75, 0.  , 0.  ])
     """
-    with open_rows(X, sample_weight, device=device) as rows:
+    measure = any_metric(metric, metric_params)
+    with with_jobs(n_jobs), measure.open(X, sample_weight, device).fittable() as rows:
         _, codes = cluster_codes(labels, rows, noise)
-        (scores,) = silhouettes(rows, metric_named(metric), [codes], row_numbers(codes))
+        (scores,) = silhouettes(rows, measure, [codes], row_numbers(codes))
+        if (has_point := measure.weights_for(rows.X)) is not None:
+            scores = scores * has_point + 0.0
         if noise == "zero":
             scores = rows.xp.where(codes < 0, 0.0, scores)
         return rows.float_result(scores)
@@ -77,18 +91,20 @@ def silhouette_score(
     X: Any,
     labels: Any,
     *,
-    metric: str = "euclidean",
+    metric: Any = "euclidean",
     noise: str = "zero",
     sample_weight: Any = None,
     sample_size: int | None = None,
     random_state: Any = None,
+    n_jobs: int | None = None,
     device: str | None = None,
+    **metric_params: Any,
 ) -> float:
     """The weighted mean of `silhouette_samples`, over the rows that have one.
 
     Parameters
     ----------
-    X, labels, metric, noise, sample_weight, device
+    X, labels, metric, noise, sample_weight, n_jobs, device
         As for `silhouette_samples`.
     sample_size : int, optional
         Score only this many rows, each against *all* rows. The estimate is unbiased, and sees every cluster.
@@ -103,13 +119,14 @@ def silhouette_score(
     """
     size = None if sample_size is None else check_count(sample_size, "sample_size")
     rng = random_generator(random_state)
-    with open_rows(X, sample_weight, device=device) as rows:
+    measure = any_metric(metric, metric_params)
+    with with_jobs(n_jobs), measure.open(X, sample_weight, device).fittable() as rows:
         _, codes = cluster_codes(labels, rows, noise)
         share = clustered_share(rows, codes) if noise == "zero" else 1.0
         if share == 0:
             return 0.0
         queries, weights = rows.sample_by_weight(size, rng, among=rows.xp.nonzero(codes >= 0)[0])
-        (scores,) = silhouettes(rows, metric_named(metric), [codes], queries)
+        (scores,) = silhouettes(rows, measure, [codes], queries)
         return share * weighted_mean(scores, weights)
 
 
@@ -123,24 +140,32 @@ def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries:
     A labeling numbers its clusters from 0, with no gaps.
     """
     rows = metric.exact_rows(rows)
-    xp, (n, d) = rows.xp, rows.X.shape
+    xp, n, d = rows.xp, rows.n_rows, values_per_row(rows.X)
+    if metric.is_given:
+        check_complete(rows)
     is_linear = metric.measure == Measure.HALF_SQUARE
-    bytes_per_row = 64 + (0 if is_linear else d * item_size(rows.X) if metric.embed is None else 48)
+    bytes_per_row = 64 + (0 if is_linear or metric.is_tabled else d * item_size(rows.X) if metric.embed is None else 48)
     require_memory(n * bytes_per_row + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows", rows.X)
     points = metric.search_points(rows.X, rows.weights)
     scores: list[Array] = []
     for groups, sharing in _refinements(labelings):
         n_groups = int(xp.max(groups)) + 1
         order, starts = sort_by_label(groups, n_groups)
-        moments = None
-        if is_linear or rows.weights is not None or rows.largest_value > LONG:
+        moments, table = None, None
+        if not (is_linear and n_groups * rows.n_features <= MOST_MEAN_VALUES):
+            table = metric.table(points.X)
+        if table is None and (is_linear or rows.weights is not None or rows.largest_value > LONG):
             moments = _group_moments(points, rows.weights, groups, n_groups)
             if metric.embed is None:
                 rows.check_resolved(float(xp.sum(moments.scatter())) / rows.total_weight)
         sizes = as_float64(starts[1:] - starts[:-1]) if moments is None else moments.weights
+        sizes = sizes if table is None else np.bincount(groups, rows.weights) * 1.0
         scorers = [_Scorer(rows, labels, xp.take(labels, first_by_label(order, starts)), sizes) for labels in sharing]
 
-        if moments is not None and is_linear:
+        if table is not None:
+            sums_from = sums_by_group(table, points.X, metric.from_squares, rows.weights, groups)
+            batch = tile_rows(rows.X, 16 * n_groups + 64)
+        elif moments is not None and is_linear:
             sums_from, batch = _half_square_sums(points, moments), tile_rows(rows.X, 16 * n_groups + 64)
         else:
             sums_from = _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure)
@@ -165,6 +190,8 @@ def _group_moments(points: Points, weights: Array | None, groups: Array, n_group
             groups[rows]
         )
 
+    if is_sparse(points.X):
+        return label_sums(points.X, weights, n_groups).moments(groups)
     return fold_tiles(of_tile, add, points.X, 32 * points.X.shape[1], 4 * n_groups)
 
 
@@ -188,7 +215,9 @@ def _half_square_sums(points: Points, moments: Moments) -> Callable[[Array], Arr
         def of_tile(part: slice) -> Array:
             return (moments.weights * means.distances(points.exact(queries[part])) ** 2 + scatters) / 2
 
-        return fill_by_tiles(of_tile, queries, 32 * (points.X.shape[1] + means.count), xp.float64, (means.count,))
+        return fill_by_tiles(
+            of_tile, queries, 32 * (values_per_row(points.X) + means.count), xp.float64, (means.count,)
+        )
 
     return sums_from
 

@@ -101,7 +101,7 @@ def test_copies_count_as_weights_and_weight_zero_as_absent(path, variant):
 
 @each_variant
 def test_float32_agrees_with_float64(path, variant):
-    single, double = (fitted(path, X.astype("f4").astype(dtype), **variant) for dtype in ("f4", "f8"))
+    single, double = (fitted(path, X.astype("f4").astype(dtype), n_init=1, **variant) for dtype in ("f4", "f8"))
     assert_allclose(path.get(single.memberships_, np.float32), path.get(double.memberships_), atol=2e-3)
 
 

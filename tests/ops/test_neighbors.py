@@ -40,7 +40,7 @@ def check_radius_index(path, X, quantile):
 
     least = np.where(inside & members, expected, len(X)).min(axis=1)
     assert_array_equal(path.get(index.by_row(index.spread(labels)), np.int32), np.where(least < len(X), least, -1))
-    assert_array_equal([path.get(x, np.int64) for x in index.pairs()], np.nonzero(inside))
+    assert_array_equal([path.get(x, np.int64) for x in index.pairs(measures=False)[:2]], np.nonzero(inside))
 
 
 @given(X=awkward_matrices(), quantile=st.sampled_from([0, 0.005, 0.02, 0.1, 0.5, 1]))

@@ -21,6 +21,7 @@ from gpuclust._runtime.arrays import (
     row_numbers,
     to_host,
 )
+from gpuclust._runtime.sparse import dense
 
 if TYPE_CHECKING:
     from gpuclust._data.in_memory import Rows
@@ -53,7 +54,7 @@ class Block:
 
     def offsets_from(self, origin: Array) -> Array:
         """X - origin in float64, with long integers counted at their exact values."""
-        return measured_from(origin, self.X, self.residuals)
+        return measured_from(origin, dense(self.X), self.residuals)
 
     def weight_totals(self) -> WeightTotals:
         if self.weights is None:
@@ -138,7 +139,10 @@ class Dataset(ABC):
         """All rows of positive weight, loaded as one block."""
         fields = zip(*self.fold(_present_fields, tuple.__add__), strict=True)
         X, weights, residuals = ([x if x is None else self.on_device(x) for x in field] for field in fields)
-        block = Block(joined(X), None if weights[0] is None else joined(weights), 0)
+        block = Block(joined(X), None, 0)
+        if any(part is not None for part in weights):
+            ones = (self.on_device(np.ones(x.shape[0])) for x in X if x is not None)
+            block.weights = joined([one if part is None else part for one, part in zip(ones, weights, strict=True)])
         if any(rest is not None for rest in residuals):
             filled = [self.xp.zeros_like(x) if rest is None else rest for x, rest in zip(X, residuals, strict=True)]
             block.residuals = joined(filled)
@@ -159,7 +163,10 @@ class Dataset(ABC):
         if 0 < self.largest_value < SMALLEST_SCALE:
             raise ValueError(f"X has no value beyond ±{SMALLEST_SCALE:g}, so its squares vanish. Rescale it.")
         if self.n_present == 0:
-            raise ValueError("sample_weight is zero for every row. At least one weight must be positive.")
+            raise ValueError(
+                "sample_weight is zero for every row, as it is for a zero vector under cosine. At least one weight "
+                "must be positive."
+            )
         return self
 
     def check_resolved(self, mean_square: float) -> None:

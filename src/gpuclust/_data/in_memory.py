@@ -23,6 +23,7 @@ from gpuclust._runtime.arrays import (
     row_numbers,
 )
 from gpuclust._runtime.memory import cache_bytes_per_row, require_result
+from gpuclust._runtime.sparse import dense, is_sparse
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fold_tiles
 from gpuclust._runtime.tiny import safe_from_flushing
@@ -47,7 +48,7 @@ class Rows(Dataset):
     @cached_property
     def blocks(self) -> list[Block]:
         whole = Block(self.X, self.weights, 0, self.residuals)
-        size = BLOCK_ROWS * (1 if isinstance(self.X, np.ndarray) else BLOCKS_ON_A_CARD)
+        size = BLOCK_ROWS * (1 if isinstance(self.X, np.ndarray) or is_sparse(self.X) else BLOCKS_ON_A_CARD)
         return [whole] if self.n_rows <= size else list(map(whole.part, spans(self.n_rows, size)))
 
     def fold(
@@ -104,8 +105,15 @@ class Rows(Dataset):
         rows.largest_value = largest_magnitude(rows.X)
         return rows
 
+    def reweigh(self, weights: Array | None) -> None:
+        """Take these weights, at the scale of the held ones."""
+        if weights is not self.weights:
+            self.weights = weights
+            _, self.total_weight, self.n_present = Block(self.X, weights, 0).weight_totals()
+
     def take(self, indices: HostArray) -> Array:
-        return self.xp.take(self.X, self.on_device(np.asarray(indices, np.int64)), axis=0)
+        """A few rows, dense."""
+        return dense(self.xp.take(self.X, self.on_device(np.asarray(indices, np.int64)), axis=0))
 
     def sample(self, size: int | None, rng: np.random.Generator, among: Array = None) -> Array:
         """Up to `size` different row numbers, in order."""

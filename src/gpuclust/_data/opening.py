@@ -15,12 +15,13 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.long_integers import LONG, rounding_residuals
 from gpuclust._data.out_of_core import Embed
 from gpuclust._data.streamed import StreamedRows
-from gpuclust._data.validation import as_matrix, as_weights, check_values, float_dtype_for
+from gpuclust._data.validation import as_matrix, as_sparse_matrix, as_weights, check_values, float_dtype_for
 from gpuclust._runtime.arrays import Array, current_device, item_size
 from gpuclust._runtime.capacity import capacity
 from gpuclust._runtime.devices import device_if_present, to_device
 from gpuclust._runtime.memory import fits_memory, require_memory
 from gpuclust._runtime.settings import chosen_device, settings
+from gpuclust._runtime.sparse import is_sparse, values_per_row
 
 STATE_BYTES_PER_ROW = 40  # labels, seeding and temporaries, for rows in memory
 LARGEST_MAPPED_COPY = 1 << 30  # a memory-mapped file is never converted into more than this at once
@@ -28,12 +29,12 @@ SMALL_INPUT = 1 << 20  # values; this many fit any device
 SHARE_OF_DEVICE = 0.6  # of its memory; input whose copies need more is streamed
 
 
-def open_rows(X: Any, sample_weight: Any = None, *, device: str | None) -> Rows:
-    return _load(X, sample_weight, chosen_device(device)).fittable()
+def open_rows(X: Any, sample_weight: Any = None, *, device: str | None, takes_sparse: bool = False) -> Rows:
+    return _load(X, sample_weight, chosen_device(device), takes_sparse).fittable()
 
 
-def open_new_rows(X: Any, sample_weight: Any = None, *, device: str | None) -> Rows:
-    return _load(X, sample_weight, device_if_present(device))
+def open_new_rows(X: Any, sample_weight: Any = None, *, device: str | None, takes_sparse: bool = False) -> Rows:
+    return _load(X, sample_weight, device_if_present(device), takes_sparse)
 
 
 def open_dataset(X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None) -> Dataset:
@@ -44,14 +45,16 @@ def open_new_dataset(X: Any, sample_weight: Any = None, *, device: str | None, e
     return _open(X, sample_weight, device_if_present(device), embed)
 
 
-def _load(X: Any, sample_weight: Any, device: str | None) -> Rows:
-    matrix = as_matrix(X)
-    matrix = matrix if device is None else to_device(matrix, device)
+def _load(X: Any, sample_weight: Any, device: str | None, takes_sparse: bool) -> Rows:
+    if takes_sparse and is_sparse(X):
+        matrix, X = as_sparse_matrix(X), getattr(X, "data", X)  # results go where the stored values lie
+    else:
+        matrix = as_matrix(X) if device is None else to_device(as_matrix(X), device)
     with current_device(matrix):
         largest_value = check_values(matrix, source=X)
         rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
         rows.largest_value = largest_value
-        if largest_value > LONG and item_size(matrix) == 8:
+        if largest_value > LONG and item_size(matrix) == 8 and not is_sparse(matrix):
             rows.residuals = rounding_residuals(X, matrix)
     return rows
 
@@ -68,11 +71,13 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -
             with StreamedRows(np.asarray(X), sample_weight, like) as streamed:
                 return streamed.check_blocks(embed)
 
-    with _load(X, sample_weight, device) as rows:
-        bytes_per_row = STATE_BYTES_PER_ROW + 8 * rows.n_features * bool(embed)
+    with _load(X, sample_weight, device, takes_sparse=True) as rows:
+        bytes_per_row = STATE_BYTES_PER_ROW + 8 * values_per_row(rows.X) * bool(embed)
         require_memory(rows.n_rows * bytes_per_row, f"Holding {rows.n_rows:,} rows", rows.X)
         if embed is not None:
-            rows.X, rows.residuals = embed(Block(rows.X, rows.weights, 0)), None
+            block = embed(Block(rows.X, rows.weights, 0))
+            rows.X, rows.residuals = block.X, None
+            rows.reweigh(block.weights)
         return rows
 
 

@@ -14,8 +14,8 @@ from gpuclust._ops.rounding import median_row
 from gpuclust._runtime.arrays import Array, to_host
 from gpuclust._runtime.tiny import safe_from_flushing
 
-Embed = Callable[[Block], Array]
-"""From a block's rows to the points that are clustered."""
+Embed = Callable[[Block], Block]
+"""From a block of rows to one of the points that are clustered. A row that has no point gets a weight of 0."""
 
 
 class Loader(NamedTuple):
@@ -32,7 +32,7 @@ class Loader(NamedTuple):
             weights = as_weights(weights, X, start) / self.weight_unit
         block = Block(X, weights, start)
         if self.embed is not None:
-            block.X = self.embed(block)
+            block = self.embed(block)
         elif self.has_long_values:
             block.residuals = rounding_residuals(chunk, X)
         return block if self.add_state is None else self.add_state(block, 0)

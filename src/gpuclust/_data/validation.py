@@ -24,6 +24,7 @@ from gpuclust._runtime.arrays import (
 from gpuclust._runtime.capacity import require_room
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.settings import settings
+from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.threads import spans
 
 LARGEST_VALUE = 1e140  # up to this, sums of squares stay inside float64
@@ -35,6 +36,20 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     X = _as_floats(X, name)
     check_shape(tuple(X.shape), name)
     return X
+
+
+def as_sparse_matrix(X: Any) -> Array:
+    """The same for a sparse matrix of any format, as sparse rows. Stored zeros stay."""
+    check_shape(tuple(X.shape), "X")
+    X = scipy.sparse.csr_array(to_host(X))
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    values = as_matrix(X.data[:, None])[:, 0] if X.nnz else np.empty(0, float_dtype_for(X.dtype))
+    if X.dtype.kind in "iu" and np.abs(values).max(initial=0) >= 2**53:
+        raise ValueError("X is sparse and holds integers past 2**53, which float64 would round. Pass it dense.")
+    index = scipy.sparse.get_index_dtype(maxval=max(X.nnz, *X.shape))
+    return scipy.sparse.csr_array((values, *(np.ascontiguousarray(x, index) for x in (X.indices, X.indptr))), X.shape)
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
@@ -121,8 +136,8 @@ def _as_floats(x: Any, name: str) -> Array:
         return contiguous(x)
     if scipy.sparse.issparse(x) or hasattr(x, "tocsr") or "sparse" in str(getattr(x, "layout", "")):
         raise TypeError(
-            f"{name} is sparse, and gpuclust needs dense data. Pass {name}.toarray(), or reduce it to "
-            "dense features first, for example with sklearn.decomposition.TruncatedSVD."
+            f"{name} is sparse, and this call needs dense data. Pass {name}.toarray(), "
+            "or reduce it to dense features with gpuclust.PCA."
         )
     if compat.is_dask_array(x):
         raise TypeError(
@@ -142,6 +157,9 @@ def _as_floats(x: Any, name: str) -> Array:
 
 
 def _first_bad_cell(X: Array) -> tuple[int, int]:
+    if is_sparse(X):
+        place = np.argmin(np.abs(X.data, dtype=np.float64) <= LARGEST_VALUE)
+        return int(X.indptr.searchsorted(place, side="right")) - 1, int(X.indices[place])
     xp = namespace(X)
     for rows in spans(X.shape[0], tile_rows(X, 32 * X.shape[1])):
         bad_rows, bad_columns = xp.nonzero(~(xp.abs(as_float64(X[rows, :])) <= LARGEST_VALUE))

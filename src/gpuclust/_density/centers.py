@@ -6,6 +6,7 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._metrics import Metric
 from gpuclust._ops.distances import Measure, distance_sums
 from gpuclust._ops.sums import label_sums
+from gpuclust._ops.table_index import sums_by_group
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, row_numbers
 from gpuclust._runtime.progress import progress
 
@@ -31,10 +32,12 @@ def medoids(rows: Rows, metric: Metric, labels: HostArray, pulls: HostArray) -> 
                 xp.take(points, rows.on_device(members), axis=0),
                 rows.on_device(pulls[members] / pulls[members].max()),
             )
-            if metric.measure == Measure.HALF_SQUARE:
+            one_group = xp.zeros_like(weights, dtype=xp.int32)
+            if table := metric.table(X):
+                sums = sums_by_group(table, X, metric.from_squares, weights, one_group)(row_numbers(X))[:, 0]
+            elif metric.measure == Measure.HALF_SQUARE:
                 sums = xp.sum((X - weights @ X / xp.sum(weights)) ** 2, axis=1)
             else:
-                one_group = xp.zeros_like(weights, dtype=xp.int32)
                 sums = distance_sums(X, weights, one_group, 1, metric.measure).from_rows(row_numbers(X))[:, 0]
             chosen.append(members[int(xp.argmin(sums))])
             advance()

@@ -10,14 +10,14 @@ from sklearn.base import ClusterMixin
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, check_real
 from gpuclust._density import hierarchy
 from gpuclust._density.centers import centroids, medoids
 from gpuclust._density.reachability import Reachability, tree_of_all_rows
 from gpuclust._density.spanning_tree import Edges
 from gpuclust._indexed import IndexedEstimator, as_queries, index_of
-from gpuclust._metrics import metric_named
+from gpuclust._metrics import Metric, any_metric
+from gpuclust._metrics.tabled import symmetric
 from gpuclust._runtime.arrays import Array, HostArray, placed_like, to_host
 from gpuclust._runtime.memory import require_memory
 
@@ -41,9 +41,9 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         Clusters that part only below this distance stay together.
     max_cluster_size : int, optional
         "eom" takes no larger cluster.
-    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
-        As for `DBSCAN`.
-    metric_params : None
+    metric : str or callable, default="euclidean"
+    metric_params : dict, optional
+        As for `DBSCAN`. A graph must be connected, and hold each row's `min_samples` nearest.
     alpha : float, default=1
         Distances, but not core distances, are divided by this.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
@@ -85,7 +85,8 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
     """
 
     labels_: Array
-    _metric: str
+    _metric: Any
+    _metric_params: dict[str, Any] | None
     _reachability: dict[str, Any]  # the fields of a `Reachability`
     _edges: tuple[HostArray, ...]  # of `Edges`
     _hierarchy: tuple[HostArray, ...]  # of a `Hierarchy`
@@ -99,7 +100,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         min_samples: int | None = None,
         cluster_selection_epsilon: float = 0.0,
         max_cluster_size: int | None = None,
-        metric: str = "euclidean",
+        metric: Any = "euclidean",
         metric_params: dict[str, Any] | None = None,
         alpha: float = 1.0,
         algorithm: str = "auto",
@@ -135,10 +136,10 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         """
         least_size = check_count(self.min_cluster_size, "min_cluster_size", least=2)
         min_samples = least_size if self.min_samples is None else check_count(self.min_samples, "min_samples")
-        alpha, metric = check_real(self.alpha, "alpha", above=0), metric_named(self.metric, None, self.metric_params)
+        alpha, metric = check_real(self.alpha, "alpha", above=0), any_metric(self.metric, self.metric_params)
         self._check_choices()
         metric.check_reach(self.cluster_selection_epsilon, "cluster_selection_epsilon")
-        with with_jobs(self.n_jobs), open_rows(X, sample_weight, device=self.device) as rows:
+        with with_jobs(self.n_jobs), metric.open(X, sample_weight, self.device).fittable() as rows:
             require_memory(HOST_BYTES_PER_ROW * rows.n_rows, f"The hierarchy of {rows.n_rows:,} rows", on=None)
             total = rows.at_given_weights(rows.total_weight)
             if total < max(min_samples, 2):
@@ -149,8 +150,11 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             if metric.embed is not None and rows.n_present < rows.n_rows:
                 metric.search_points(rows.X, rows.weights)  # names a bad row by its place among all
             present = rows.present_rows()
-            kept = rows.xp.asarray(present.X, copy=True)
-            index, origin = built = index_of(kept, present.residuals, metric)
+            if metric.is_given and (self.store_centers or rows.n_present < rows.n_rows):
+                raise ValueError("With metric='precomputed', HDBSCAN takes neither store_centers nor weights of 0.")
+            # Given distances need not be kept: new rows bring their own.
+            kept = rows.xp.asarray(present.X[:, :1] if metric.is_given else present.X, copy=True)
+            index, origin = built = index_of(symmetric(rows) if metric.is_given else kept, present.residuals, metric)
             reachability, edges, cores = tree_of_all_rows(rows, index, origin, metric, min_samples, alpha)
 
             weights = np.ones(rows.n_rows) if rows.weights is None else to_host(rows.at_given_weights(rows.weights))
@@ -169,13 +173,14 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
                 probabilities_=rows.result(strengths.astype(rows.float_dtype)),
                 outlier_scores_=rows.result(hierarchy.outlier_scores(tree).astype(rows.float_dtype)),
                 _metric=metric.name,
+                _metric_params=metric.params,
                 _reachability=reachability._asdict(),
                 _edges=tuple(edges),
                 _hierarchy=tuple(tree),
                 _chosen=chosen,
                 _present_labels=rows.result(labels[weights > 0]),
                 _reaches=rows.result(np.append(reaches, -1.0)[labels[weights > 0]]),
-                **self._centers(rows, labels, strengths * weights),
+                **self._centers(rows, metric, labels, strengths * weights),
             )
         return self
 
@@ -185,11 +190,14 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         A row links to the fitted one that it reaches first, among its 2 `min_samples` nearest. It takes that row's
         label if the link is shorter than the level at which the cluster was born, and is otherwise noise, -1.
         """
-        with with_jobs(self.n_jobs), self._new_rows(X) as rows:
-            xp, metric = rows.xp, metric_named(self._metric)
-            index, origin = self._index_for(rows, metric)
+        self._check_fitted()
+        metric = any_metric(self._metric, self._metric_params)
+        with with_jobs(self.n_jobs), self._new_queries(X, metric, self._rows) as rows:
+            xp, (index, origin) = rows.xp, self._index_for(rows, metric)
             reachability = Reachability(**self._reachability).on_device_of(rows)
-            levels, partners = reachability.links(index, metric, as_queries(rows.X, rows.residuals, metric, origin))
+            levels, partners = reachability.links(
+                index, metric, as_queries(rows.X, rows.residuals, metric, index, origin)
+            )
             labels, reaches = (xp.take(rows.on_device(x), partners) for x in (self._present_labels, self._reaches))
             return rows.result(xp.where(rows.on_device(levels) <= reaches, labels, -1))
 
@@ -204,7 +212,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             check_real(cut_distance, "cut_distance", at_least=0),
             check_count(min_cluster_size, "min_cluster_size"),
         )
-        metric_named(self._metric).check_reach(cut, "cut_distance")
+        any_metric(self._metric, self._metric_params).check_reach(cut, "cut_distance")
         count, n = edges.lengths.searchsorted(cut), len(weights)
         links = coo_array((np.ones(count, bool), (edges.firsts[:count], edges.seconds[:count])), (n, n))
         sets = connected_components(links, directed=False)[1]
@@ -241,8 +249,8 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         )  # the root has no birth, so it keeps only the rows that stay to its end
         return np.flatnonzero(is_chosen), reaches[is_chosen]
 
-    def _centers(self, rows: Rows, labels: HostArray, pulls: HostArray) -> dict[str, Array]:
-        metric, wanted = metric_named(self.metric), {"centroid": centroids, "medoid": medoids}
+    def _centers(self, rows: Rows, metric: Metric, labels: HostArray, pulls: HostArray) -> dict[str, Array]:
+        wanted = {"centroid": centroids, "medoid": medoids}
         return {
             f"{name}s_": rows.result(find(rows, metric, labels, pulls))
             for name, find in wanted.items()

@@ -7,10 +7,11 @@ import numpy as np
 from gpuclust._data.in_memory import Rows
 from gpuclust._density.spanning_tree import Edges, core_distances, nearest_in_batches, shortest_first, spanning_tree
 from gpuclust._indexed import as_queries
-from gpuclust._metrics import Metric
-from gpuclust._ops.neighbors import NeighborIndex, exactly_summable
+from gpuclust._metrics import Index, Metric
+from gpuclust._ops.neighbors import exactly_summable
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import Array, HostArray, joined, map_arrays, namespace, take_rows, to_host
+from gpuclust._runtime.sparse import is_sparse
 
 
 class Reachability(NamedTuple):
@@ -27,9 +28,11 @@ class Reachability(NamedTuple):
     def levels(self, metric: Metric, lengths: Array) -> HostArray:
         return metric.from_squares(to_host(lengths)) / self.alpha
 
-    def links(self, index: NeighborIndex, metric: Metric, queries: Points) -> tuple[HostArray, Array]:
+    def links(self, index: Index, metric: Metric, queries: Points) -> tuple[HostArray, Array]:
         """Each new row's lowest level, and the row that it links to. A copy of a fitted row is that row."""
         xp, k = namespace(self.floors), min(2 * self.min_samples, self.floors.shape[0])
+        if metric.is_given and is_sparse(queries.X):  # a graph may hold fewer
+            k = min(k, max(self.min_samples - 1, 1, int(np.diff(queries.X.indptr).min())))
         lengths: list[Array] = []
         partners = []
         n_others = self.min_samples - 1
@@ -49,7 +52,7 @@ class Reachability(NamedTuple):
 
 
 def tree_of_all_rows(
-    rows: Rows, index: NeighborIndex, origin: Array, metric: Metric, min_samples: int, alpha: float
+    rows: Rows, index: Index, origin: Array, metric: Metric, min_samples: int, alpha: float
 ) -> tuple[Reachability, Edges, HostArray]:
     """Also the edges and core distances as levels. The index holds the present rows, and others hang on those."""
     xp, given = rows.xp, None if rows.weights is None else rows.at_given_weights(rows.present(rows.weights))
@@ -64,9 +67,7 @@ def tree_of_all_rows(
 
     (absent,), (present,) = xp.nonzero(rows.weights == 0), np.nonzero(to_host(rows.weights))
     X, residuals = (x if x is None else xp.take(x, absent, axis=0) for x in (rows.X, rows.residuals))
-    levels, partners = found.links(
-        index, metric, as_queries(X, residuals, metric, origin, xp.take(rows.weights, absent))
-    )
+    levels, partners = found.links(index, metric, as_queries(X, residuals, metric, index, origin))
     hung, all_cores = Edges(levels, to_host(absent), present[to_host(partners)]), np.empty(rows.n_rows)
     all_cores[present], all_cores[hung.firsts] = cores, levels
     return found, shortest_first(Edges(edges.lengths, present[firsts], present[seconds]), hung), all_cores

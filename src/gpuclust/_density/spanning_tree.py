@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust._metrics import Index
 from gpuclust._ops import forests
-from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import Array, HostArray, joined, namespace, row_numbers, take_rows
 from gpuclust._runtime.memory import tile_rows
@@ -22,7 +22,7 @@ class Edges(NamedTuple):
     seconds: HostArray
 
 
-def nearest_in_batches(index: NeighborIndex, k: int, queries: Points | None) -> Iterator[tuple[Array, Array]]:
+def nearest_in_batches(index: Index, k: int, queries: Points | None) -> Iterator[tuple[Array, Array]]:
     """`index.k_nearest`, in memory that doesn't grow with k."""
     n, asking = index.points.X.shape[0], index.points if queries is None else queries
     size = max(HELD_NEIGHBORS * n // k, tile_rows(asking.X, 32 * k))
@@ -36,7 +36,7 @@ def nearest_in_batches(index: NeighborIndex, k: int, queries: Points | None) -> 
             advance()
 
 
-def core_distances(index: NeighborIndex, weights: Array | None, enough: int, queries: Points | None = None) -> Array:
+def core_distances(index: Index, weights: Array | None, enough: int, queries: Points | None = None) -> Array:
     """The least radius around each query that holds this much weight, or else all rows."""
     xp, n = namespace(index.points.X), index.points.X.shape[0]
     if weights is None:
@@ -61,7 +61,7 @@ def core_distances(index: NeighborIndex, weights: Array | None, enough: int, que
     return cores
 
 
-def spanning_tree(index: NeighborIndex, cores: Array) -> Edges:
+def spanning_tree(index: Index, cores: Array) -> Edges:
     """Borůvka's method: each component takes its shortest edge, until one is left. Edges come shortest first.
 
     The largest component takes none. Its search would cost most, and the others' edges reach it.

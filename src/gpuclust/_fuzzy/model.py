@@ -50,7 +50,7 @@ class FuzzyModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return centers.distances(rows.X)
 
     def _training_points(self, X: Any, sample_weight: Any) -> Rows:
-        return _as_points(open_rows(X, sample_weight, device=self.device), _check_metric(self.metric))
+        return _as_points(open_rows(X, sample_weight, device=self.device), _check_metric(self.metric)).fittable()
 
     def _new_points(self, X: Any, sample_weight: Any = None) -> Rows:
         return _as_points(self._new_rows(X, sample_weight), self._fitted_metric())
@@ -81,5 +81,6 @@ def _as_points(rows: Rows, metric: Metric) -> Rows:
     if metric.embed is not None:
         with rows:
             require_memory(8 * rows.n_rows * rows.n_features, f"Scaling {rows.n_rows:,} rows to unit length", rows.X)
+            rows.reweigh(metric.weights_for(rows.X, rows.weights))
             rows.X, rows.residuals = metric.points(rows.X, rows.weights), None
     return rows

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count
-from gpuclust._runtime.arrays import Array, as_float64, device_of, is_sparse, namespace, sparse_on_host, to_host
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, to_host
 from gpuclust._runtime.memory import require_memory
 
 GRID_RADIUS, GRAPH_RADIUS = 2, 1
@@ -50,7 +50,7 @@ def _grid(grid: Any, radius: int, n_rows: int) -> Layout:
 
 def _graph(connectivity: Any, radius: int, n_rows: int) -> Layout:
     """Any nonzero entry links two rows, both ways."""
-    links = scipy.sparse.csr_array(sparse_on_host(connectivity) if is_sparse(connectivity) else to_host(connectivity))
+    links = scipy.sparse.csr_array(to_host(connectivity))
     if links.shape != (n_rows, n_rows):
         raise ValueError(
             f"connectivity must have shape ({n_rows}, {n_rows}), as X has that many rows, got {links.shape}."

@@ -13,6 +13,7 @@ from gpuclust._ops.nearest import center_search
 from gpuclust._ops.sums import Moments, label_sums
 from gpuclust._runtime.arrays import Array, namespace, to_host
 from gpuclust._runtime.sorting import largest_values
+from gpuclust._runtime.sparse import dense
 
 
 class FarRow(NamedTuple):
@@ -51,7 +52,7 @@ class AssignedBlock(Block):
     def farthest(self, centers: Array, count: int) -> list[FarRow]:
         squared = self.where_present(squared_distance_to_own(self.X, centers, self.labels(centers)), 0.0)
         largest, rows = largest_values(squared, count)
-        columns = largest, rows + self.start, namespace(rows).take(self.X, rows, axis=0)
+        columns = largest, rows + self.start, dense(namespace(self.X).take(self.X, rows, axis=0))
         return [far for far in map(FarRow, *(to_host(column).tolist() for column in columns)) if far.distance > 0]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from gpuclust._data.dataset import Dataset
+from gpuclust._data.jobs import check_choice, with_verbosity
 from gpuclust._data.parameters import check_count
 from gpuclust._kmeans.model import CenterModel
 from gpuclust._kmeans.seeding import check_cluster_count
@@ -14,7 +15,7 @@ class KMeans(CenterModel):
     """k-means clustering by Lloyd's algorithm, with exact labels and float64 centres.
 
     On large X, the search for a good start runs on a weighted sample, and Lloyd's loop then finishes on
-    all rows. X may also be a memory-mapped array of any size, or a Dask array.
+    all rows. X may also be sparse, a memory-mapped array of any size, or a Dask array.
 
     Parameters
     ----------
@@ -37,7 +38,12 @@ class KMeans(CenterModel):
         "cosine" is spherical k-means: centres have length 1, and distances and the inertia are 1 - cos.
         "haversine" takes latitude and longitude in radians, and gives centres so. Distances are angles, and
         the inertia sums squared chords of the unit sphere.
+    verbose : int, default=0
+        Print each iteration's inertia.
     random_state : int, Generator or RandomState, optional
+    copy_x : bool, default=True
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Accepted as in scikit-learn. Neither changes anything.
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         Where to fit. By default, where the data lies. Results come back in the input's kind.
 
@@ -79,7 +85,10 @@ class KMeans(CenterModel):
         tol: float = 1e-4,
         refine: bool | str = "auto",
         metric: str = "euclidean",
+        verbose: int = 0,
         random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
         device: str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -89,16 +98,21 @@ class KMeans(CenterModel):
         self.tol = tol
         self.refine = refine
         self.metric = metric
+        self.verbose = verbose
         self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
-        with self._training_dataset(X, sample_weight) as rows:
+        with with_verbosity(self.verbose), self._training_dataset(X, sample_weight) as rows:
             self._fit(rows)
         return self
 
     def _fit(self, rows: Dataset) -> None:
+        check_choice(self.copy_x, "copy_x", (True, False))
+        check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
         search = self._search(self.random_state, check_count(self.max_iter, "max_iter"))
         check_cluster_count(search.k, rows)
         self._store_clustering(rows, search.cluster(rows), search.metric)

@@ -11,7 +11,7 @@ from gpuclust._kmeans.assignment import AssignedBlock, farthest_rows
 from gpuclust._metrics import Metric
 from gpuclust._ops.sums import Update, update_centers
 from gpuclust._runtime.arrays import Array, namespace
-from gpuclust._runtime.progress import progress
+from gpuclust._runtime.progress import is_verbose, progress
 
 PATIENCE = 6  # iterations at the current rate of gain; more finds slow wins, and wastes longer on losses
 
@@ -37,6 +37,9 @@ def lloyd(
     with progress("k-means", max_iter) as advance:
         while n_iter < max_iter:
             n_iter += 1
+            if is_verbose() and to_beat == math.inf:
+                inertia = metric.inertia(rows.at_given_weights(update.inertia))
+                print(f"k-means on {rows.n_rows:,} rows: iteration {n_iter} starts from inertia {inertia:.8g}")
             last = (
                 update if update.n_filled == k else lloyd_step(rows, centers, metric, _refills(rows, centers, update))
             )

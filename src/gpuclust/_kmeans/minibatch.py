@@ -9,8 +9,9 @@ import numpy as np
 
 from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.jobs import check_choice, with_verbosity
 from gpuclust._data.opening import open_new_dataset
-from gpuclust._data.parameters import check_count
+from gpuclust._data.parameters import check_count, check_real
 from gpuclust._estimator import Estimator
 from gpuclust._kmeans.assignment import AssignedBlock, assigned
 from gpuclust._kmeans.fit import SAMPLE_TOL, Search
@@ -49,9 +50,14 @@ class MiniBatchKMeans(CenterModel):
     tol : float, default=1e-4
     refine : bool or "auto", default="auto"
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+    verbose : int, default=0
     random_state : int, Generator or RandomState, optional
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
         All as for `KMeans`.
+    compute_labels : bool, default=True
+        Whether to set `labels_`.
+    max_no_improvement, init_size, reassignment_ratio
+        Accepted as in scikit-learn. None changes anything.
 
     Attributes
     ----------
@@ -60,6 +66,8 @@ class MiniBatchKMeans(CenterModel):
         Of the rows last passed to `fit` or `partial_fit`. `fit_batches` sets none.
     inertia_ : float
         Exact after `fit`. For a stream, the summary's estimate over all its rows, which errs high.
+    n_steps_ : int
+        The batches so far. `fit` counts one for each `batch_size` rows of each iteration.
     n_iter_, gamma_, metric_, n_features_in_, feature_names_in_
         As for `KMeans`.
 
@@ -84,7 +92,12 @@ class MiniBatchKMeans(CenterModel):
         tol: float = 1e-4,
         refine: bool | str = "auto",
         metric: str = "euclidean",
+        verbose: int = 0,
+        compute_labels: bool = True,
         random_state: Any = None,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        reassignment_ratio: float = 0.01,
         device: str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -95,12 +108,17 @@ class MiniBatchKMeans(CenterModel):
         self.tol = tol
         self.refine = refine
         self.metric = metric
+        self.verbose = verbose
+        self.compute_labels = compute_labels
         self.random_state = random_state
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.reassignment_ratio = reassignment_ratio
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X afresh, in a few passes. X may be a memory-mapped or a Dask array."""
-        with self._training_dataset(X, sample_weight) as rows:
+        """Cluster the rows of X afresh, in a few passes. X may be sparse, memory-mapped or on Dask."""
+        with with_verbosity(self.verbose), self._training_dataset(X, sample_weight) as rows:
             self._fit(rows)
         return self
 
@@ -112,7 +130,8 @@ class MiniBatchKMeans(CenterModel):
         rough = self._cluster(search, sample).centers
         found = lloyd(assigned(rows, k), rough, max_iter, search.tol, search.metric)
         stream = Stream(((*matched_to(sample, found),),)).clustered(found, 0.0)
-        self._store_clustering(rows, found, search.metric, _stream=self._stored(stream, search))
+        more = {"_stream": self._stored(stream, search), "n_steps_": self._steps(found.n_iter, rows.n_rows)}
+        self._store_clustering(rows, found, search.metric, self.compute_labels, **more)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch to the stream so far, and update the centres. The first batch needs `n_clusters` rows.
@@ -125,9 +144,7 @@ class MiniBatchKMeans(CenterModel):
             with self._training_dataset(X, sample_weight) as rows:
                 check_cluster_count(search.k, rows)
                 stream = Stream().with_rows(rows, search.k, self.batch_size, search.generator)
-                self._store_stream(
-                    assigned(rows, search.k), *self._recluster(stream, rows, search), search, with_labels=True
-                )
+                self._store_stream(assigned(rows, search.k), *self._recluster(stream, rows, search), search, n_steps=1)
             return self
 
         if (self.n_clusters, self.metric) != (self.cluster_centers_.shape[0], self.metric_):
@@ -146,7 +163,7 @@ class MiniBatchKMeans(CenterModel):
             else:
                 centers = projected(update_centers(Moments(*stream.moments), centers), centers, search.metric).means
                 n_iter = self.n_iter_
-            self._store_stream(batch, stream, centers, n_iter, search, with_labels=True)
+            self._store_stream(batch, stream, centers, n_iter, search, n_steps=self.n_steps_ + 1)
         return self
 
     def fit_batches(self, batches: Iterable[Any]) -> Self:
@@ -178,11 +195,16 @@ class MiniBatchKMeans(CenterModel):
         if n_present < search.k:
             raise ValueError(f"n_clusters={search.k} is more than the number of rows in the batches, {n_present}.")
         with rows:
-            self._store_stream(rows, *self._recluster(stream, rows, search), search, with_labels=False)
+            self._store_stream(rows, *self._recluster(stream, rows, search), search, n_steps=number + 1, is_whole=True)
         return self
 
     def _summary_search(self, random_state: Any) -> Search:
         check_count(self.batch_size, "batch_size")
+        check_choice(self.compute_labels, "compute_labels", (True, False))
+        check_real(self.reassignment_ratio, "reassignment_ratio", at_least=0)
+        for name, least in ("max_no_improvement", 0), ("init_size", 1):
+            if getattr(self, name) is not None:
+                check_count(getattr(self, name), name, least)
         return self._search(random_state, SUMMARY_ITERATIONS)
 
     def _batch_search(self, random_state: Any) -> Search:
@@ -210,17 +232,27 @@ class MiniBatchKMeans(CenterModel):
         return stream, found.centers, found.n_iter
 
     def _store_stream(
-        self, rows: Dataset, stream: Stream, points: Array, n_iter: int, search: Search, *, with_labels: bool
+        self,
+        rows: Dataset,
+        stream: Stream,
+        points: Array,
+        n_iter: int,
+        search: Search,
+        *,
+        n_steps: int,
+        is_whole: bool = False,
     ) -> None:
         metric = search.metric
         totals = update_centers(Moments(*stream.moments), points)
         inertia = max(totals.inertia + stream.scatter, 0.0)
-        centers, more = metric.as_rows(points), {}
-        if with_labels:
+        centers, more = metric.as_rows(points), {"n_steps_": n_steps}
+        if self.compute_labels and not is_whole:
             more["labels_"] = rows.per_row(
                 AssignedBlock.labels, metric.valid_centers(centers, "cluster_centers_"), dtype=np.int32
             )
-        elif totals.n_filled < search.k:
+        if self.verbose:
+            print(f"After batch {n_steps}, the stream's inertia is about {metric.inertia(inertia):.8g}")
+        if is_whole and totals.n_filled < search.k:
             warn_of_few_distinct_rows(totals.n_filled, search.k)
         mean_square = inertia / totals.weight
         stored = self._stored(stream, search)
@@ -229,5 +261,9 @@ class MiniBatchKMeans(CenterModel):
     def _stored(self, stream: Stream, search: Search) -> dict[str, Any]:
         return stream._asdict() | {"seed": search.starts.next_seed()}
 
+    def _steps(self, n_iter: int, n_rows: int) -> int:
+        return n_iter * -(-n_rows // self.batch_size)
+
     def _migrate_from_format_1(self) -> None:
+        self.n_steps_ = self._steps(self.n_iter_, len(getattr(self, "labels_", [0])))
         self._stream = Stream(((*Summary(**self._stream["summary"]),),))._asdict() | {"seed": self._stream["seed"]}

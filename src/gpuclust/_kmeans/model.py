@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import Tags
 
 from gpuclust._data.dataset import Block, Dataset
+from gpuclust._data.jobs import with_verbosity
 from gpuclust._data.opening import open_dataset, open_new_dataset
 from gpuclust._data.parameters import check_count, check_real
 from gpuclust._estimator import Estimator
@@ -31,6 +32,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     cluster_centers_: Array
     gamma_: float
     metric_: str
+    _takes_sparse = True
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,). Ties go to the lowest index."""
@@ -46,7 +48,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """`fit`, then `transform`. A result too large for memory is refused before the fit."""
         with self._training_dataset(X, sample_weight) as rows:
             rows.require_result((check_count(self.n_clusters, "n_clusters"),), rows.float_dtype)
-            self._fit(rows)
+            with with_verbosity(self.verbose):
+                self._fit(rows)
             return self._for_each_pair(rows, _distances, self._fitted_metric())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -129,14 +132,17 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             check_refine(self.refine, starts),
         )
 
-    def _store_clustering(self, rows: Dataset, found: Clustering, metric: Metric, **more: Any) -> None:
+    def _store_clustering(
+        self, rows: Dataset, found: Clustering, metric: Metric, with_labels: bool = True, **more: Any
+    ) -> None:
         """Finish a clustering of all the rows, and store it with their labels."""
         found, centers = finished(found, metric)
         check_clustering(rows, found)
-        labels = found.rows.per_row(AssignedBlock.labels, found.centers, dtype=np.int32)
+        if with_labels:
+            more["labels_"] = found.rows.per_row(AssignedBlock.labels, found.centers, dtype=np.int32)
         mean_square = found.inertia / rows.total_weight
         inertia = rows.at_given_weights(found.inertia)
-        self._store_centers(rows, centers, inertia, mean_square, metric, labels_=labels, n_iter_=found.n_iter, **more)
+        self._store_centers(rows, centers, inertia, mean_square, metric, n_iter_=found.n_iter, **more)
 
     def _store_centers(
         self, rows: Dataset, centers: Array, inertia: float, mean_square: float, metric: Metric, **more: Any

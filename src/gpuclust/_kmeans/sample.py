@@ -84,7 +84,7 @@ def _draw_far_rows(block: Block, landmarks: PreparedCenters, reach: float, rate:
 
 def _draw(items: Array, weights: Array, chances: Array, rng: np.random.Generator) -> _Drawn:
     """Each item with its chance, or surely where that is 1 or more, at a weight that makes up for it."""
-    xp = namespace(chances)
+    xp = namespace(items)
     (sure,) = xp.nonzero(chances >= 1)
     unsure = xp.where(chances >= 1, 0.0, chances)
     lucky = draw_rows(unsure, placed_like(_one_in_each_unit(float(xp.sum(unsure)), rng), chances))

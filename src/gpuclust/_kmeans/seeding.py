@@ -27,6 +27,7 @@ def kmeans_plusplus(
     n_clusters: int,
     *,
     sample_weight: Any = None,
+    x_squared_norms: Any = None,
     random_state: Any = None,
     n_local_trials: int | None = None,
     device: str | None = None,
@@ -39,6 +40,8 @@ def kmeans_plusplus(
     n_clusters : int
     sample_weight : array-like of shape (n_samples,), optional
         A row of weight 0 is never chosen.
+    x_squared_norms : array-like of shape (n_samples,), optional
+        Accepted as in scikit-learn. It changes nothing.
     random_state : int, Generator or RandomState, optional
     n_local_trials : int, default=2 + ln(n_clusters)
         Candidates for each centre, of which the best is kept. 1 is the original k-means++.
@@ -60,8 +63,10 @@ def kmeans_plusplus(
     """
     trials = None if n_local_trials is None else check_count(n_local_trials, "n_local_trials")
     rng = random_generator(random_state)
-    with open_rows(X, sample_weight, device=device) as rows:
+    with open_rows(X, sample_weight, device=device, takes_sparse=True) as rows:
         k = check_cluster_count(n_clusters, rows)
+        if x_squared_norms is not None and len(x_squared_norms) != rows.n_rows:
+            raise ValueError(f"x_squared_norms must have {rows.n_rows} values, one for each row of X.")
         require_memory(SEEDING_BYTES_PER_ROW * rows.n_rows, "k-means++", rows.X)
         if rows.n_rows >= 2**31:
             raise ValueError(f"kmeans_plusplus takes fewer than 2**31 rows, got {rows.n_rows:,}. Pass a sample.")

@@ -5,15 +5,22 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.validation import as_sparse_matrix
 from gpuclust._kmeans.assignment import AssignedBlock, assigned
 from gpuclust._kmeans.lloyd import Clustering
 from gpuclust._kmeans.sample import weighted_sample
+from gpuclust._metrics import EUCLIDEAN
 from gpuclust._ops.centers import PreparedCenters
+from gpuclust._ops.points import Points
+from gpuclust._ops.rounding import median_row
+from gpuclust._ops.sparse_offsets import SparseOffsets
 from gpuclust._ops.sums import Moments, label_sums, update_centers
 from gpuclust._runtime.arrays import Array, as_float64, device_of, joined
+from gpuclust._runtime.sparse import is_sparse
 
 
 class Summary(NamedTuple):
@@ -43,6 +50,8 @@ def as_they_are(rows: Dataset) -> Summary:
 def summarise(rows: Dataset, size: int, k: int, rng: np.random.Generator) -> Summary:
     """Rare, distant groups get points of their own."""
     points = as_float64(weighted_sample(rows, size, k, rng).X)
+    if is_sparse(points):
+        return _sparse_cells(rows, points)
     moments = rows.fold(_cell_moments, add, PreparedCenters(points))
     update = update_centers(moments, points)
     filled = moments.weights > 0
@@ -58,13 +67,27 @@ def matched_to(sample: Rows, found: Clustering) -> Summary:
     labels = on_sample.per_row(AssignedBlock.labels, found.centers, dtype=np.int32)
     true = update_centers(rows.fold(AssignedBlock.moments, add, found.centers), found.centers)
     factors = true.weights / np.where(own.weights > 0, own.weights, 1)
-    means = as_float64(sample.X) + xp.take(true.means - own.means, labels, axis=0)
+    means = as_float64(sample.X)
+    if not is_sparse(means):  # moving sparse rows would fill them
+        means = means + xp.take(true.means - own.means, labels, axis=0)
     weights = xp.take(sample.on_device(factors), labels) * (1.0 if sample.weights is None else sample.weights)
     missed = sample.on_device(own.weights == 0)
     means = xp.concat([means, true.means[missed]])
     weights = xp.concat([weights, sample.on_device(true.weights)[missed]])
     scatter = float(true.scatter - factors @ own.scatters)
     return Summary(means[weights > 0], rows.at_given_weights(weights[weights > 0]), rows.at_given_weights(scatter))
+
+
+def _sparse_cells(rows: Dataset, points: Array) -> Summary:
+    """Means of sparse rows hold no more values than those do."""
+    X, weights, _ = as_they_are(rows)
+    cells = EUCLIDEAN.index(Points(points)).k_nearest(1, Points(X))[1][:, 0]
+    cells = np.unique_inverse(cells).inverse_indices
+    totals = np.bincount(cells, weights)
+    shares = csr_array((weights / totals[cells], (cells, np.arange(len(cells)))))
+    centred = SparseOffsets(X, median_row(X)).stored  # or a large offset would cancel the scatter
+    scatter = weights @ (centred * centred).sum(axis=1) - totals @ ((shares @ centred) ** 2).sum(axis=1)
+    return Summary(as_sparse_matrix(shares @ X), totals, max(float(scatter), 0.0))
 
 
 def _cell_moments(block: Block, points: PreparedCenters) -> Moments:

@@ -14,7 +14,6 @@ from gpuclust._ops.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WID
 from gpuclust._runtime.arrays import (
     Array,
     HostArray,
-    device_of,
     item_size,
     namespace,
     placed_like,
@@ -164,20 +163,17 @@ class BallSearch:
         least = self.kernels.least_label_within(self.balls, offered, self.balls.tree.node_least(offered), wanted)
         return xp.where(wanted & (least != NONE), least, labels)
 
-    def pairs(self) -> tuple[Array, Array]:
-        """Every query and each row in its ball, as int64 row numbers, in order of both."""
+    def pairs(self, measures: bool) -> tuple[Array, Array, Array]:
+        """Every query and each row in its ball, as int64 row numbers in order of both; and their squared distances."""
         xp, queries = self.xp, self.balls.queries
         starts = xp.cumulative_sum(xp.astype(self.weigh(None, NONE), xp.int64), axis=0, include_initial=True)
         n_pairs = int(starts[-1])
         require_memory(BYTES_PER_PAIR * n_pairs, f"A result of {n_pairs:,} pairs within the radius", queries.X)
         keys = xp.sort(self.kernels.pairs_within(self.balls, starts, n_pairs), stable=False)
-        return keys >> 32, keys & np.iinfo(np.uint32).max
-
-    def squared_distances(self, queries: Array, rows: Array) -> Array:
-        """The reference's, for pairs of row numbers."""
-        if rows.shape[0] == 0:
-            return self.xp.empty(0, dtype=self.xp.float64, device=device_of(rows))
-        return pair_distances(self.balls.queries.points, queries, self.balls.tree.points, rows)
+        owners, rows = keys >> 32, keys & np.iinfo(np.uint32).max
+        if not measures or n_pairs == 0:
+            return owners, rows, xp.astype(keys, xp.float64) if measures else None
+        return owners, rows, pair_distances(queries.points, owners, self.balls.tree.points, rows)
 
     def by_row(self, values: Array) -> Array:
         """Values by position, in the order of the queries."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.settings import settings
+from gpuclust._runtime.sparse import is_sparse
 
 TINY_TERMS = 1 << 16  # with no more terms than this, the portable path adds in the order of the CPU's small kernels
 SMALL_WORK = 1 << 24  # below this a portable pass takes milliseconds, and loading a compiler would not pay
@@ -30,9 +31,12 @@ def is_tiny(X: Array, n_targets: int) -> bool:
 
 
 def path_name(X: Array, n_targets: int, *, passes: int = 1, same_bits: bool = False) -> str:
-    """Which of "portable", "cpu" and "cuda" compares each row of X with this many others, this many times."""
+    """Which of "portable", "cpu", "cuda" and "sparse" compares each row of X with this many others, this many times."""
     global _portable_work
     kernels = settings().kernels
+    if is_sparse(X):
+        _portable_work = math.inf
+        return "sparse"
     if kernels == "portable":
         return "portable"
     if not isinstance(X, np.ndarray):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._runtime.arrays import Array, as_float64, namespace, placed_like, row_numbers
+from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
 LEAST_ROWS, LEAST_FEATURES = 2000, 8  # with fewer of either, a search takes copies in its stride
@@ -21,7 +22,7 @@ class Repeats(NamedTuple):
 def find_repeats(X: Array) -> Repeats | None:
     """None unless a sample shows many. Some copies may be left apart, but rows that differ are never joined."""
     xp, (n, d) = namespace(X), X.shape
-    if n < LEAST_ROWS or d < LEAST_FEATURES:
+    if is_sparse(X) or n < LEAST_ROWS or d < LEAST_FEATURES:
         return None
     rng = np.random.default_rng(0)
     direction = placed_like(rng.random(d), X)

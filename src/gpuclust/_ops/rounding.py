@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._runtime.arrays import Array, HostArray, item_size, namespace, to_host
+from gpuclust._runtime.sparse import dense
 
 # Float32 limits, in scaled units. Beyond the first two, products could overflow.
 LARGEST_ROW_NORM = 2.0**90  # a row past this goes to the reference
@@ -75,7 +76,7 @@ class Frame(NamedTuple):
 
 def median_row(X: Array) -> Array:
     """Each column's median over a sample of rows. Unlike the mean, it ignores outliers."""
-    sample = sample_of(X)
+    sample = dense(sample_of(X))
     return namespace(X).sort(sample, axis=0, stable=False)[sample.shape[0] // 2, :]
 
 

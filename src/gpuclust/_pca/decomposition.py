@@ -11,11 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._data.dataset import Dataset
+from gpuclust._ops.sparse_offsets import SparseOffsets
 from gpuclust._pca.passes import added, mean_and_scatter, square_tile_rows, sums_and_squares, times_products
+from gpuclust._pca.sparse import leading_of_sparse
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, to_host
 from gpuclust._runtime.krylov import HELD_BLOCKS, block_size, leading_eigenvectors
 from gpuclust._runtime.linalg import eigenvectors, matrix_product, singular_vectors
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.sparse import dense, is_sparse
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
 
 ROUNDING = np.finfo(np.float64).eps
@@ -25,6 +28,7 @@ FAR_ORIGIN = 100  # variances from the mean; measuring from farther would cancel
 SHARE_ROUNDING = 1e-13  # a running total this near the wanted share is equal to it
 LEAST_ITERATED = 1500  # a square matrix with a shorter side is quicker to factor
 SIDE_PER_VECTOR = 64  # of a block; from here on, multiplying by the rows is quicker than making the square matrix
+LEAST_SPARSE_ITERATED, SPARSE_SIDE_PER_VECTOR = 300, 8  # the same two for sparse rows
 
 
 class Decomposition(NamedTuple):
@@ -38,7 +42,8 @@ class Decomposition(NamedTuple):
 def decompose(rows: Dataset, wanted: float) -> Decomposition:
     """`wanted` is a count of components, or a share of the variance."""
     n, d = rows.n_present, rows.n_features
-    if wanted >= 1 and (found := _from_products_with_rows(rows, int(wanted))):
+    few = _from_sparse_products if is_sparse(rows.device_array) else _from_products_with_rows
+    if wanted >= 1 and (found := few(rows, int(wanted))):
         return found
     purpose = f"PCA of {n:,} rows by {d:,} features"
     require_memory(8 * min(n, d) * (6 * min(n, d) + 3 * d), purpose, on=None)
@@ -64,6 +69,22 @@ def _from_products_with_rows(rows: Dataset, count: int) -> Decomposition | None:
     if found is None or (sizes := _with_even_rest(found[0], scatters.sum(), side)) is None:
         return None
     return Decomposition(to_host(origin), shift, scatters, sizes, found[1])
+
+
+def _from_sparse_products(rows: Dataset, count: int) -> Decomposition | None:
+    side = min(rows.n_present, rows.n_features)
+    if side < max(LEAST_SPARSE_ITERATED, SPARSE_SIDE_PER_VECTOR * count):
+        return None
+    require_memory(8 * rows.n_features * (6 * count + 40), f"PCA of {rows.n_features:,} features", on=None)
+    block, origin = rows.present_rows(), rows.origin
+    offsets = SparseOffsets(block.X, origin, block.weights)
+    sums, squares = offsets.sums_and_squares()
+    shift = sums / rows.total_weight
+    scatters = np.maximum(squares - sums * shift, 0)
+    found = leading_of_sparse(offsets, offsets.rest + shift, count) if scatters.any() else None
+    if found is None or (sizes := _with_even_rest(found[0], scatters.sum(), side)) is None:
+        return None
+    return Decomposition(origin, shift, scatters, sizes, found[1])
 
 
 def _leading(symmetric: HostArray, wanted: float) -> tuple[HostArray, HostArray] | None:
@@ -138,12 +159,12 @@ def _wide(rows: Dataset, wanted: float) -> Decomposition:
     """The leading combinations of rows span the components, so the square matrix is rows by rows."""
     xp, origin = rows.xp, rows.origin
     block = rows.present_rows()  # no larger than all the components
-    shares = (xp.ones_like(as_float64(block.X[:, 0])) if block.weights is None else block.weights) / rows.total_weight
+    shares = (rows.on_device(np.ones(block.n_rows)) if block.weights is None else block.weights) / rows.total_weight
     roots = xp.sqrt(shares * rows.total_weight)
-    columns, bytes_per_column = block.X.T, 24 * block.n_rows
+    columns, bytes_per_column = xp.asarray(block.X.T), 24 * block.n_rows
 
     def shift_and_centred(features: slice) -> tuple[Array, Array]:
-        tile = as_float64(columns[features, :]) - origin[features][:, None]
+        tile = as_float64(dense(columns[features, :])) - origin[features][:, None]
         if block.residuals is not None:
             tile += block.residuals.T[features, :]
         shift = tile @ shares

@@ -5,7 +5,9 @@ from operator import add
 import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset
+from gpuclust._ops.sparse_offsets import SparseOffsets
 from gpuclust._runtime.arrays import Array, HostArray, namespace, to_host
+from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.tiles import IN_CACHE, fold_tiles
 
 MOST_TILE_WORK = 1 << 35  # multiply-adds; Ctrl-C is seen between tiles
@@ -19,6 +21,9 @@ def mean_and_scatter(rows: Dataset, origin: Array, basis: Array) -> tuple[HostAr
 
 
 def _sums_and_products(block: Block, origin: Array, basis: Array) -> tuple[Array, Array]:
+    if is_sparse(block.X) and basis is None:
+        return SparseOffsets(block.X, origin, block.weights).sums_and_products()
+
     def of_tile(rows: slice) -> tuple[Array, Array]:
         roots, tile = _weighted_offsets(block.part(rows), origin, basis)
         return roots @ tile, tile.T @ tile

@@ -11,7 +11,8 @@ import array_api_compat.numpy
 import numpy as np
 import scipy.sparse
 
-from gpuclust._runtime import cards
+from gpuclust._runtime import cards, sparse
+from gpuclust._runtime.sparse import is_sparse
 
 Array: TypeAlias = Any
 """An array of any library that array-api-compat supports."""
@@ -23,7 +24,7 @@ DLPACK_CARD = (2, 13)  # CUDA's own and managed memory
 
 ROWS_IN_A_STEP = 64  # of a reduction down columns; fewer need more steps, and more leave fewer blocks
 
-_namespaces: dict[type, Any] = {}
+_namespaces: dict[type, Any] = {scipy.sparse.csr_array: sparse.NAMESPACE}
 
 
 def namespace(x: Array) -> Any:
@@ -33,12 +34,14 @@ def namespace(x: Array) -> Any:
 
 
 def device_of(x: Array) -> Any:
-    return "cpu" if type(x) is np.ndarray else compat.device(x)
+    return "cpu" if type(x) is np.ndarray or is_sparse(x) else compat.device(x)
 
 
 def is_foreign(x: Any) -> bool:
     """Whether x is an array of a library other than NumPy, and lies on one device."""
-    if isinstance(x, (np.ndarray, np.generic)) or (compat.is_jax_array(x) and len(x.devices()) > 1):
+    if isinstance(x, (np.ndarray, np.generic, scipy.sparse.sparray)) or (
+        compat.is_jax_array(x) and len(x.devices()) > 1
+    ):
         return False
     return compat.is_array_api_obj(x) or card_of(x) is not None
 
@@ -69,6 +72,9 @@ def borrowed(x: Array) -> Array:
 
 
 def to_host(x: Array) -> HostArray:
+    """A sparse matrix stays sparse."""
+    if is_sparse(x):
+        return x if scipy.sparse.issparse(x) else x.get()
     if not is_foreign(x):
         return np.asarray(x)
     if compat.is_dask_array(x):
@@ -98,7 +104,7 @@ def to_card(x: Array, card: int) -> Array:
 
 def placed_like(x: Array, other: Any) -> Array:
     """x in the library and on the device of `other`; NumPy unless `other` is another library's array."""
-    if not is_foreign(other):
+    if not is_foreign(other) or is_sparse(x):
         return to_host(x)
     if type(x) is type(other) and compat.is_array_api_obj(x) and device_of(x) == device_of(other):
         return x
@@ -110,17 +116,6 @@ def placed_like(x: Array, other: Any) -> Array:
         return x
     with current_device(x), _keeping_float64(other):
         return namespace(other).asarray(x, device=device_of(other)) if card is None else namespace(other).from_dlpack(x)
-
-
-def is_sparse(x: Any) -> bool:
-    """Whether x is a sparse matrix of SciPy's or CuPy's."""
-    return type(x) is not np.ndarray and (
-        scipy.sparse.issparse(x) or type(x).__module__.startswith("cupyx.scipy.sparse")
-    )
-
-
-def sparse_on_host(x: Any) -> Any:
-    return x if scipy.sparse.issparse(x) else x.get()
 
 
 def sparse_rows_like(other: Any, values: Array, columns: Array, starts: Array, n_columns: int) -> Any:
@@ -204,7 +199,7 @@ def take_rows(matrix: Array, indices: Array) -> Array:
 
 
 def joined(parts: list[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts)
+    return parts[0] if len(parts) == 1 else namespace(max(parts, key=is_sparse)).concat(parts)
 
 
 def map_arrays(change: Callable[[Array], Array], value: Any) -> Any:
@@ -213,7 +208,7 @@ def map_arrays(change: Callable[[Array], Array], value: Any) -> Any:
         return {key: map_arrays(change, item) for key, item in value.items()}
     if isinstance(value, tuple):
         return getattr(type(value), "_make", tuple)(map_arrays(change, item) for item in value)
-    return change(value) if is_foreign(value) or isinstance(value, np.ndarray) else value
+    return change(value) if is_foreign(value) or isinstance(value, np.ndarray) or is_sparse(value) else value
 
 
 def _dlpack_device(x: Any) -> tuple[int | None, int]:

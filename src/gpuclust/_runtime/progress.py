@@ -14,6 +14,7 @@ from gpuclust._runtime.settings import settings
 QUIET_SECONDS = 2.0
 
 _outermost: ContextVar[Any] = ContextVar("gpuclust_progress", default=None)
+_is_verbose = ContextVar("gpuclust_verbose", default=False)
 _seconds_compiling = 0.0
 
 
@@ -58,6 +59,18 @@ class progress:
             self._bar = tqdm(desc=self._label, total=self._steps, initial=self._done, leave=False, miniters=0)
         else:
             self._bar.update(self._done - self._bar.n)
+
+
+@contextmanager
+def verbosely() -> Iterator[None]:
+    token = _is_verbose.set(True)
+    try:
+        yield
+    finally:
+        _is_verbose.reset(token)
+
+
+is_verbose = _is_verbose.get
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import array_api_compat as compat
 from gpuclust._runtime.arrays import Array, cast, device_of, namespace
 from gpuclust._runtime.blas import one_blas_thread
 from gpuclust._runtime.memory import retry_in_smaller_tiles, tile_rows, tiles_at_once
+from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.threads import run_all, spans
 
 Result = TypeVar("Result")
@@ -65,7 +66,9 @@ def take(values: Array, indices: Array) -> Array:
 
 
 def run_tiles(work: Callable[[slice], Result], X: Array, tiles: list[slice], tile_bytes: int) -> list[Result]:
-    if not compat.is_numpy_array(X):  # other libraries have their own parallelism, and thread-local devices
+    if not (
+        compat.is_numpy_array(X) or is_sparse(X)
+    ):  # other libraries have their own parallelism, and thread-local devices
         return run_all(work, tiles, at_once=1)
     with one_blas_thread():  # and again in each tile, as some libraries keep a limit for each thread
         return run_all(one_blas_thread()(work) if len(tiles) > 1 else work, tiles, tiles_at_once(tile_bytes))

@@ -1,81 +1,26 @@
-"""Metrics, each as Euclidean distance between embedded rows. Cosine and haversine are chords of the unit sphere."""
+"""Cosine and haversine, as chords between points on the unit sphere."""
 
 import math
-from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
 
 from gpuclust._data.dataset import Block
-from gpuclust._data.in_memory import Rows
+from gpuclust._metrics.base import Metric
 from gpuclust._ops.distances import Measure
 from gpuclust._ops.points import Points
 from gpuclust._ops.tree import WIDE_FEATURES
-from gpuclust._runtime.arrays import Array, as_float64, namespace
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace
+from gpuclust._runtime.sparse import dense, is_sparse, with_values
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
 ANGLE_ROUNDING = 1e-6  # π/2 in float32 is a little more than π/2
-OFF_THE_SPHERE = 4.0  # every coordinate of an absent zero vector, which is then in reach of no row
-
-
-class Metric:
-    """Euclidean distance, and what another metric must override."""
-
-    name = "euclidean"
-    measure = Measure.CHORD
-    n_features: int | None = None  # of rows, where the metric sets it
-    embed: Any = None  # a method from a block to its points; None where they are its rows
-
-    def points(self, X: Array, weights: Array | None = None) -> Array:
-        """The rows as points whose Euclidean distances rise with their distances in this metric."""
-        return X if self.embed is None else self.embed(Block(X, weights, 0))
-
-    def search_points(self, X: Array, weights: Array | None = None) -> Points:
-        """The same points, not written out where that would be a large copy."""
-        return Points(self.points(X, weights))
-
-    def exact_rows(self, rows: Rows) -> Rows:
-        """Rows with the same distances in this metric, in which long integers lose as little as possible."""
-        return rows.near_zero() if self.embed is None else rows
-
-    def check_reach(self, distance: float, name: str) -> None:
-        """Refuse a distance that can only be in the wrong unit."""
-
-    def project(self, means: Array, where_undefined: Array) -> Array:
-        """The valid point nearest each mean of points."""
-        return means
-
-    def valid_centers(self, centers: Array, name: str) -> Array:
-        """A user's centres as points."""
-        return centers
-
-    def as_rows(self, points: Array) -> Array:
-        """The reverse of `valid_centers`."""
-        return points
-
-    def squared_radius(self, distance: float, n_features: int) -> float:
-        """The squared distance between points within which lie the rows that are this far apart."""
-        return distance * distance
-
-    def distance(self, squared: float) -> float:
-        """The reverse of `squared_radius`."""
-        return math.sqrt(squared)
-
-    def from_chords(self, chords: Array) -> Array:
-        """Distances in this metric, from Euclidean ones between points. May overwrite them."""
-        return chords
-
-    def from_squares(self, squared: Array) -> Array:
-        """`distance`, for an array."""
-        return self.from_chords(namespace(squared).sqrt(squared))
-
-    def stretched(self, squared: Array, factor: float) -> Array:
-        """Squared distances between points, once distances in this metric are multiplied by a factor."""
-        return squared * factor**2
-
-    def inertia(self, squared: float) -> float:
-        """What k-means reports for this sum of squared distances between points."""
-        return squared
+OFF_THE_SPHERE = 4.0  # the first coordinate of an absent zero vector, which is then in reach of no row
 
 
 class _Spherical(Metric):
+    is_embedded = True
+
     def project(self, means: Array, where_undefined: Array) -> Array:
         xp = namespace(means)
         lengths = xp.sqrt(xp.sum(means * means, axis=1, keepdims=True))
@@ -88,14 +33,23 @@ class _Spherical(Metric):
         return (chord * (1 + (n_features + 4) * 2.0**-52) + 2.0**-50) ** 2
 
 
-class _Cosine(_Spherical):
+class Cosine(_Spherical):
     """Between unit vectors, 1 - cos is half the squared distance."""
 
     name = "cosine"
     measure = Measure.HALF_SQUARE
 
-    def embed(self, block: Block) -> Array:
+    def _points(self, block: Block) -> Array:
         return self._unit_vectors(block).written_out(namespace(block.X).float64)
+
+    def weights_for(self, X: Array, weights: Array | None = None) -> Array | None:
+        """A zero vector has no direction."""
+        xp = namespace(X)
+        if is_sparse(X):
+            is_zero = _largest_stored(X) == 0
+        elif xp.any(is_zero := X[:, 0] == 0):
+            is_zero = fill_by_tiles(lambda rows: xp.all(X[rows, :] == 0, axis=1), X, 8 * X.shape[1], xp.bool)
+        return as_float64(~is_zero) * (1.0 if weights is None else weights) if xp.any(is_zero) else weights
 
     def search_points(self, X: Array, weights: Array | None = None) -> Points:
         points = self._unit_vectors(Block(X, weights, 0))
@@ -104,6 +58,8 @@ class _Cosine(_Spherical):
     def _unit_vectors(self, block: Block) -> Points:
         """Dividing by the largest value first keeps squares in range, and gives a row's multiples its own point."""
         X, xp = block.X, namespace(block.X)
+        if is_sparse(X):
+            return Points(_sparse_unit_vectors(X))
 
         def divisors_of(rows: slice) -> Array:
             largest = as_float64(xp.max(xp.abs(X[rows, :]), axis=1))
@@ -121,7 +77,8 @@ class _Cosine(_Spherical):
                 "them a weight of 0."
             )
         units = Points(X, xp.where(is_zero, 1.0, divisors)).written_out(xp.float64)
-        return Points(xp.where(is_zero, OFF_THE_SPHERE, units))
+        units[:, :1] = xp.where(is_zero, OFF_THE_SPHERE, units[:, :1])
+        return Points(units)
 
     def valid_centers(self, centers: Array, name: str) -> Array:
         xp = namespace(centers)
@@ -141,6 +98,7 @@ class _Cosine(_Spherical):
     def from_chords(self, chords: Array) -> Array:
         chords **= 2
         chords /= 2
+        chords[chords > 2] = 2.0  # as from a zero vector
         return chords
 
     def stretched(self, squared: Array, factor: float) -> Array:
@@ -150,15 +108,34 @@ class _Cosine(_Spherical):
         return squared / 2
 
 
-class _Haversine(_Spherical):
+def _largest_stored(X: Array) -> HostArray:
+    largest, is_filled = np.zeros(X.shape[0]), np.diff(X.indptr) > 0
+    largest[is_filled] = np.maximum.reduceat(np.abs(X.data), X.indptr[:-1][is_filled])
+    return largest
+
+
+def _sparse_unit_vectors(X: Array) -> Array:
+    largest, counts = _largest_stored(X), np.diff(X.indptr)
+    values = X.data / np.repeat(np.where(largest == 0, 1, largest), counts)
+    lengths = np.sqrt(with_values(X, values * values) @ np.ones(X.shape[1]))
+    values /= np.repeat(np.where(largest == 0, 1, lengths), counts)
+    if largest.all():
+        return with_values(X, values)
+    starts = np.append(0, np.cumsum(largest == 0)).astype(X.indptr.dtype)
+    off_sphere = np.full(starts[-1], OFF_THE_SPHERE), np.zeros(starts[-1], starts.dtype), starts
+    return with_values(X, values) + csr_array(off_sphere, X.shape)
+
+
+class Haversine(_Spherical):
     name = "haversine"
     measure = Measure.ARC
     n_features = 2
 
-    def embed(self, block: Block) -> Array:
+    def _points(self, block: Block) -> Array:
         X, xp = block.X, namespace(block.X)
         if X.shape[1] != 2:
             raise ValueError(f"metric='haversine' needs 2 features, latitude and longitude, but X has {X.shape[1]}.")
+        X = dense(X)
         outside = (xp.abs(X[:, 0]) > math.pi / 2 + ANGLE_ROUNDING) | (xp.abs(X[:, 1]) > 2 * math.pi + ANGLE_ROUNDING)
         if xp.any(outside):
             row = int(xp.nonzero(outside)[0][0])
@@ -201,19 +178,3 @@ class _Haversine(_Spherical):
 
     def distance(self, squared: float) -> float:
         return 2 * math.asin(min(math.sqrt(squared) / 2, 1))
-
-
-EUCLIDEAN = Metric()
-_METRICS = {metric.name: metric for metric in (EUCLIDEAN, _Cosine(), _Haversine())}
-
-
-def metric_named(name: object, p: object = None, metric_params: object = None) -> Metric:
-    """`p` and `metric_params` are scikit-learn's."""
-    if metric_params not in (None, {}):
-        raise ValueError(f"No metric here takes metric_params, got {metric_params!r}.")
-    if isinstance(name, str) and (name == "l2" or (name == "minkowski" and p in (None, 2))):
-        return EUCLIDEAN
-    if not (isinstance(name, str) and name in _METRICS):
-        given = f"{name!r} with p={p!r}" if name == "minkowski" else repr(name)
-        raise ValueError(f"metric must be 'euclidean', 'cosine' or 'haversine', got {given}.")
-    return _METRICS[name]

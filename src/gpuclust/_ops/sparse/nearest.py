@@ -1,0 +1,83 @@
+"""The nearest centre."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpuclust._ops.cpu.jit import kernel
+from gpuclust._ops.cpu.simd import LANES, count_bits, doubles, least, load, lowest_bit, minimum, multiply_add, store
+from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance
+from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, squared_length, stored
+from gpuclust._ops.sparse.panels import Panels, panel_products
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.memory import tile_rows
+from gpuclust._runtime.threads import run_all, spans
+
+UNSURE = -1
+
+
+class PackedCenters:
+    def __init__(self, centers: HostArray, dtype: Any) -> None:
+        self.panels = Panels(centers)
+
+    def nearest(self, X: csr_array) -> HostArray:
+        return _nearest(X, self.panels)
+
+
+class center_search:
+    def __init__(self, X: csr_array, n_centers: int, cache_bytes_per_row: int) -> None:
+        self.X = X
+        self.panels: Panels | None = None
+
+    def nearest(self, centers: HostArray) -> HostArray:
+        self.panels = Panels(centers, self.panels)
+        return _nearest(self.X, self.panels)
+
+
+def _nearest(X: csr_array, panels: Panels) -> HostArray:
+    labels, rows, tolerance = np.empty(X.shape[0], np.int32), stored(X), float64_tolerance(X.shape[1])
+
+    def decide(part: slice) -> None:
+        _filter(rows, part.start, panels.values, panels.norms, tolerance, np.empty_like(panels.norms), labels[part])
+
+    run_all(decide, row_spans(X, len(panels.values)))
+    unsure = np.flatnonzero(labels == UNSURE)
+    for part in spans(len(unsure), tile_rows(X, 48 * len(panels.centers))):
+        labels[unsure[part]] = _settle(X[unsure[part]], panels, tolerance)
+    return labels
+
+
+def _settle(X: csr_array, panels: Panels, tolerance: float) -> HostArray:
+    squared, norms = panels.products(X)
+    errors = tolerance * (norms[:, None] + panels.norms[: squared.shape[1]]) + FLOAT64_FLOOR
+    rows, centers = np.nonzero(squared - errors <= (squared + errors).min(axis=1, keepdims=True))
+    squared[:] = np.inf
+    squared[rows, centers] = pair_squares(X, rows, panels.stored_centers, centers)
+    return squared.argmin(axis=1)
+
+
+@kernel
+def _filter(
+    X: Stored,
+    first_row: int,
+    panels: HostArray,
+    norms: HostArray,
+    tolerance: float,
+    lower: HostArray,
+    labels: HostArray,
+) -> None:
+    for row in range(len(labels)):
+        length, upper = doubles(squared_length(X, first_row + row)), doubles(np.inf)
+        for panel in range(len(panels)):
+            both = length + load(norms, panel * LANES)
+            found = multiply_add(doubles(-2.0), panel_products(X, first_row + row, panels, panel), both)
+            error = multiply_add(doubles(tolerance), both, doubles(FLOAT64_FLOOR))
+            store(lower, panel * LANES, found - error)
+            upper = minimum(found + error, upper)
+        reach, n_in_reach, label = doubles(least(upper)), 0, 0
+        for panel in range(len(panels)):
+            in_reach = load(lower, panel * LANES) <= reach
+            n_in_reach += count_bits(in_reach)
+            label = panel * LANES + lowest_bit(in_reach) if in_reach else label
+        labels[row] = label if n_in_reach == 1 else UNSURE
