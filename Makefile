@@ -6,16 +6,21 @@ IMAGE ?= gpuclust:cuda$(CUDA_VERSION)
 KERNEL_TESTS := tests/ops tests/test_silhouette.py
 UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test quick lint docs stress package-check bench sanitize gpu-check docker docker-test
+.PHONY: demo test their-suite quick lint docs stress package-check bench sanitize gpu-check docker docker-test
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/photo.py
 	$(BIN)/python examples/segment.py
+	$(BIN)/python examples/texts.py
 	$(BIN)/python examples/tour.py
 	$(BIN)/python examples/few_labels.py
 
 test: $(VENV)/has-test $(VENV)/has-standin
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# scikit-learn's own tests of the classes that both have.
+their-suite: $(VENV)/has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -c tests/their_suite/pytest.ini
 
 # The tuned CPU path, and the tests that take no path.
 quick: $(VENV)/has-test

@@ -33,6 +33,13 @@ def test_the_segmentation_example_gains_from_the_grid(tmp_path, capsys):
     assert guided > plain + 0.2 and (tmp_path / "segments.png").exists()
 
 
+def test_the_text_example_finds_topics_and_near_duplicates(tmp_path, capsys):
+    runpy.run_path(ROOT / "examples" / "texts.py")["main"](tmp_path / "texts.png")
+    printed = capsys.readouterr().out
+    assert len(re.findall(r"(?m)^ +\d+  \w+, \w+, \w+", printed)) == 7 and "file" in printed
+    assert int(re.search(r"(\d+) pairs", printed)[1]) > 0 and (tmp_path / "texts.png").exists()
+
+
 def test_the_photograph_on_cupy_agrees_with_numpy(cuda_path):
     photo = load_sample_image("china.jpg")
     pixels = (photo if ON_REAL_CARD else photo[180:220, 250:300]).reshape(-1, 3).astype(np.float32) / 255

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import clone
+from sklearn import clone, cluster, decomposition, neighbors
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -22,17 +22,20 @@ from gpuclust import (
     NearestNeighbors,
 )
 
-RANDOM_SEEDING = {"check_sample_weight_equivalence_on_dense_data": "seeding is random; it is tested from a given start"}
+
+def weights_differ(reason):
+    return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
 
 
 def expected_failures(estimator):
+    random_seeding = weights_differ("seeding is random; it is tested from a given start")
     if isinstance(estimator, ClusterLabelPropagation):
-        return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"} | RANDOM_SEEDING
+        return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"} | random_seeding
     if isinstance(estimator, PCA) and estimator.n_components is None:
-        return {"check_sample_weight_equivalence_on_dense_data": "copies of rows add components of no variance"}
+        return weights_differ("copies of rows add components of no variance")
     if isinstance(estimator, HDBSCAN):
-        return {"check_sample_weight_equivalence_on_dense_data": "it shuffles the rows, which number the clusters"}
-    return {} if isinstance(estimator, DBSCAN | PCA) else RANDOM_SEEDING
+        return weights_differ("it shuffles the rows, which number the clusters")
+    return {} if isinstance(estimator, DBSCAN | PCA) else random_seeding
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -87,3 +90,42 @@ def test_a_search_on_joblib_workers(model):
     )
     assert list(shared.best_params_.values()) == [3]
     assert_array_equal(alone.cv_results_["mean_test_score"], shared.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize("make", [KMeans, MiniBatchKMeans, DBSCAN, HDBSCAN, NearestNeighbors, PCA])
+def test_all_of_scikit_learns_parameters_are_taken(make):
+    theirs = next(
+        vars(home)[make.__name__] for home in (cluster, neighbors, decomposition) if make.__name__ in vars(home)
+    )
+    assert theirs().get_params().keys() <= make().get_params().keys()
+    assert make(**theirs().get_params()).fit(load_iris().data).n_features_in_ == 4
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        *((KMeans, name) for name in ("algorithm", "copy_x", "verbose")),
+        *((MiniBatchKMeans, name) for name in ("init_size", "max_no_improvement", "reassignment_ratio")),
+        *((DBSCAN, name) for name in ("algorithm", "leaf_size", "n_jobs", "metric_params")),
+        *((PCA, name) for name in ("svd_solver", "tol", "iterated_power", "n_oversamples", "random_state", "copy")),
+    ],
+)
+def test_a_parameter_that_changes_nothing_is_still_checked(make, name):
+    with pytest.raises(ValueError, match=name):
+        make(**{name: "quick"}).fit(load_iris().data)
+
+
+def test_verbose_prints_each_iterations_inertia(capsys):
+    X = load_iris().data
+    KMeans(3, init=X[:3]).fit(X)
+    assert not capsys.readouterr().out
+    model = KMeans(3, init=X[:3], tol=0, verbose=1).fit(X)
+    inertias = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert len(inertias) == model.n_iter_ and inertias[-1] == pytest.approx(model.inertia_)
+
+
+def test_mini_batch_counts_its_steps_and_can_leave_labels_out():
+    X, model = load_iris().data, MiniBatchKMeans(3, batch_size=50, max_iter=1, compute_labels=False)
+    assert [model.fit(X).n_steps_, model.partial_fit(X).n_steps_, model.fit_batches([X, X]).n_steps_] == [3, 4, 2]
+    assert not hasattr(model.fit(X), "labels_") and not hasattr(model.partial_fit(X), "labels_")
+    assert_array_equal(model.fit_predict(X), model.predict(X))

@@ -115,7 +115,7 @@ def test_kinds_of_labels(labels):
         (["a", "b", None], {}, "missing value at row 2"),
         (["a", np.nan, "b"], {}, "missing value at row 1"),
         ([0, 1, 1], {"noise": "drop"}, "noise"),
-        ([0, 1, 1], {"metric": "manhattan"}, "metric"),
+        ([0, 1, 1], {"metric": "nearby"}, "metric"),
         ([0, 1, 1], {"sample_size": 0}, "sample_size"),
     ],
 )

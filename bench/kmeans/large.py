@@ -54,9 +54,8 @@ def on_dask():
     X = mixture(10_000_000, 32, 50)
     start = random_start(X, 100)
 
-    def without_bounds():
-        no_cache = mock.patch("gpuclust._data.in_memory.cache_bytes_per_row", return_value=0)
-        with no_cache, gpuclust.backend.config(n_threads=2):
+    def in_memory():
+        with gpuclust.backend.config(n_threads=2):
             return fitted(gpuclust.KMeans, X, start)
 
     def compare(_, theirs, ours):
@@ -70,7 +69,7 @@ def on_dask():
         wait(spread)
         contenders = {
             "Dask, 2 workers": partial(fitted, gpuclust.KMeans, spread, start),
-            "in memory, no bounds": without_bounds,
+            "in memory": in_memory,
         }
         target(
             "time over that in memory",

@@ -66,7 +66,8 @@ def mini_batch():
     )
     ours, theirs = (excess(X, run.result, full) for run in runs.values())
     target("% inertia over full k-means", ours, at_most=2)
-    target("lead in time, or in excess inertia", max(lead(runs), theirs / ours), at_least=1)
+    target("% inertia over scikit-learn's", ours - theirs, at_most=0)
+    target("lead", lead(runs), at_least=1)
 
     rare = blobs([[0, 0], [30, 0], [0, 30], [500, 500], [-500, 500]], [33_000] * 3 + [50, 50])
     for name, (rows, groups) in {

@@ -6,6 +6,7 @@ import time
 import warnings
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpuclust import (
     DBSCAN,
@@ -59,6 +60,10 @@ def warm_kernels(device: str) -> None:
                 HDBSCAN().fit(few)
                 NearestNeighbors(radius=0.5).fit(few).radius_neighbors(few)
                 model.predict(few)
+            documents = csr_array(X[:300] * (X[:300] > 0.7))
+            KMeans(3, max_iter=2, random_state=0).fit(documents).transform(documents.astype(np.float64))
+            KMeans(3, init=np.zeros((3, d)), max_iter=1).fit(documents).transform(documents)
+            DBSCAN(0.5).fit(documents)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -192,7 +192,7 @@ def test_text_and_dates_are_refused(make):
 @pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
 def test_sparse_input_is_told_what_to_do(kind):
     with pytest.raises(TypeError, match="toarray"):
-        KMeans(2).fit(kind(CLEAN))
+        FuzzyCMeans(2).fit(kind(CLEAN))
 
 
 @pytest.mark.parametrize(

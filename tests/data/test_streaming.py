@@ -81,8 +81,11 @@ def test_bad_values_are_named_by_their_row_in_the_file(device, tmp_path):
         KMeans(2, device=device).fit(mapped(rows, tmp_path))
     with pytest.raises(ValueError, match="row 2222 has -1"):
         KMeans(2, device=device).fit(X, sample_weight=weights)
-    with pytest.raises(ValueError, match="Row 2900 of X is a zero vector"):
-        KMeans(2, metric="cosine", device=device).fit(np.nan_to_num(rows))
+    rows = np.nan_to_num(rows)
+    with_zero, without = (
+        KMeans(2, init=X[:2], metric="cosine", device=device).fit(x) for x in (rows, np.delete(rows, 2900, axis=0))
+    )
+    assert with_zero.inertia_ == pytest.approx(without.inertia_)
 
 
 @pytest.mark.parametrize("model", [KMeans(5, max_iter=2, refine=False), MiniBatchKMeans(5, refine=False), PCA(2)])

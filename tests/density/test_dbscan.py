@@ -169,16 +169,15 @@ def test_bad_input_for_a_metric_is_named(path):
     for method in (on_sphere.fit, on_sphere.predict):
         with pytest.raises(ValueError, match=r"row 0 .*degrees"):
             method(path.put(date_line_degrees()[0]))
-    for method in (by_angle.fit, by_angle.predict):
-        with pytest.raises(ValueError, match="Row 1 of X is a zero vector"):
-            method(path.put([[1.0, 0.0], [0.0, 0.0]]))
+    by_angle.set_params(min_samples=1).fit(path.put([[1.0, 0.0], [0.0, 0.0]]))
+    assert path.get(by_angle.labels_).tolist() == [0, -1]
     with pytest.raises(ValueError, match="2 features"):
         on_sphere.fit(path.put(np.zeros((4, 3))))
 
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("eps", 0), ("eps", np.nan), ("min_samples", 0), ("min_samples", 1.5), ("metric", "precomputed")],
+    [("eps", 0), ("eps", np.nan), ("min_samples", 0), ("min_samples", 1.5), ("metric", "nearby")],
 )
 def test_a_parameter_out_of_range_is_named(name, value):
     with pytest.raises(ValueError, match=name):

@@ -99,7 +99,6 @@ def test_cosine_clusters_by_direction(path, estimator):
 def test_cosine_with_opposite_rows_and_zero_vectors(path):
     model = KMeans(1, init=[[0, 2]], metric="cosine").fit(path.put([[1.0, 0], [-1, 0]]))
     assert path.get(model.cluster_centers_).tolist() == [[0, 1]]
-    with pytest.raises(ValueError, match="Row 1 of X is a zero vector"):
-        model.predict(path.put([[1.0, 0], [0, 0]]))
+    assert path.get(model.transform(path.put([[1.0, 0], [0, 0]])))[:, 0] == pytest.approx([1, 2])
     with pytest.raises(ValueError, match="init holds a zero vector"):
         model.set_params(init=[[0, 0]]).fit(path.put([[1.0, 0]]))

@@ -39,7 +39,7 @@ class Calls:
     gemms: int = 0
     modules: int = 0
     library_work: list[Work] = field(default_factory=list)  # of sorts and products, from their sizes
-    seconds_inside: float = 0  # the stand-in's own time
+    seconds_inside: float = field(default=0, compare=False)  # the stand-in's own time
 
     @property
     def device_calls(self):

@@ -20,6 +20,7 @@ from gpuclust._metrics import Metric
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.settings import settings
+from gpuclust._runtime.sparse import is_sparse, values_per_row
 from gpuclust._runtime.warn import warn
 
 BYTES_PER_CENTER_VALUE = 96
@@ -64,7 +65,8 @@ class Search:
         least = max(LEAST_SAMPLE, SAMPLE_ROWS_PER_CLUSTER * self.k)
         size = least if rows.n_present < LEAST_SAVING * SAMPLE_STEP * least else rows.n_present // SAMPLE_STEP
         most_bytes = min(MOST_SAMPLE_BYTES, (settings().memory_limit or math.inf) / 16)
-        size = min(size, max(least_sample_size(self.k), int(most_bytes / (8 * rows.n_features + 64))))
+        width = values_per_row(rows.device_array) if is_sparse(rows.device_array) else rows.n_features
+        size = min(size, max(least_sample_size(self.k), int(most_bytes / (8 * width + 64))))
         return size if self.starts.name and LEAST_SAVING * size <= rows.n_present else None
 
 

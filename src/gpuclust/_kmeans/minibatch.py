@@ -122,6 +122,11 @@ class MiniBatchKMeans(CenterModel):
             self._fit(rows)
         return self
 
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit`, and each row's label."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
+
     def _fit(self, rows: Dataset) -> None:
         search, max_iter = self._summary_search(self.random_state), check_count(self.max_iter, "max_iter")
         k, rng = check_cluster_count(search.k, rows), search.starts.rng

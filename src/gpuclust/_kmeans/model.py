@@ -167,13 +167,13 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
 
 def _default_gamma(centers: Array, mean_square: float) -> float:
-    """Steep enough that a usual other centre scores e² times less than a row's own, short of underflow."""
+    """Steep enough that a usual other centre scores e times less than a row's own, short of underflow."""
     xp = namespace(centers)
     spread = float(xp.sum(xp.var(centers - centers[0, :], axis=0)))
     if mean_square == 0 or spread == 0:
         return 0.5 / max(mean_square or spread or 1.0, 1e-300)
     between = 2 * spread * centers.shape[0] / (centers.shape[0] - 1)  # the mean squared distance between two centres
-    return min(max(0.5, 2 * mean_square / between), MOST_USUAL_EXPONENT) / max(mean_square, 1e-300)
+    return min(max(0.5, mean_square / between), MOST_USUAL_EXPONENT) / max(mean_square, 1e-300)
 
 
 def _inertia(block: Block, centers: PreparedCenters) -> float:

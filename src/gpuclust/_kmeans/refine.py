@@ -7,7 +7,7 @@ Lloyd resumes with its bounds. Moves are chosen from the clusters' moments, with
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import pdist, squareform
 
 from gpuclust._kmeans.assignment import FarRow, farthest_rows
 from gpuclust._kmeans.lloyd import Clustering, lloyd
@@ -24,7 +24,7 @@ MOVED_SHARE = 8  # the first trial moves one centre in this many
 SPLIT_STEP = 0.01  # of a cluster's radius
 MOST_FAILURES = 4  # in a row, when moving a single centre
 LEAST_GAIN = 1e-9
-MOST_TERMS_ON_HOST = 1 << 21  # for the distances between all centres; with more, an index is quicker
+FEW_CENTERS, MOST_TERMS_ON_HOST = 48, 1 << 21  # for the distances between all centres; past both, an index is quicker
 
 
 class _Clusters(NamedTuple):
@@ -72,8 +72,8 @@ def refine(
 def _describe(found: Clustering) -> _Clusters:
     centers, weights = to_host(found.centers), found.update.weights
     k, d = centers.shape
-    if k * k * d <= MOST_TERMS_ON_HOST:
-        squared, others = cdist(centers, centers, "sqeuclidean"), np.broadcast_to(np.arange(k), (k, k))
+    if k <= FEW_CENTERS or k * k * d <= MOST_TERMS_ON_HOST:
+        squared, others = squareform(pdist(centers, "sqeuclidean")), np.broadcast_to(np.arange(k), (k, k))
     else:
         squared, others = map(to_host, NeighborIndex(found.centers).k_nearest(min(5, k)))
     together = weights[:, None] + weights[others]

@@ -17,7 +17,7 @@ from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import map_tiles, run_tiles
 
 TILES_PER_WAVE = 16
-MOST_KEPT_PAIRS = 1 << 22  # of a radius search, for the next one; with more, they are found again
+MOST_KEPT_PAIRS = 1 << 23  # of a radius search, for the next one; with more, they are found again
 
 
 class TableIndex:
@@ -52,8 +52,9 @@ class TableIndex:
 
 
 class TableBalls:
-    def __init__(self, table: Table, queries: Array, limit: float) -> None:
-        self.table, self.queries, self.limit = table, queries, limit
+    def __init__(self, table: Table, queries: Array, limit: float, chosen: HostArray | None = None) -> None:
+        """If some queries are chosen, the others find nothing."""
+        self.table, self.queries, self.limit, self.chosen = table, queries, limit, chosen
         self._kept: list[Pairs] | None = None
 
     def weigh(self, weights: HostArray | None, enough: int) -> HostArray:
@@ -76,7 +77,12 @@ class TableBalls:
         return labels
 
     def spread(self, labels: HostArray) -> HostArray:
-        return np.where(labels < 0, self.least_of(labels), labels)
+        wanted, spread = np.flatnonzero(labels < 0), labels.copy()
+        if self._kept is not None:
+            spread[wanted] = self.least_of(labels)[wanted]
+        elif len(wanted):
+            spread[wanted] = TableBalls(self.table, self.queries, self.limit, wanted).least_of(labels)[wanted]
+        return spread
 
     def least_of(self, labels: HostArray) -> HostArray:
         """The least label in each ball, not counting -1; or -1."""
@@ -101,12 +107,14 @@ class TableBalls:
             yield from self._kept
             return
 
+        numbers = np.arange(self.queries.shape[0]) if self.chosen is None else self.chosen
+
         def of_tile(part: slice) -> Pairs:
-            found = self.table.within(self.queries[part], self.limit)
-            return found._replace(owners=found.owners + part.start)
+            found = self.table.within(self.queries[part if self.chosen is None else numbers[part]], self.limit)
+            return found._replace(owners=numbers[part][found.owners])
 
         X, size = self.queries, self.table.bytes_per_query(self.queries)
-        tiles, n_pairs = spans(X.shape[0], tile_rows(X, size)), 0
+        tiles, n_pairs = spans(len(numbers), tile_rows(X, size)), 0
         waves: list[Pairs] | None = []
         with progress("neighbours", -(-len(tiles) // TILES_PER_WAVE)) as advance:
             for wave in spans(len(tiles), TILES_PER_WAVE):

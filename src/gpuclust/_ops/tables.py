@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuclust._runtime.arrays import Array, HostArray
+from gpuclust._runtime.arrays import Array, HostArray, as_float64
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.sparse import dense, is_sparse, row_of_each_value, values_per_row
 from gpuclust._runtime.threads import spans
@@ -25,7 +25,7 @@ class Pairs(NamedTuple):
     values: HostArray
 
     def where(self, chosen: HostArray) -> "Pairs":
-        return Pairs(*(column[chosen] for column in self))
+        return self if chosen.all() else Pairs(*(column[chosen] for column in self))
 
 
 class Table:
@@ -73,8 +73,11 @@ class Table:
         return self._up_to(queries, lower, limits)
 
     def _up_to(self, queries: Array, lower: HostArray, limits: HostArray) -> Pairs:
-        owners, rows = np.divmod(np.flatnonzero(lower <= limits[:, None]), self.n_rows)
-        return Pairs(owners, rows, self.exact(queries, owners, rows, lower[owners, rows].astype(np.float64)))
+        places = np.flatnonzero(lower <= limits[:, None])
+        starts = np.arange(len(lower) + 1) * self.n_rows
+        counts = np.diff(places.searchsorted(starts))
+        owners, rows = np.repeat(np.arange(len(lower)), counts), places - np.repeat(starts[:-1], counts)
+        return Pairs(owners, rows, self.exact(queries, owners, rows, as_float64(lower.ravel()[places])))
 
 
 class GivenTable(Table):

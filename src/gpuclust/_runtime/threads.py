@@ -1,6 +1,8 @@
 """The library's one thread pool. Results never depend on how many threads there are."""
 
+import atexit
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
@@ -76,5 +78,16 @@ def interruptibly(work: Callable[[], Result]) -> Result:
         except BaseException as error:
             future.set_exception(error)
 
-    Thread(target=run, name="gpuclust", daemon=True).start()
-    return future.result()
+    thread = Thread(target=run, name="gpuclust", daemon=True)
+    thread.start()
+    try:
+        return future.result()
+    except KeyboardInterrupt:
+        atexit.register(_wait_unless_interrupted, thread)
+        raise
+
+
+def _wait_unless_interrupted(thread: Thread) -> None:
+    """An ordinary exit unloads BLAS under the thread's feet. One by Ctrl-C unloads nothing."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        thread.join()

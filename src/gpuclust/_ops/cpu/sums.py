@@ -131,10 +131,12 @@ def _update_centers(
         weight, length, movement = weights[label], 0.0, 0.0
         for feature in range(centers.shape[1]):
             anchor, offset, center = anchors[label, feature], sums[label, feature], centers[label, feature]
-            mean = center if weight <= 0 else anchor if offset == 0 else (anchor * weight + offset) / weight
-            means[label, feature] = mean
-            length += offset * offset
-            movement += (mean - center) * (mean - center)
+            mean = (anchor * weight + offset) / weight
+            means[label, feature] = center if weight <= 0 else anchor if offset == 0 else mean
+        for feature in range(centers.shape[1]):  # apart, so that the divisions run in vectors
+            moved = means[label, feature] - centers[label, feature]
+            length += sums[label, feature] * sums[label, feature]
+            movement += moved * moved
         scatter = squares[label] - length / (weight if weight > 0 else 1.0)
         scatter = scatter if scatter > 0 else 0.0
         figures[0, label], figures[1, label] = weight, movement

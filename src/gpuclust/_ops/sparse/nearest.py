@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from gpuclust._ops.cpu.jit import kernel
 from gpuclust._ops.cpu.simd import LANES, count_bits, doubles, least, load, lowest_bit, minimum, multiply_add, store
 from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance
-from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, squared_length, stored
-from gpuclust._ops.sparse.panels import Panels, panel_products
+from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, stored
+from gpuclust._ops.sparse.panels import Panels, row_products
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all, spans
@@ -68,16 +68,16 @@ def _filter(
     labels: HostArray,
 ) -> None:
     for row in range(len(labels)):
-        length, upper = doubles(squared_length(X, first_row + row)), doubles(np.inf)
-        for panel in range(len(panels)):
-            both = length + load(norms, panel * LANES)
-            found = multiply_add(doubles(-2.0), panel_products(X, first_row + row, panels, panel), both)
+        length, upper = doubles(row_products(X, first_row + row, panels, lower)), doubles(np.inf)
+        for first in range(0, len(norms), LANES):
+            both = length + load(norms, first)
+            found = multiply_add(doubles(-2.0), load(lower, first), both)
             error = multiply_add(doubles(tolerance), both, doubles(FLOAT64_FLOOR))
-            store(lower, panel * LANES, found - error)
+            store(lower, first, found - error)
             upper = minimum(found + error, upper)
         reach, n_in_reach, label = doubles(least(upper)), 0, 0
-        for panel in range(len(panels)):
-            in_reach = load(lower, panel * LANES) <= reach
+        for first in range(0, len(norms), LANES):
+            in_reach = load(lower, first) <= reach
             n_in_reach += count_bits(in_reach)
-            label = panel * LANES + lowest_bit(in_reach) if in_reach else label
+            label = first + lowest_bit(in_reach) if in_reach else label
         labels[row] = label if n_in_reach == 1 else UNSURE

@@ -10,7 +10,7 @@ from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.sparse import values_per_row
 from gpuclust._runtime.threads import run_all
 
-WORK_PER_VALUE = 32  # in multiply-adds of a dense kernel
+WORK_PER_VALUE = 128  # in multiply-adds of a dense kernel
 
 
 class Stored(NamedTuple):
