@@ -1,5 +1,7 @@
 """A few leading components of sparse rows, by Lanczos' method."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
@@ -7,8 +9,10 @@ from gpuclust._ops.sparse_offsets import SparseOffsets
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.blas import one_blas_thread
 from gpuclust._runtime.krylov import TOLERANCE
+from gpuclust._runtime.threads import run_all, spans
 
 CHECK_TOLERANCE, TIE = 1e-2, 1e-9
+VALUES_PER_BLOCK = 1 << 20  # for one thread; adding up the blocks' results must cost little
 
 
 @one_blas_thread()
@@ -18,12 +22,18 @@ def leading_of_sparse(rows: SparseOffsets, mean: HostArray, count: int) -> tuple
     One start vector can miss a repeated eigenvalue, as one-hot data has. So the search goes on among the rest.
     """
     X, d = rows.stored, len(mean)
-    transposed, rng = X.T, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    parts = spans(X.shape[0], 1 + X.shape[0] * max(VALUES_PER_BLOCK, 16 * d) // max(X.nnz, 1))
+    blocks = [((block := X[part]), block.T, rows.weights[part]) for part in parts]
     values, vectors = np.empty(0), np.empty((0, d))
 
     def times_scatter(vector: HostArray) -> HostArray:
-        along = (X @ vector - mean @ vector) * rows.weights
-        return transposed @ along - mean * along.sum() - (values * (vectors @ vector)) @ vectors
+        def of_block(fields: tuple[Any, ...]) -> HostArray:
+            block, transposed, weights = fields
+            along = (block @ vector - mean @ vector) * weights
+            return transposed @ along - mean * along.sum()
+
+        return sum(run_all(of_block, blocks)) - (values * (vectors @ vector)) @ vectors
 
     def leading(count: int, tolerance: float) -> tuple[HostArray, HostArray]:
         return eigsh(LinearOperator((d, d), times_scatter, dtype=float), count, tol=tolerance, v0=rng.normal(size=d))
