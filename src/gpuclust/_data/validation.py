@@ -48,7 +48,7 @@ def as_sparse_matrix(X: Any) -> Array:
     values = as_matrix(X.data[:, None])[:, 0] if X.nnz else np.empty(0, float_dtype_for(X.dtype))
     if X.dtype.kind in "iu" and np.abs(values).max(initial=0) >= 2**53:
         raise ValueError("X is sparse and holds integers past 2**53, which float64 would round. Pass it dense.")
-    index = scipy.sparse.get_index_dtype(maxval=max(X.nnz, *X.shape))
+    index = np.int32 if max(X.nnz, *X.shape) < 2**31 else np.int64
     return scipy.sparse.csr_array((values, *(np.ascontiguousarray(x, index) for x in (X.indices, X.indptr))), X.shape)
 
 
