@@ -103,7 +103,7 @@ def test_every_launch_that_reads_all_rows_fills_the_card(cuda_path, name):
         lambda X: gpuclust.silhouette_score(X, LABELS[: len(X)]),
         lambda X: gpuclust.DBSCAN(0.2 * X.shape[1] ** 0.5).fit(X),
         lambda X: gpuclust.DBSCAN(0.01, metric="cosine").fit(X) if X.shape[1] > 16 else gpuclust.DBSCAN(0.5).fit(X),
-        lambda X: gpuclust.FuzzyCMeans(200, init=X[:200]).set_params(max_iter=1).fit(X[:200]).predict_proba(X),
+        lambda X: gpuclust.FuzzyCMeans(200, 1.01, init=X[:200], max_iter=1).fit(X[:200]).predict_proba(X),
     ],
     ids=["k-means", "seeding", "silhouette", "DBSCAN", "cosine", "memberships"],
 )

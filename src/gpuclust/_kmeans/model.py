@@ -20,7 +20,7 @@ from gpuclust._kmeans.lloyd import Clustering
 from gpuclust._kmeans.starts import Starts
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.centers import PreparedCenters
-from gpuclust._runtime.arrays import Array, as_float64, namespace
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, to_host
 from gpuclust._runtime.memory import require_result, tile_rows
 from gpuclust._runtime.sorting import least_by_label, lesser_by_label
 from gpuclust._runtime.threads import spans
@@ -151,7 +151,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             rows,
             cluster_centers_=rows.result(centers),
             inertia_=metric.inertia(inertia),
-            gamma_=_default_gamma(centers, mean_square),
+            gamma_=_default_gamma(to_host(centers), mean_square),
             metric_=metric.name,
             **more,
         )
@@ -166,10 +166,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return tags
 
 
-def _default_gamma(centers: Array, mean_square: float) -> float:
+def _default_gamma(centers: HostArray, mean_square: float) -> float:
     """Steep enough that a usual other centre scores e times less than a row's own, short of underflow."""
-    xp = namespace(centers)
-    spread = float(xp.sum(xp.var(centers - centers[0, :], axis=0)))
+    spread = float(np.var(centers - centers[0], axis=0).sum())
     if mean_square == 0 or spread == 0:
         return 0.5 / max(mean_square or spread or 1.0, 1e-300)
     between = 2 * spread * centers.shape[0] / (centers.shape[0] - 1)  # the mean squared distance between two centres
