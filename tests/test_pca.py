@@ -78,6 +78,7 @@ def test_a_column_of_timestamps_does_not_drown_the_others(path):
 def test_wide_data_gets_orthonormal_components_and_no_square_of_features(path, offset):
     X = np.random.default_rng(0).standard_normal((6, 30_000)) + offset
     model, there = PCA(whiten=True), path.put(X)
+    PCA(1).fit(X)  # loads the kernels
     assert peak_bytes(lambda: model.fit(there)) < 10 * X.nbytes
     components, whitened = path.get(model.components_), model.transform(there)
     assert_allclose(components @ components.T, np.eye(6), atol=1e-12)

@@ -124,6 +124,8 @@ def _tall(rows: Dataset, wanted: float) -> Decomposition:
         mean = to_host(origin) + shift
         origin, basis = rows.on_device(mean), components
         rotated_shift, scatter = mean_and_scatter(rows, origin, rows.on_device(basis.T))
+        # Where a direction holds little but the shift, taking that out could leave a negative eigenvalue.
+        scatter[np.diag_indices(len(basis))] += len(basis) * ROUNDING * rows.total_weight * rotated_shift**2
         sizes, rotation, _ = _factor(scatter)
         shift, components = rotated_shift @ basis, matrix_product(rotation, basis)
         sizes[sizes < 4 * ROUNDING * (np.abs(components) @ np.sqrt(scatters))] = 0
