@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -37,6 +37,15 @@ Derived = TypeVar("Derived")
 # Derived state is held outside the models, so that it is never pickled or copied, and `predict` changes no attribute.
 _prepared: WeakKeyDictionary[Any, tuple[Array, Metric, PreparedCenters]] = WeakKeyDictionary()
 _derived: WeakKeyDictionary[Any, tuple[tuple[Any, ...], dict[Any, Any]]] = WeakKeyDictionary()
+
+
+class FloatTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    """A `transform` that keeps float32 and float64, and numbers its columns after the class."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
 
 class Estimator(BaseEstimator, metaclass=PublicClass):

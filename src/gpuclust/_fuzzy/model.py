@@ -3,18 +3,18 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import ClusterMixin
 
+from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_rows
-from gpuclust._estimator import Estimator
+from gpuclust._estimator import Estimator, FloatTransformer
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, as_float64
 from gpuclust._runtime.memory import require_memory
 
 
-class FuzzyModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
     cluster_centers_: Array
     m_: float
     metric: str
@@ -35,8 +35,8 @@ class FuzzyModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         with self._new_points(X, sample_weight) as rows:
             pulls = as_float64(self._memberships(rows)) ** self._exponent(rows)
             costs = rows.xp.sum(pulls * as_float64(self._chords(rows)) ** 2, axis=1)
-            total = rows.xp.sum(costs if rows.weights is None else costs * rows.weights)
-            return -self._fitted_metric().inertia(rows.at_given_weights(float(total)))
+            total = Block(rows.X, rows.weights, 0).weighted_sum(costs)
+            return -self._fitted_metric().inertia(rows.at_given_weights(total))
 
     def _memberships(self, rows: Rows) -> Array:
         raise NotImplementedError
@@ -64,11 +64,6 @@ class FuzzyModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @property
     def _n_features_out(self) -> int:
         return int(np.shape(self.cluster_centers_)[0])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 def _check_metric(name: object) -> Metric:

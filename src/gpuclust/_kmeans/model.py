@@ -6,14 +6,13 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.base import ClusterMixin
 
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.jobs import with_verbosity
 from gpuclust._data.opening import open_dataset, open_new_dataset
 from gpuclust._data.parameters import check_count, check_real
-from gpuclust._estimator import Estimator
+from gpuclust._estimator import Estimator, FloatTransformer
 from gpuclust._kmeans.assignment import AssignedBlock, nearest_labels
 from gpuclust._kmeans.fit import Search, check_clustering, check_refine, finished
 from gpuclust._kmeans.lloyd import Clustering
@@ -28,7 +27,7 @@ from gpuclust._runtime.threads import spans
 MOST_USUAL_EXPONENT = 20.0  # rows at twice the usual distance still score above 0 in float32
 
 
-class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class CenterModel(FloatTransformer, ClusterMixin, Estimator):
     cluster_centers_: Array
     gamma_: float
     metric_: str
@@ -159,11 +158,6 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     @property
     def _n_features_out(self) -> int:
         return int(np.shape(self.cluster_centers_)[0])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 def _default_gamma(centers: HostArray, mean_square: float) -> float:

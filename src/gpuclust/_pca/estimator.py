@@ -6,8 +6,6 @@ from operator import add
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._data.dataset import Block, Dataset
@@ -15,7 +13,7 @@ from gpuclust._data.jobs import check_choice
 from gpuclust._data.long_integers import LONG
 from gpuclust._data.opening import open_dataset, open_new_dataset
 from gpuclust._data.parameters import check_count, check_real, random_generator
-from gpuclust._estimator import Estimator
+from gpuclust._estimator import Estimator, FloatTransformer
 from gpuclust._ops.sparse_offsets import SparseOffsets
 from gpuclust._pca.decomposition import decompose
 from gpuclust._pca.gaussian import Gaussian, log_densities, total_log_density
@@ -33,7 +31,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class PCA(FloatTransformer, Estimator):
     """Exact principal components, with float64 sums.
 
     A few components of large data are found by iteration, to the same accuracy. X may also be sparse, a
@@ -214,11 +212,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
 
 def _degrees_of_freedom(rows: Dataset) -> float:
