@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import gpuclust
+
 KMEANS = [(2_000_000, 3, 64), (1_000_000, 32, 100), (200_000, 128, 1024), (50_000, 768, 256)]  # rows, features, k
 KMEANS_NOISE = (200_000, 64, 256)
 KMEANS_ITERATIONS = 20
@@ -25,18 +27,19 @@ NEIGHBORS = [
 ]  # rows, features, groups
 
 
-def mixture(n, d, groups, spread=1.0, seed=0):
-    """Overlapping Gaussian groups whose variance decays along rotated axes, as embeddings' does."""
-    rng = np.random.default_rng(seed)
+def mixture(n, d, groups, spread=1.0, seed=0, xp=np):
+    """Overlapping Gaussian groups whose variance decays along rotated axes, as embeddings' does. `xp` may be CuPy."""
+    rng = xp.random.default_rng(seed)
     means = rng.standard_normal((groups, d)).astype(np.float32) * spread
     X = 0.6 * rng.standard_normal((n, d), dtype=np.float32)
-    X += means[rng.integers(groups, size=n)]
-    X /= np.sqrt(1 + np.arange(d, dtype=np.float32) / 4)
-    return X @ np.linalg.qr(rng.standard_normal((d, d)))[0].astype(np.float32)
+    X += means[rng.integers(0, groups, size=n)]
+    X /= xp.sqrt(1 + xp.arange(d, dtype=np.float32) / 4)
+    rotation = np.linalg.qr(gpuclust.backend.to_device(rng.standard_normal((d, d)), "cpu"))[0]
+    return X @ xp.asarray(rotation, np.float32)
 
 
-def noise(n, d):
-    return np.random.default_rng(0).random((n, d), dtype=np.float32)
+def noise(n, d, xp=np):
+    return xp.random.default_rng(0).random((n, d), dtype=np.float32)
 
 
 def spoiled(X):

@@ -21,9 +21,9 @@ settings.register_profile("stress", settings.get_profile("seeded"), max_examples
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 HOST_PATHS = ["numpy-portable", "numpy-tuned"]
-CUPY_PORTABLE, CUPY_TUNED, CUPY_PLAIN = (
-    pytest.param(f"cupy-{kernels}", marks=pytest.mark.gpu) for kernels in ("portable", "tuned", "plain")
-)  # "plain" is a card without tensor cores
+CUPY_PORTABLE, CUPY_TUNED, CUPY_AMPERE, CUPY_PLAIN = (
+    pytest.param(f"cupy-{kernels}", marks=pytest.mark.gpu) for kernels in ("portable", "tuned", "ampere", "plain")
+)  # "ampere" is a card without Hopper's own instructions, and "plain" one without tensor cores
 PATHS = [*HOST_PATHS, "strict-portable", CUPY_PORTABLE, CUPY_TUNED]
 
 
@@ -84,11 +84,12 @@ def _use_path(name, monkeypatch):
         path = Path(name, np, "cpu")
     else:
         path = Path(name, array_api_strict, array_api_strict.Device("device1"))
-    if name == "cupy-plain":
-        monkeypatch.setattr(runtime, "compute_capability", lambda _: 75)
+    if kernels in ("ampere", "plain"):
+        most, actual = 80 if kernels == "ampere" else 75, runtime.compute_capability
+        monkeypatch.setattr(runtime, "compute_capability", lambda X: min(most, actual(X)))
     with backend.config(kernels="portable" if kernels == "portable" else "tuned"):
         expected = "portable" if kernels == "portable" else "cpu" if library == "numpy" else "cuda"
-        assert path_name(path.put([[0.0]]), 1) == expected
+        assert path_name("nearest", path.put([[0.0]]), 1) == expected
         yield path
 
 
@@ -100,6 +101,17 @@ def path(request, monkeypatch):
 @pytest.fixture(params=[*PATHS, CUPY_PLAIN])
 def kernel_path(request, monkeypatch):
     """For primitives that use tensor cores where there are any."""
+    yield from _use_path(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*PATHS, CUPY_AMPERE, CUPY_PLAIN])
+def search_path(request, monkeypatch):
+    """For the nearest centre, which also has kernels for Hopper alone."""
+    yield from _use_path(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[CUPY_TUNED, CUPY_AMPERE])
+def tensor_path(request, monkeypatch):
     yield from _use_path(request.param, monkeypatch)
 
 

@@ -82,7 +82,7 @@ def main(arguments: list[str] | None = None) -> int:
         for kernels in ("portable", "tuned"):
             started = time.perf_counter()
             with backend.config(kernels=kernels):
-                path = path_name(backend.to_device(np.zeros((1, 1)), device), 1)
+                path = path_name("nearest", backend.to_device(np.zeros((1, 1)), device), 1)
                 try:
                     check(device)
                     verdict = f"ok ({time.perf_counter() - started:.2f} s)"

@@ -29,7 +29,7 @@ from gpuclust._runtime.arrays import (
 from gpuclust._runtime.pickling import PublicClass
 from gpuclust._runtime.sparse import is_sparse
 
-PICKLE_FORMAT = 2
+PICKLE_FORMAT = 3
 
 Data = TypeVar("Data", bound=Dataset)
 Derived = TypeVar("Derived")
@@ -129,6 +129,11 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
             self.__dict__ = vars(public()) | vars(self)
         if saved["format"] == 1 and hasattr(self, "n_features_in_"):
             self._migrate_from_format_1()
+        if saved["format"] <= 2 and hasattr(self, "n_features_in_"):
+            self._migrate_from_format_2()
 
     def _migrate_from_format_1(self) -> None:
         """Add the fitted state that format 2 has gained."""
+
+    def _migrate_from_format_2(self) -> None:
+        """Convert the fitted state that format 3 holds differently."""

@@ -4,6 +4,7 @@ from typing import Any
 
 from scipy.sparse import csr_array
 
+from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.long_integers import long_origin, measured_from
 from gpuclust._estimator import Estimator
@@ -12,7 +13,6 @@ from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import Array, as_float64
 from gpuclust._runtime.sparse import is_sparse
-from gpuclust._runtime.tiny import safe_from_flushing
 
 
 class IndexedEstimator(Estimator):

@@ -16,7 +16,7 @@ from gpuclust._metrics.tabled import check_complete
 from gpuclust._ops.centers import PreparedCenters
 from gpuclust._ops.distances import Measure, distance_sums
 from gpuclust._ops.points import Points
-from gpuclust._ops.sums import Moments, label_sums
+from gpuclust._ops.sums import Moments, label_moments
 from gpuclust._ops.table_index import sums_by_group
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, item_size, joined, namespace, row_numbers
 from gpuclust._runtime.linalg import matrix_product, weighted_mean
@@ -157,7 +157,7 @@ def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries:
         if table is None and (is_linear or rows.weights is not None or rows.largest_value > LONG):
             moments = _group_moments(points, rows.weights, groups, n_groups)
             if metric.embed is None:
-                rows.check_resolved(float(xp.sum(moments.scatter())) / rows.total_weight)
+                rows.check_resolved(float(xp.sum(moments.scatters)) / rows.total_weight)
         sizes = as_float64(starts[1:] - starts[:-1]) if moments is None else moments.weights
         sizes = sizes if table is None else np.bincount(groups, rows.weights) * 1.0
         scorers = [_Scorer(rows, labels, xp.take(labels, first_by_label(order, starts)), sizes) for labels in sharing]
@@ -186,12 +186,10 @@ def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries:
 
 def _group_moments(points: Points, weights: Array | None, groups: Array, n_groups: int) -> Moments:
     def of_tile(rows: slice) -> Moments:
-        return label_sums(points.exact(rows), None if weights is None else weights[rows], n_groups).moments(
-            groups[rows]
-        )
+        return label_moments(points.exact(rows), None if weights is None else weights[rows], groups[rows], n_groups)
 
     if is_sparse(points.X):
-        return label_sums(points.X, weights, n_groups).moments(groups)
+        return label_moments(points.X, weights, groups, n_groups)
     return fold_tiles(of_tile, add, points.X, 32 * points.X.shape[1], 4 * n_groups)
 
 
@@ -208,8 +206,8 @@ def _pair_sums(
 
 def _half_square_sums(points: Points, moments: Moments) -> Callable[[Array], Array]:
     """The same for 1 - cos: a group's weight times the squared distance to its mean, plus its scatter. None cancels."""
-    xp, scatters = namespace(points.X), moments.scatter()
-    means = PreparedCenters(moments.means(where_empty=moments.anchors))
+    xp, scatters = namespace(points.X), moments.scatters
+    means = PreparedCenters(moments.means)
 
     def sums_from(queries: Array) -> Array:
         def of_tile(part: slice) -> Array:

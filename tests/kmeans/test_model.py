@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import awkward_matrices, blobs, nearest, same_partition, squared_distances
+from reference import blobs, nearest, same_partition, squared_distances
 from sklearn.metrics.pairwise import haversine_distances
 
 from gpuclust import KMeans, MiniBatchKMeans, backend
@@ -34,18 +33,6 @@ def test_threads_may_share_a_model(host_path):
     model = KMeans(40, init=rows[:40], max_iter=1).fit(rows)
     with ThreadPoolExecutor(8) as pool:
         assert_array_equal(np.concatenate(list(pool.map(model.predict, np.split(rows, 40)))), model.labels_)
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@given(X=awkward_matrices(most_rows=150))
-def test_a_tiny_fit_has_the_same_bits_on_both_cpu_paths(X):
-    """That is what lets "auto" start portable, and change path in a loop."""
-    results = []
-    for kernels in ("portable", "tuned"):
-        with backend.config(kernels=kernels):
-            model = KMeans(min(4, len(X)), random_state=0).fit(X, sample_weight=1 + np.arange(len(X)) % 3)
-            results.append((model.cluster_centers_.tobytes(), model.inertia_, model.transform(X).tobytes()))
-    assert results[0] == results[1]
 
 
 def test_several_representatives_come_nearest_first(path):

@@ -18,10 +18,11 @@ def test_a_far_group_of_seven_among_two_million_is_found(estimator, seed):
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-def test_a_sample_gives_each_group_about_its_true_weight(path, is_weighted):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sample_gives_each_group_about_its_true_weight(path, is_weighted, seed):
     X, groups = blobs([[0, 0], [20, 0], [900, 900]], [4000, 1995, 5], 1.0)
     weights = 1.0 + 3 * (groups == 1) if is_weighted else None
-    sample = weighted_sample(Rows(path.put(X), path.put(weights)), 600, 3, np.random.default_rng(0))
+    sample = weighted_sample(Rows(path.put(X), path.put(weights)), 600, 3, np.random.default_rng(seed))
     rows, rows_weights = path.get(sample.X), path.get(sample.at_given_weights(sample.weights))
     found = np.bincount(nearest(rows, [[0, 0], [20, 0], [900, 900]]), rows_weights)
     true = np.bincount(groups, weights)

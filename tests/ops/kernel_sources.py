@@ -25,7 +25,7 @@ DTYPES = {
 def parameter_types(code):
     """For each kernel, its parameters' dtype names, with * after a pointer's."""
     expanded = subprocess.run(["gcc", "-E", "-P", "-xc", "-"], input=code, text=True, capture_output=True, check=True)
-    dtypes = DTYPES | {"Element": DTYPES[re.search(r"using Element = (\w+)", code)[1]]}
+    dtypes = DTYPES | {alias: DTYPES[name] for alias, name in re.findall(r"using (Element|Stored) = (\w+)", code)}
 
     def type_of(parameter):
         return dtypes[re.findall(r"\w+", parameter.replace("const ", ""))[0]] + "*" * ("*" in parameter)

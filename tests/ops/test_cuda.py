@@ -5,14 +5,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import standin
 from cards import needs_counts, needs_real_card
+from hypothesis import given
+from hypothesis import strategies as st
 from kernel_sources import KERNEL_FILES, parameter_types
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import blobs, nearest, squared_distances
+from reference import awkward_matrices, awkward_rows, blobs, nearest, some_centers, squared_distances
 
+from bench.workloads import mixture
 from gpuclust import (
     DBSCAN,
     HDBSCAN,
@@ -22,32 +26,111 @@ from gpuclust import (
     kmeans_plusplus,
     silhouette_samples,
 )
-from gpuclust._ops.cuda import f16, runtime
+from gpuclust._ops.cuda import f16, narrow, runtime, staged
 from gpuclust._ops.cuda import neighbors as walks
-from gpuclust._ops.nearest import center_search, nearest_center
+from gpuclust._ops.cuda.frames import card_frame
+from gpuclust._ops.nearest import AssignmentOnBestPath, nearest_center
 from gpuclust._ops.neighbors import NeighborIndex
+from gpuclust._ops.rounding import frame_of
+from gpuclust._ops.sums import binning_of, label_sums
 from gpuclust._runtime.tiles import fill_by_tiles
 
 X = blobs(np.random.default_rng(0).normal(0, 3, (6, 40)), 100, 1.0)[0].astype(np.float32)
 
 
-def test_each_stage_passes_on_only_what_it_cannot_settle(cuda_path, monkeypatch):
-    monkeypatch.setattr("gpuclust._ops.cuda.nearest.SHORT_LIST", 0)
+def staged_search(rows, k, keeps_bounds):
+    return staged.StagedSearch(rows, k, card_frame(frame_of(rows), rows), keeps_bounds)
 
-    def left_by_each_stage(search, rows, centers):
-        assert_array_equal(cuda_path.get(search.nearest(cuda_path.put(centers))), nearest(rows, centers))
-        return cuda_path.get(search.lengths)[:3].tolist()
 
+def left_by_each_stage(path, search, rows, centers):
+    """Return how many rows were left by the bounds, by f16 and by float32, and how many were contested."""
+    assert_array_equal(path.get(search.nearest(path.put(centers))), nearest(rows, centers))
+    return path.get(search.lengths)[:4].tolist()
+
+
+def test_each_stage_passes_on_only_what_it_cannot_settle(tensor_path):
     centers = KMeans(6, random_state=0, device="cpu").fit(X).cluster_centers_
-    search = center_search(cuda_path.put(X), 6, cache_bytes_per_row=99)
+    search = staged_search(tensor_path.put(X), 6, keeps_bounds=True)
     for moved in (centers, centers + 0.01):  # f16 settles all, and then the bounds do
-        assert left_by_each_stage(search, X, moved) == [0, 0, 0]
-    assert left_by_each_stage(search, X, centers[::-1]) == [600, 0, 0]
+        assert left_by_each_stage(tensor_path, search, X, moved) == [0, 0, 0, 0]
+    assert left_by_each_stage(tensor_path, search, X, centers[::-1]) == [600, 0, 0, 0]
 
     rows = np.r_[np.zeros((1, 40)), np.eye(40)[:3]]
-    for gap, expected in ((3e-3, [0, 1, 0]), (0.0, [0, 1, 1])):
+    for gap, expected in ((3e-3, [0, 1, 0, 0]), (0.0, [0, 1, 1, 0])):
         three = np.eye(40)[:3] * (1 + gap * np.array([[0.2], [0], [0.1]]))
-        assert left_by_each_stage(center_search(cuda_path.put(rows), 3, 0), rows, three) == expected
+        search = staged_search(tensor_path.put(rows), 3, keeps_bounds=False)
+        assert left_by_each_stage(tensor_path, search, rows, three) == expected
+
+
+def test_rows_between_a_few_centers_are_never_searched_again(tensor_path):
+    """Each group has four centres, whose numbers give them to four different threads."""
+    rng = np.random.default_rng(0)
+    means = KMeans(6, random_state=0, device="cpu").fit(X).cluster_centers_
+    centers = np.repeat(means, 8, axis=0) + 100 * (np.arange(48) % 2)[:, None]
+    search = staged_search(tensor_path.put(X), 48, keeps_bounds=True)
+    for _ in range(4):
+        left = left_by_each_stage(tensor_path, search, X, centers + 0.05 * rng.standard_normal(centers.shape))
+    assert left[:3] == [0, 0, 0] and left[3] > 500
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(1300, 20, 130), (700, 130, 300), (300, 700, 3), (130, 800, 3)])
+def test_a_few_blocks_take_many_rows_and_centers_in_turn(cuda_path, monkeypatch, n, d, k):
+    monkeypatch.setattr(staged, "multiprocessors", lambda _: 2)
+    rows = awkward_rows("two_far_groups" if d == 20 else "plain", n, d, np.float32)
+    centers = some_centers(rows, k, np.random.default_rng(0))
+    left_by_each_stage(cuda_path, staged_search(cuda_path.put(rows), k, keeps_bounds=False), rows, centers)
+
+
+@given(X=awkward_matrices(most_rows=1500), k=st.sampled_from([2, 9, 70, 256]), weighted=st.booleans())
+def test_the_grid_gives_the_references_labels_and_exact_sums(cuda_path, monkeypatch, X, k, weighted):
+    monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 1)
+    monkeypatch.setattr(narrow, "GRID_SIDES", {1: 200, 2: 17, 3: 7})
+    monkeypatch.setattr(narrow, "multiprocessors", lambda _: 1)
+    X, rng = X[:, :3].copy(), np.random.default_rng(k)
+    weights = rng.choice([0, 1e-12, 0.3, 1.7], len(X)) if weighted else None
+    centers, binning = some_centers(X, k, rng), binning_of(X, weights)
+    search = AssignmentOnBestPath(cuda_path.put(X), cuda_path.put(weights), k, binning, 0)
+    for step in (0, 1e-7, 0.1):
+        centers = centers + step * (some_centers(X, k, rng) - centers)
+        labels = nearest(X, centers).astype(np.int32)
+        assert_array_equal(cuda_path.get(search.nearest(cuda_path.put(centers))), labels)
+    assert_array_equal(cuda_path.get(search.sums()), label_sums(X, weights, k, binning).update(labels))
+    assert_array_equal(cuda_path.get(nearest_center(cuda_path.put(X), cuda_path.put(centers))), labels)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("d", "k"), [(3, 5), (9, 5), (40, 6), (37, 140)])
+def test_16_bit_rows_give_what_their_values_give_in_float32(tensor_path, dtype, d, k):
+    short = (X[:, :d] * 10.0 ** np.linspace(-7, 1, d)).astype(getattr(ml_dtypes, dtype, dtype))
+    rows, on_card = short.astype(np.float32), tensor_path.put(short)
+    model, expected = (KMeans(k, max_iter=3, random_state=0).fit(x) for x in (on_card, rows))
+    assert_array_equal(tensor_path.get(model.cluster_centers_, np.float64), expected.cluster_centers_)
+    assert_array_equal(tensor_path.get(model.predict(on_card), np.int32), expected.labels_)
+    assert_allclose(tensor_path.get(model.transform(on_card), np.float32), expected.transform(rows), rtol=1e-4)
+    assert model.inertia_ == expected.inertia_ == -model.score(on_card)
+
+
+@pytest.mark.parametrize(("bad", "name"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e141, "overflow")])
+@pytest.mark.parametrize(("d", "k"), [(2, 5), (5, 5), (2, 300), (9, 5), (40, 5)])
+def test_the_search_itself_finds_bad_values(tensor_path, monkeypatch, bad, name, d, k):
+    monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 1)
+    monkeypatch.setattr(narrow, "GRID_SIDES", {2: 17})
+    model = KMeans(k, init=X[:k, :d], max_iter=1, device="cpu").fit(X[:, :d]).set_params(device=None)
+    rows = X[:, :d].astype(np.float64 if name == "overflow" else np.float32)
+    rows[[431, 555], -1] = bad
+    with pytest.raises(ValueError, match=f"(?=.*{name}).*row 431, column {d - 1}"):
+        model.predict(tensor_path.put(rows))
+
+
+def test_a_card_whose_group_products_are_wrong_uses_the_other_tensor_kernels(cuda_path, monkeypatch):
+    if runtime.compute_capability(cuda_path.put(X)) != staged.HOPPER_CAPABILITY:
+        pytest.skip("needs sm_90")
+    source = runtime.source
+    monkeypatch.setattr(runtime, "source", lambda *which: source(*which).replace("(chunk ^ row % 8)", "chunk"))
+    monkeypatch.setattr(f16, "_is_trusted", {})
+    with pytest.warns(RuntimeWarning, match="Hopper's kernels failed their check.*other tensor-core kernels"):
+        labels = KMeans(6, init=X[:6]).fit_predict(cuda_path.put(X))
+    assert_array_equal(cuda_path.get(labels), KMeans(6, init=X[:6]).fit_predict(X))
 
 
 @pytest.mark.parametrize("d", [16, 33, 1000])
@@ -84,14 +167,45 @@ def device_calls(work):
 
 @needs_counts
 @pytest.mark.parametrize("weight", [None, 1.5])
-@pytest.mark.parametrize(("d", "k", "most_calls"), [(3, 5, 6), (7, 50, 6), (8, 5, 12), (40, 5, 12)])
-def test_a_lloyd_iteration_is_a_few_calls_one_wait_and_a_small_copy(cuda_path, d, k, most_calls, weight):
-    rows = np.random.default_rng(0).random((1000, d))
-    on_card, models = cuda_path.put(rows), [KMeans(k, init=rows[:k], max_iter=n, tol=0) for n in (2, 6)]
+@pytest.mark.parametrize(("d", "k", "most_calls"), [(3, 5, 5), (7, 50, 5), (8, 5, 8), (40, 5, 11)])
+def test_a_lloyd_iteration_is_a_few_calls_and_a_small_copy_and_seldom_waits(cuda_path, d, k, most_calls, weight):
+    rows = np.random.default_rng(0).random((1500, d))
+    on_card, models = cuda_path.put(rows), [KMeans(k, init=rows[:k], max_iter=n, tol=0) for n in (2, 9)]
     short, long = (device_calls(lambda model=model: model.fit(on_card, sample_weight=weight)) for model in models)
-    assert models[1].n_iter_ == 6 and long.waits - short.waits == 4
-    assert long.device_calls - short.device_calls <= 4 * most_calls
-    assert sum(copy.n_bytes for copy in long.copies) - sum(copy.n_bytes for copy in short.copies) == 4 * 32 * k
+    assert models[1].n_iter_ == 9 and long.waits == short.waits
+    assert long.device_calls - short.device_calls <= 7 * most_calls
+    assert sum(copy.n_bytes for copy in long.copies) - sum(copy.n_bytes for copy in short.copies) == 7 * 16 * k
+
+
+def bytes_moved(work):
+    return sum(launch.work.n_bytes for launch in device_calls(work).launches)
+
+
+@needs_counts
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_predict_reads_wide_rows_once(tensor_path, dtype):
+    rows = blobs(np.random.default_rng(0).normal(0, 3, (8, 128)), 1000, 1.0)[0].astype(dtype)
+    model, on_card = KMeans(8, random_state=0).fit(rows), tensor_path.put(rows)
+    assert rows.nbytes < bytes_moved(lambda: model.predict(on_card)) < 1.3 * rows.nbytes
+
+
+@needs_counts
+@pytest.mark.parametrize(("n", "d", "most"), [(4000, 128, 1), (40_000, 3, 2)])
+def test_a_late_iteration_moves_few_bytes(cuda_path, monkeypatch, n, d, most):
+    monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 1)
+    monkeypatch.setattr(narrow, "GRID_SIDES", {3: 16})
+    rows = mixture(n, d, 8)
+    start, on_card = KMeans(16, init=rows[:16], max_iter=8).fit(rows).cluster_centers_, cuda_path.put(rows)
+    models = [KMeans(16, init=start, max_iter=n_iter, tol=0) for n_iter in (2, 3)]
+    short, long = (bytes_moved(lambda model=model: model.fit(on_card)) for model in models)
+    assert models[1].n_iter_ == 3 and 0 < long - short < most * rows.nbytes
+
+
+@needs_counts
+def test_a_short_fit_of_many_clusters_makes_few_calls(cuda_path):
+    on_card = cuda_path.put(mixture(1000, 16, 100))
+    calls = device_calls(lambda: KMeans(200, refine=False, max_iter=2, random_state=0).fit(on_card))
+    assert calls.device_calls < 400
 
 
 @needs_counts
@@ -133,6 +247,7 @@ def limit_allocations(monkeypatch, most_bytes):
 
 
 def test_out_of_memory_retries_with_smaller_tiles(cuda_path, monkeypatch):
+    monkeypatch.setattr(staged, "MOST_HOPPER_FEATURES", 0)  # which needs no tiles
     assert f16.uses_tensor_cores(cuda_path.put(X))
     refused = limit_allocations(monkeypatch, 256 * 320)
     wide = np.tile(X, 4)
@@ -173,19 +288,24 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
     launched, load_kernel = set(), runtime.load_kernel
 
     def checked_kernel(code, name):
-        def launch(grid, block, arguments):
+        def launch(grid, block, arguments, **options):
             for argument, declared in zip(arguments, parameter_types(code)[name], strict=True):
                 is_null = isinstance(argument, np.uintp) and declared.endswith("*")
                 assert is_null or argument.dtype.name + "*" * (not isinstance(argument, np.generic)) == declared, name
             launched.add(name)
-            load_kernel(code, name)(grid, block, arguments)
+            load_kernel(code, name)(grid, block, arguments, **options)
 
         return launch
 
     monkeypatch.setattr(runtime, "load_kernel", checked_kernel)
     monkeypatch.setattr(f16, "_is_trusted", {})
+    monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 300)
+    monkeypatch.setattr(narrow, "GRID_SIDES", {2: 17})
     for rows in (np.tile(X[:300], 4), X[:300], X[:300, :2]):
         there = cuda_path.put(rows)
+        with monkeypatch.context() as without_hopper:
+            without_hopper.setattr(staged, "MOST_HOPPER_FEATURES", 0)
+            KMeans(4, init=rows[:4], max_iter=1).fit(there[:299])
         model = KMeans(4, random_state=0).fit(there)
         KMeans(260, init=rows[:260], max_iter=1).fit(there)
         GuidedFuzzyCMeans(2, n_init=1, tol=1, random_state=0).fit(there)
@@ -197,7 +317,9 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
             silhouette_samples(rows, cuda_path.get(model.labels_)),
             atol=1e-5,
         )
-    assert launched == {name for file in KERNEL_FILES for name in parameter_types(runtime.source(file, "float"))}
+    is_hopper = runtime.compute_capability(there) == staged.HOPPER_CAPABILITY
+    files = [file for file in KERNEL_FILES if is_hopper or "hopper" not in file]
+    assert launched == {name for file in files for name in parameter_types(runtime.source(file, "float"))}
 
 
 @pytest.mark.gpu

@@ -8,17 +8,24 @@ from kernel_sources import KERNEL, KERNEL_FILES
 
 from gpuclust._ops.cuda import runtime
 
-# Tensor-core kernels need sm_80.
-BUILDS = [(file, card) for file in KERNEL_FILES for card in (75, 80, 90, 120) if card >= 80 or "f16" not in file]
+
+def runs_on(file, card):
+    return card == 90 if "hopper" in file else card >= 80 or "f16" not in file
+
+
+BUILDS = [(file, card) for file in KERNEL_FILES for card in (75, 80, 90, 120) if runs_on(file, card)]
+READING_16_BITS = [file for file in KERNEL_FILES if file.startswith(("nearest", "sums", "seeding", "distances"))]
 
 
 def compiled(file, element, architecture):
     """The compiler's log, and the machine code."""
     from cuda.bindings import nvrtc
 
-    # CuPy adds the second and third of these itself.
-    flags = f"--std=c++17 -ftz=true --device-as-default-execution-space -arch=sm_{architecture} --ptxas-options=-v"
-    _, program = nvrtc.nvrtcCreateProgram(runtime.source(file, element).encode(), b"kernels.cu", 0, [], [])
+    # CuPy adds the first three of the later flags itself.
+    code = runtime.source(file, element)
+    flags = " ".join(runtime.compile_options(code))
+    flags += f" -ftz=true --device-as-default-execution-space -arch=sm_{architecture} --ptxas-options=-v"
+    _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernels.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags.split()), flags.encode().split())
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
@@ -30,10 +37,14 @@ def compiled(file, element, architecture):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("element", ["float", "double"])
-@pytest.mark.parametrize(("file", "architecture"), BUILDS)
+@pytest.mark.parametrize(
+    ("file", "architecture", "element"),
+    [(*build, element) for build in BUILDS for element in ("float", "double")]
+    + [(file, 90, element) for file in READING_16_BITS for element in ("Half", "Bfloat16")],
+)
 def test_kernels_compile_without_spills(file, element, architecture):
     log, _ = compiled(file, element, architecture)
+    assert "Performance Loss" not in log  # as when the compiler waits for each of Hopper's products
     spills = dict(re.findall(r"Function properties for (\w+).*?(\d+) bytes spill stores", log, re.S))
     assert spills.keys() >= {name for name, _ in KERNEL.findall(runtime.source(file, element))}
     assert not {name: size for name, size in spills.items() if size != "0"}

@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from reference import KINDS, awkward_matrices, awkward_rows, nearest, some_centers
 
-from gpuclust._ops.nearest import center_search, nearest_center
+from gpuclust._ops.nearest import AssignmentOnBestPath, nearest_center
+from gpuclust._ops.sums import binning_of, label_sums
 
 DTYPES = [np.float32, np.float64]
 
 
 @pytest.fixture
-def path(kernel_path):
-    return kernel_path
+def path(search_path):
+    return search_path
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -29,11 +30,14 @@ def test_nearest_center_is_the_references(path, kind, dtype, n, d, k):
 @given(X=awkward_matrices(), k=st.sampled_from([1, 2, 17, 40, 300]), cache=st.sampled_from([0, 8, 12, 999]))
 def test_bounds_never_change_the_nearest_center(path, X, k, cache):
     rng = np.random.default_rng(k)
-    centers, search = some_centers(X, k, rng), center_search(path.put(X), k, cache)
+    centers, binning = some_centers(X, k, rng), binning_of(X, None)
+    search = AssignmentOnBestPath(path.put(X), None, k, binning, cache)
     for step in (0, 1e-7, 1e-3, 0.1, 1, 1e-3):
         movers = rng.random((k, 1)) < 0.5
         centers = centers + step * movers * (some_centers(X, k, rng) - centers)
-        assert_array_equal(path.get(search.nearest(path.put(centers))), nearest(X, centers))
+        labels = nearest(X, centers).astype(np.int32)
+        assert_array_equal(path.get(search.nearest(path.put(centers))), labels)
+    assert_array_equal(path.get(search.sums()), label_sums(X, None, k, binning).update(labels))
 
 
 @pytest.mark.parametrize("d", [2, 7, 24, 300])

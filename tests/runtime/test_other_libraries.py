@@ -93,7 +93,7 @@ def test_the_tuned_kernels_read_the_input_in_place(put, request):
     given = put(X.astype(np.float32))
     with backend.config(kernels="tuned"), open_rows(given, device=None) as rows:
         on_card = "card" in request.node.name
-        assert path_name(rows.X, 1) == ("cuda" if on_card else "cpu")
+        assert path_name("nearest", rows.X, 1) == ("cuda" if on_card else "cpu")
         assert rows.xp.shares_memory(rows.X, backend.to_device(given, "cuda" if on_card else "cpu"))
 
 

@@ -18,7 +18,7 @@ from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._kmeans.estimator import KMeans
 from gpuclust._metrics import Metric
-from gpuclust._ops.sums import Moments, label_sums, update_centers
+from gpuclust._ops.sums import Moments, label_moments
 from gpuclust._runtime.arrays import Array, HostArray
 from gpuclust._runtime.linalg import weighted_mean
 from gpuclust._runtime.progress import progress
@@ -119,11 +119,11 @@ def _inertia(points: Rows, labels: Array, k: int, metric: Metric) -> float:
     """From the labels, so that it means the same for any estimator. Noise is left out."""
 
     def block_moments(block: Block) -> Moments:
-        return label_sums(block.X, block.weights, k + 1).moments(labels[block.start : block.start + block.n_rows] + 1)
+        return label_moments(block.X, block.weights, labels[block.start : block.start + block.n_rows] + 1, k + 1)
 
     moments = points.fold(block_moments, add)
-    centers = metric.project(moments.means(moments.anchors), moments.anchors)
-    return metric.inertia(points.at_given_weights(float(update_centers(moments, centers).errors[1:].sum())))
+    centers = metric.project(moments.means, moments.means)
+    return metric.inertia(points.at_given_weights(float(points.xp.sum(moments.errors(centers)[1:]))))
 
 
 def _mean_and_error(scores: Array, weights: Array | None, rows: Rows) -> tuple[float, float]:

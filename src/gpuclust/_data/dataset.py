@@ -4,12 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add, or_
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from gpuclust._data.containers import column_name
 from gpuclust._data.long_integers import LEAST_STEPS, LONG, blurred_columns, measured_from
+from gpuclust._ops.distances import magnitudes_of
+from gpuclust._ops.exact import Binning, Magnitudes, Totals
 from gpuclust._ops.rounding import median_row, sample_of
 from gpuclust._runtime.arrays import (
     Array,
@@ -32,8 +36,8 @@ SMALLEST_SCALE = 1e-140  # below this, squares vanish in float64
 
 
 class WeightTotals(NamedTuple):
-    largest: float
-    total: float
+    magnitudes: Magnitudes | None  # None if every row weighs 1
+    total: Totals
     n_present: int
 
 
@@ -58,9 +62,10 @@ class Block:
 
     def weight_totals(self) -> WeightTotals:
         if self.weights is None:
-            return WeightTotals(1.0, float(self.n_rows), self.n_rows)
-        xp, weights = namespace(self.weights), self.weights
-        return WeightTotals(float(xp.max(weights)), float(xp.sum(weights)), int(xp.count_nonzero(weights)))
+            return WeightTotals(None, Totals(np.array([[float(self.n_rows)]])), self.n_rows)
+        magnitudes = magnitudes_of(self.weights)
+        total = Totals.of_columns(self.weights[:, None], magnitudes)
+        return WeightTotals(magnitudes, total, int(namespace(self.weights).count_nonzero(self.weights)))
 
     def weighted_sum(self, values: Array) -> float:
         return float(namespace(values).sum(values if self.weights is None else values * self.weights))
@@ -91,7 +96,9 @@ class Dataset(ABC):
     n_present: int  # rows of positive weight
     total_weight: float
     _weight_unit: float
+    _weight_magnitudes: Magnitudes | None  # of the held weights, or None if every row weighs 1
     is_in_memory = False  # so that many passes are cheap
+    queues_work = False  # whether a pass returns before its device has finished it
 
     def __enter__(self) -> Self:
         self._device = current_device(self.device_array)
@@ -104,6 +111,10 @@ class Dataset(ABC):
     @property
     def xp(self) -> Any:
         return namespace(self.device_array)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._weight_magnitudes is not None
 
     @abstractmethod
     def fold(
@@ -134,6 +145,11 @@ class Dataset(ABC):
     @abstractmethod
     def origin(self) -> Array:
         """As for a block."""
+
+    @property
+    @abstractmethod
+    def binning(self) -> Binning:
+        """The bins for exact sums of the weighted rows. They don't depend on how the rows are cut into blocks."""
 
     def present_rows(self) -> Block:
         """All rows of positive weight, loaded as one block."""
@@ -182,8 +198,12 @@ class Dataset(ABC):
             )
 
     def _set_weight_totals(self, by_block: list[WeightTotals]) -> None:
-        self._weight_unit = math.ldexp(0.5, math.frexp(max(block.largest for block in by_block))[1])
-        self.total_weight = sum(block.total for block in by_block) / self._weight_unit
+        """Choose the unit in which weights are held, and note their totals in that unit."""
+        magnitudes = reduce(or_, (block.magnitudes or Magnitudes(1.0, 1.0) for block in by_block))
+        unit = self._weight_unit = math.ldexp(0.5, math.frexp(magnitudes.largest)[1])
+        held = Magnitudes(max(magnitudes.smallest / unit, math.ulp(0)), magnitudes.largest / unit)
+        self._weight_magnitudes = held if any(block.magnitudes for block in by_block) else None
+        self.total_weight = reduce(add, (block.total for block in by_block)).overall() / unit
         self.n_present = sum(block.n_present for block in by_block)
 
 

@@ -5,12 +5,15 @@ from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
+import array_api_compat as compat
 import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset, Partial
+from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.long_integers import moved_near_zero
-from gpuclust._data.validation import FLOAT_DTYPES
-from gpuclust._ops.distances import largest_magnitude
+from gpuclust._data.validation import FLOAT_DTYPES, check_values
+from gpuclust._ops.distances import magnitudes_of
+from gpuclust._ops.exact import Binning, Magnitudes, binning_for
 from gpuclust._ops.seeding import draw_rows
 from gpuclust._runtime.arrays import (
     Array,
@@ -26,7 +29,6 @@ from gpuclust._runtime.memory import cache_bytes_per_row, require_result
 from gpuclust._runtime.sparse import dense, is_sparse
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fold_tiles
-from gpuclust._runtime.tiny import safe_from_flushing
 
 BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its row numbers in 32 bits
 BLOCKS_ON_A_CARD = 32  # times as many rows; adding up blocks' results would take longer there than making them
@@ -36,9 +38,15 @@ class Rows(Dataset):
     residuals: Array = None  # as for a block
     largest_value = 0.0
     is_in_memory = True
+    _to_hold = staticmethod(safe_from_flushing)
 
-    def __init__(self, X: Array, weights: Array | None = None, source: object = None) -> None:
-        self.X = self.device_array = safe_from_flushing(X)
+    def __init__(
+        self, X: Array, weights: Array | None = None, source: object = None, magnitudes: Magnitudes | None = None
+    ) -> None:
+        """`magnitudes` are those of X, if they are already known."""
+        self.X = self.device_array = self._to_hold(X, magnitudes)
+        self._magnitudes = magnitudes
+        self.queues_work = compat.is_cupy_array(X)
         self.source = X if source is None else source
         self.n_rows, self.n_features = map(int, X.shape)
         self.float_dtype = FLOAT_DTYPES[item_size(X) == 8]
@@ -95,6 +103,11 @@ class Rows(Dataset):
     def origin(self) -> Array:
         return Block(self.X, self.weights, 0).origin()
 
+    @property
+    def binning(self) -> Binning:
+        self._magnitudes = self._magnitudes or magnitudes_of(self.X)
+        return binning_for(self.n_rows, self._magnitudes, item_size(self.X), self._weight_magnitudes)
+
     def near_zero(self) -> "Rows":
         """The same rows for work in which only differences matter: long integers are moved to where they are exact."""
         if self.residuals is None:
@@ -102,14 +115,21 @@ class Rows(Dataset):
         rows = copy(self)
         vars(rows).pop("blocks", None)
         rows.X, rows.residuals = moved_near_zero(self.X, self.residuals)
-        rows.largest_value = largest_magnitude(rows.X)
+        rows._magnitudes = magnitudes_of(rows.X)
+        rows.largest_value = rows._magnitudes.largest
         return rows
 
     def reweigh(self, weights: Array | None) -> None:
         """Take these weights, at the scale of the held ones."""
         if weights is not self.weights:
             self.weights = weights
-            _, self.total_weight, self.n_present = Block(self.X, weights, 0).weight_totals()
+            self._weight_magnitudes, total, self.n_present = Block(self.X, weights, 0).weight_totals()
+            self.total_weight = total.overall()
+
+    def embed(self, points: Array) -> None:
+        """Hold these points in place of the rows. Results still go to the rows' kind and dtype."""
+        self.X = points
+        self.residuals = self._magnitudes = None
 
     def take(self, indices: HostArray) -> Array:
         """A few rows, dense."""
@@ -131,8 +151,7 @@ class Rows(Dataset):
         weights = self.xp.take(self.weights, among)
         if size is None or size >= among.shape[0]:
             return among, weights
-        targets = self.on_device(np.sort(rng.random(size))) * self.xp.sum(weights)
-        return self.xp.take(among, draw_rows(weights, targets)), None
+        return self.xp.take(among, draw_rows(weights, self.on_device(np.sort(rng.random(size))))), None
 
     def present(self, values: Array) -> Array:
         """The values that belong to rows of positive weight."""
@@ -149,3 +168,19 @@ class Rows(Dataset):
             )
 
         return fold_tiles(varies, xp.logical_or, self.X, 8 * self.n_features)
+
+
+class UncheckedRows(Rows):
+    """Rows on a card whose values have not been read yet. They serve only the CUDA search for the nearest centre.
+
+    That search is exact for subnormals as they are, and gives the label -1 to a row that validation would refuse.
+    """
+
+    @staticmethod
+    def _to_hold(X: Array, magnitudes: Magnitudes | None = None) -> Array:
+        return X
+
+    def result(self, labels: Array) -> Array:
+        if int(labels.min()) < 0:
+            check_values(self.X, source=self.source)
+        return super().result(labels)

@@ -11,12 +11,20 @@ import numpy as np
 
 from gpuclust._data.containers import is_masked
 from gpuclust._data.dataset import Block, Dataset
-from gpuclust._data.in_memory import Rows
+from gpuclust._data.in_memory import Rows, UncheckedRows
 from gpuclust._data.long_integers import LONG, rounding_residuals
 from gpuclust._data.out_of_core import Embed
 from gpuclust._data.streamed import StreamedRows
-from gpuclust._data.validation import as_matrix, as_sparse_matrix, as_weights, check_values, float_dtype_for
-from gpuclust._runtime.arrays import Array, current_device, item_size
+from gpuclust._data.validation import (
+    as_matrix,
+    as_sparse_matrix,
+    as_weights,
+    check_shape,
+    check_values,
+    float_dtype_for,
+)
+from gpuclust._ops.paths import takes_cuda_kernels
+from gpuclust._runtime.arrays import Array, borrowed_in_16_bits, card_of, contiguous, current_device, item_size
 from gpuclust._runtime.capacity import capacity
 from gpuclust._runtime.devices import device_if_present, to_device
 from gpuclust._runtime.memory import fits_memory, require_memory
@@ -37,29 +45,49 @@ def open_new_rows(X: Any, sample_weight: Any = None, *, device: str | None, take
     return _load(X, sample_weight, device_if_present(device), takes_sparse)
 
 
-def open_dataset(X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None) -> Dataset:
-    return _open(X, sample_weight, chosen_device(device), embed).fittable()
+def open_dataset(
+    X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None, keeps_16_bits: bool = False
+) -> Dataset:
+    """With `keeps_16_bits`, 16-bit floats on a card are left as they are. Only k-means' kernels read those."""
+    return _open(X, sample_weight, chosen_device(device), embed, keeps_16_bits).fittable()
 
 
 def open_new_dataset(X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None) -> Dataset:
     return _open(X, sample_weight, device_if_present(device), embed)
 
 
-def _load(X: Any, sample_weight: Any, device: str | None, takes_sparse: bool) -> Rows:
+def open_rows_to_label(X: Any, *, device: str | None, embed: Embed | None) -> Dataset:
+    """Open new rows whose only use is to find their nearest centres. On a card, that search checks their values too."""
+    device = device_if_present(device)
+    if embed is None and device != "cpu" and card_of(X) is not None:
+        if takes_cuda_kernels(matrix := _as_matrix_on(device, X, keeps_16_bits=True)):
+            return UncheckedRows(matrix, source=X)
+    return _open(X, None, device, embed)
+
+
+def _as_matrix_on(device: str | None, X: Any, keeps_16_bits: bool) -> Array:
+    if keeps_16_bits and (short := borrowed_in_16_bits(X)) is not None:
+        if device != "cpu" and takes_cuda_kernels(short):
+            check_shape(short.shape, "X")
+            return contiguous(short if device is None else to_device(short, device))
+    return as_matrix(X) if device is None else to_device(as_matrix(X), device)
+
+
+def _load(X: Any, sample_weight: Any, device: str | None, takes_sparse: bool, keeps_16_bits: bool = False) -> Rows:
     if takes_sparse and is_sparse(X):
         matrix, X = as_sparse_matrix(X), getattr(X, "data", X)  # results go where the stored values lie
     else:
-        matrix = as_matrix(X) if device is None else to_device(as_matrix(X), device)
+        matrix = _as_matrix_on(device, X, keeps_16_bits)
     with current_device(matrix):
-        largest_value = check_values(matrix, source=X)
-        rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), source=X)
-        rows.largest_value = largest_value
-        if largest_value > LONG and item_size(matrix) == 8 and not is_sparse(matrix):
+        magnitudes = check_values(matrix, source=X)
+        rows = Rows(matrix, None if sample_weight is None else as_weights(sample_weight, matrix), X, magnitudes)
+        rows.largest_value = magnitudes.largest
+        if magnitudes.largest > LONG and item_size(matrix) == 8 and not is_sparse(matrix):
             rows.residuals = rounding_residuals(X, matrix)
     return rows
 
 
-def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -> Dataset:
+def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None, keeps_16_bits: bool = False) -> Dataset:
     if compat.is_dask_array(X):
         from gpuclust._data.dask import DaskRows
 
@@ -71,12 +99,12 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None) -
             with StreamedRows(np.asarray(X), sample_weight, like) as streamed:
                 return streamed.check_blocks(embed)
 
-    with _load(X, sample_weight, device, takes_sparse=True) as rows:
+    with _load(X, sample_weight, device, takes_sparse=True, keeps_16_bits=keeps_16_bits and embed is None) as rows:
         bytes_per_row = STATE_BYTES_PER_ROW + 8 * values_per_row(rows.X) * bool(embed)
         require_memory(rows.n_rows * bytes_per_row, f"Holding {rows.n_rows:,} rows", rows.X)
         if embed is not None:
             block = embed(Block(rows.X, rows.weights, 0))
-            rows.X, rows.residuals = block.X, None
+            rows.embed(block.X)
             rows.reweigh(block.weights)
         return rows
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset
+from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.long_integers import LONG, rounding_residuals
 from gpuclust._data.validation import as_matrix, as_weights, check_values
+from gpuclust._ops.distances import magnitudes_of
+from gpuclust._ops.exact import Binning, binning_for
 from gpuclust._ops.rounding import median_row
-from gpuclust._runtime.arrays import Array, to_host
-from gpuclust._runtime.tiny import safe_from_flushing
+from gpuclust._runtime.arrays import Array, device_of, namespace, to_host
 
 Embed = Callable[[Block], Block]
 """From a block of rows to one of the points that are clustered. A row that has no point gets a weight of 0."""
@@ -24,6 +28,7 @@ class Loader(NamedTuple):
     embed: Embed | None = None
     weight_unit: float | None = None
     has_long_values: bool = False
+    is_weighted: bool = False
     add_state: Callable[[Block, int], Block] | None = None
 
     def __call__(self, chunk: Array, weights: Any, start: int) -> Block:
@@ -35,6 +40,8 @@ class Loader(NamedTuple):
             block = self.embed(block)
         elif self.has_long_values:
             block.residuals = rounding_residuals(chunk, X)
+        if self.is_weighted and block.weights is None:  # another block has a row that the embedding leaves out
+            block.weights = namespace(X).ones(block.n_rows, dtype=namespace(X).float64, device=device_of(X))
         return block if self.add_state is None else self.add_state(block, 0)
 
 
@@ -46,11 +53,12 @@ class OutOfCoreDataset(Dataset):
         for report in reports:
             if isinstance(report, ValueError):
                 raise report
-        largest_values, weight_totals, origins = zip(*reports, strict=True)
+        largest_values, magnitudes, weight_totals, origins = zip(*reports, strict=True)
         self.largest_value = max(largest_values)
         self._set_weight_totals(list(weight_totals))
+        self._magnitudes = reduce(or_, magnitudes)
         self._origins = [origin for origin in origins if origin is not None]
-        self.loader = Loader(embed, self._weight_unit, self.largest_value > LONG)
+        self.loader = Loader(embed, self._weight_unit, self.largest_value > LONG, self.is_weighted)
         return self
 
     def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:
@@ -62,6 +70,11 @@ class OutOfCoreDataset(Dataset):
         return otherwise()
 
     @property
+    def binning(self) -> Binning:
+        item_size = 8 if self.loader.embed else self.float_dtype.itemsize
+        return binning_for(self.n_rows, self._magnitudes, item_size, self._weight_magnitudes)
+
+    @property
     def origin(self) -> Array:
         return self.on_device(median_row(np.array(self._origins)))
 
@@ -69,9 +82,10 @@ class OutOfCoreDataset(Dataset):
 def _check_block(block: Block, embed: Embed | None) -> list[Any]:
     """A problem is returned, not raised, so that the first one is reported in whatever order blocks run."""
     try:
-        largest_value = check_values(block.X, first_row=block.start)
+        magnitudes = check_values(block.X, first_row=block.start)
         block = Loader(embed, 1.0)(block.X, block.weights, block.start)
     except ValueError as problem:
         return [problem]
     totals = block.weight_totals()
-    return [(largest_value, totals, to_host(block.origin()) if totals.n_present else None)]
+    of_points = magnitudes if embed is None else magnitudes_of(block.X)
+    return [(magnitudes.largest, of_points, totals, to_host(block.origin()) if totals.n_present else None)]

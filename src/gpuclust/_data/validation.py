@@ -8,7 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from gpuclust._data.containers import column_name, host_numbers
-from gpuclust._ops.distances import largest_magnitude
+from gpuclust._ops.distances import magnitudes_of
+from gpuclust._ops.exact import Magnitudes
+from gpuclust._ops.rounding import LARGEST_VALUE
 from gpuclust._runtime.arrays import (
     Array,
     as_float64,
@@ -27,7 +29,6 @@ from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.threads import spans
 
-LARGEST_VALUE = 1e140  # up to this, sums of squares stay inside float64
 FLOAT_DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -70,10 +71,10 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
             raise ValueError(f"{name} is empty: it has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
-def check_values(X: Array, name: str = "X", *, first_row: int = 0, source: Any = None) -> float:
-    """Refuse NaN, infinity and huge values. Returns the largest magnitude."""
-    largest = largest_magnitude(X)
-    if not largest <= LARGEST_VALUE:
+def check_values(X: Array, name: str = "X", *, first_row: int = 0, source: Any = None) -> Magnitudes:
+    """Refuse NaN, infinity and huge values. Returns the range of the values' magnitudes."""
+    magnitudes = magnitudes_of(X)
+    if not magnitudes.largest <= LARGEST_VALUE:
         row, column = _first_bad_cell(X)
         value = float(X[row, column])
         has_columns = X.shape[1] > 1 or hasattr(source, "columns")
@@ -84,7 +85,7 @@ def check_values(X: Array, name: str = "X", *, first_row: int = 0, source: Any =
             )
         problem = "NaN or a missing or masked value" if np.isnan(value) else "infinity"
         raise ValueError(f"{name} holds {problem} {place}. Drop such rows, or fill the values in.")
-    return largest
+    return magnitudes
 
 
 def as_weights(sample_weight: Any, X: Array, first_row: int = 0) -> Array:
@@ -147,6 +148,8 @@ def _as_floats(x: Any, name: str) -> Array:
     if not is_foreign(x):
         x = host_numbers(x, name)
     xp = namespace(x)
+    if str(x.dtype) == "bfloat16":  # CuPy's, which the array API doesn't know
+        x = cast(x, xp.float32)
     if xp.isdtype(x.dtype, "complex floating"):
         raise ValueError(f"Complex data not supported: pass the real and imaginary parts of {name} as features.")
     is_narrow = xp.isdtype(x.dtype, "real floating") and xp.finfo(x.dtype).bits <= 32

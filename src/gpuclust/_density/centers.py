@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust._data.in_memory import Rows
 from gpuclust._metrics import Metric
 from gpuclust._ops.distances import Measure, distance_sums
-from gpuclust._ops.sums import label_sums
+from gpuclust._ops.sums import label_moments
 from gpuclust._ops.table_index import sums_by_group
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, row_numbers
 from gpuclust._runtime.progress import progress
@@ -15,8 +15,8 @@ def centroids(rows: Rows, metric: Metric, labels: HostArray, pulls: HostArray) -
     """Means of the rows as given; for places, the mean on the sphere."""
     is_place = metric.measure == Measure.ARC
     X, k = metric.points(rows.X) if is_place else rows.X, int(labels.max()) + 1
-    moments = label_sums(X, rows.on_device(pulls / (pulls.max() or 1)), k + 1).moments(rows.on_device(labels + 1))
-    means = moments.means(where_empty=moments.anchors)[1:, :]
+    moments = label_moments(X, rows.on_device(pulls / (pulls.max() or 1)), rows.on_device(labels + 1), k + 1)
+    means = moments.means[1:, :]
     return metric.as_rows(means) if is_place else means
 
 

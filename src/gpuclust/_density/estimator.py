@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
+from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import check_choice, with_jobs
 from gpuclust._data.long_integers import with_gaps_closed
@@ -15,7 +16,6 @@ from gpuclust._indexed import as_queries, in_form_of
 from gpuclust._metrics import Index, Metric, any_metric
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import Array, as_float64, device_of
-from gpuclust._runtime.tiny import safe_from_flushing
 
 
 class DBSCAN(ClusterMixin, Estimator):

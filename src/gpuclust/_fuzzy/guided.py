@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count, check_real, random_generator
 from gpuclust._fuzzy import loop
@@ -21,7 +22,6 @@ from gpuclust._ops.fuzzy import membership_sums
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._runtime.arrays import Array, contiguous, item_size, namespace, to_host
 from gpuclust._runtime.memory import require_memory
-from gpuclust._runtime.tiny import safe_from_flushing
 
 WINDOW_BYTES_PER_SLOT = 49  # the members, and the portable path's results for a few clusters
 LAYOUT_BYTES_PER_ROW, LAYOUT_BYTES_PER_VALUE = 160, 16

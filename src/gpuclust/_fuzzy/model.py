@@ -77,5 +77,5 @@ def _as_points(rows: Rows, metric: Metric) -> Rows:
         with rows:
             require_memory(8 * rows.n_rows * rows.n_features, f"Scaling {rows.n_rows:,} rows to unit length", rows.X)
             rows.reweigh(metric.weights_for(rows.X, rows.weights))
-            rows.X, rows.residuals = metric.points(rows.X, rows.weights), None
+            rows.embed(metric.points(rows.X, rows.weights))
     return rows

@@ -106,7 +106,8 @@ class KMeans(CenterModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
-        with with_verbosity(self.verbose), self._training_dataset(X, sample_weight) as rows:
+        keeps_16_bits = not callable(self.init)  # which is promised float32
+        with with_verbosity(self.verbose), self._training_dataset(X, sample_weight, keeps_16_bits) as rows:
             self._fit(rows)
         return self
 

@@ -3,19 +3,19 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from operator import add, attrgetter
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._data.dataset import Dataset
-from gpuclust._kmeans.assignment import AssignedBlock, assigned
+from gpuclust._kmeans.assignment import assigned, cluster_errors
 from gpuclust._kmeans.lloyd import Clustering, lloyd
 from gpuclust._kmeans.refine import refine
 from gpuclust._kmeans.sample import weighted_sample
 from gpuclust._kmeans.seeding import warn_of_few_distinct_rows
-from gpuclust._kmeans.starts import Starts, least_sample_size
+from gpuclust._kmeans.starts import LEAST_SAVING, Starts, least_sample_size
 from gpuclust._metrics import Metric
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.memory import require_memory
@@ -25,7 +25,6 @@ from gpuclust._runtime.warn import warn
 
 BYTES_PER_CENTER_VALUE = 96
 SAMPLE_ROWS_PER_CLUSTER, LEAST_SAMPLE = 200, 4000  # larger samples rank optima better; smaller ones are quicker
-LEAST_SAVING = 2.5  # a sample must be this many times smaller than the rows
 SAMPLE_STEP = 8  # between the sizes of samples on the way up; each leaves the next only a few iterations
 MOST_SAMPLE_BYTES = 1 << 28
 SAMPLE_TOL = 1e-3  # a sample's optimum is not the rows', so it needn't be reached closely
@@ -77,16 +76,19 @@ def check_refine(refines: Any, starts: Starts) -> bool:
 
 
 def finished(found: Clustering, metric: Metric) -> tuple[Clustering, Array]:
-    """The clustering with the reference's inertia, and its centres as rows. Its points are those that these give."""
+    """Return the clustering and its centres as rows. Its points are exactly those that these rows give."""
     centers = metric.as_rows(found.centers)
-    points = found.centers if centers is found.centers else metric.valid_centers(centers, "cluster_centers_")
-    return found._replace(centers=points, inertia=found.rows.fold(AssignedBlock.inertia, add, points)), centers
+    if centers is found.centers:
+        return found, centers
+    points = metric.valid_centers(centers, "cluster_centers_")
+    errors = cluster_errors(found.rows, points)
+    return found._replace(centers=points, errors=errors, inertia=errors.overall()), centers
 
 
 def check_clustering(rows: Dataset, found: Clustering) -> None:
     """Refuse clusters that rounding has blurred, and warn of empty ones."""
     rows.check_resolved(found.inertia / found.rows.total_weight)
-    k, n_filled = found.centers.shape[0], found.update.n_filled
+    k, n_filled = found.centers.shape[0], int(np.count_nonzero(found.weights))
     if n_filled < k and found.inertia == 0:
         warn_of_few_distinct_rows(n_filled, k)
     elif n_filled < k:

@@ -15,13 +15,13 @@ from gpuclust._data.parameters import check_count, check_real
 from gpuclust._estimator import Estimator
 from gpuclust._kmeans.assignment import AssignedBlock, assigned
 from gpuclust._kmeans.fit import SAMPLE_TOL, Search
-from gpuclust._kmeans.lloyd import Clustering, lloyd, projected
+from gpuclust._kmeans.lloyd import Clustering, lloyd
 from gpuclust._kmeans.model import CenterModel
 from gpuclust._kmeans.sample import weighted_sample
 from gpuclust._kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
-from gpuclust._kmeans.stream import HELD_SUMMARIES, Stream, given_moments, summary_size
+from gpuclust._kmeans.stream import HELD_SUMMARIES, Stream, summary_size
 from gpuclust._kmeans.summary import Summary, as_they_are, matched_to, pooled
-from gpuclust._ops.sums import Moments, update_centers
+from gpuclust._ops.sums import Moments
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.devices import to_device
 from gpuclust._runtime.settings import chosen_device
@@ -162,11 +162,11 @@ class MiniBatchKMeans(CenterModel):
             stream = Stream(*map(self._stream.__getitem__, Stream._fields)).on_device_of(rows)
             batch = assigned(rows, search.k)
             stream = stream.with_rows(rows, search.k, self.batch_size, search.generator)
-            stream = stream.with_moments(given_moments(batch, centers), centers)
+            stream = stream.with_batch(batch, centers)
             if stream.is_due(search.k):
                 stream, centers, n_iter = self._recluster(stream, rows, search, centers)
             else:
-                centers = projected(update_centers(Moments(*stream.moments), centers), centers, search.metric).means
+                centers = search.metric.project(Moments(*stream.moments).means_or(centers), where_undefined=centers)
                 n_iter = self.n_iter_
             self._store_stream(batch, stream, centers, n_iter, search, n_steps=self.n_steps_ + 1)
         return self
@@ -248,8 +248,8 @@ class MiniBatchKMeans(CenterModel):
         is_whole: bool = False,
     ) -> None:
         metric = search.metric
-        totals = update_centers(Moments(*stream.moments), points)
-        inertia = max(totals.inertia + stream.scatter, 0.0)
+        moments = Moments(*stream.moments)
+        inertia = max(float(rows.xp.sum(moments.errors(points))) + stream.scatter, 0.0)
         centers, more = metric.as_rows(points), {"n_steps_": n_steps}
         if self.compute_labels and not is_whole:
             more["labels_"] = rows.per_row(
@@ -257,9 +257,9 @@ class MiniBatchKMeans(CenterModel):
             )
         if self.verbose:
             print(f"After batch {n_steps}, the stream's inertia is about {metric.inertia(inertia):.8g}")
-        if is_whole and totals.n_filled < search.k:
-            warn_of_few_distinct_rows(totals.n_filled, search.k)
-        mean_square = inertia / totals.weight
+        if is_whole and (n_filled := int(rows.xp.count_nonzero(moments.weights))) < search.k:
+            warn_of_few_distinct_rows(n_filled, search.k)
+        mean_square = inertia / (stream.clustered_weight + stream.later_weight)
         stored = self._stored(stream, search)
         self._store_centers(rows, centers, inertia, mean_square, metric, n_iter_=n_iter, _stream=stored, **more)
 
@@ -272,3 +272,11 @@ class MiniBatchKMeans(CenterModel):
     def _migrate_from_format_1(self) -> None:
         self.n_steps_ = self._steps(self.n_iter_, len(getattr(self, "labels_", [0])))
         self._stream = Stream(((*Summary(**self._stream["summary"]),),))._asdict() | {"seed": self._stream["seed"]}
+
+    def _migrate_from_format_2(self) -> None:
+        """Format 2 held each cluster's sums and squares as offsets from one of its rows."""
+        if hasattr(self, "_stream") and self._stream["moments"] is not None:
+            anchors, weights, sums, squares = self._stream["moments"]
+            offsets = sums / np.where(weights > 0, weights, 1)[:, None]
+            scatters = np.maximum(squares - np.sum(sums * offsets, axis=1), 0)
+            self._stream = self._stream | {"moments": (anchors + offsets, weights, scatters)}

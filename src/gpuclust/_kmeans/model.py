@@ -10,7 +10,7 @@ from sklearn.base import ClusterMixin
 
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.jobs import with_verbosity
-from gpuclust._data.opening import open_dataset, open_new_dataset
+from gpuclust._data.opening import open_dataset, open_new_dataset, open_rows_to_label
 from gpuclust._data.parameters import check_count, check_real
 from gpuclust._estimator import Estimator, FloatTransformer
 from gpuclust._kmeans.assignment import AssignedBlock, nearest_labels
@@ -19,6 +19,8 @@ from gpuclust._kmeans.lloyd import Clustering
 from gpuclust._kmeans.starts import Starts
 from gpuclust._metrics import Metric, metric_named
 from gpuclust._ops.centers import PreparedCenters
+from gpuclust._ops.exact import Totals
+from gpuclust._ops.sums import totals_by_label
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, to_host
 from gpuclust._runtime.memory import require_result, tile_rows
 from gpuclust._runtime.sorting import least_by_label, lesser_by_label
@@ -35,7 +37,8 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, as int32 of shape (n_samples,). Ties go to the lowest index."""
-        with self._new_dataset(X) as rows:
+        self._check_fitted()
+        with self._checked(open_rows_to_label(X, device=self.device, embed=self._fitted_metric().embed)) as rows:
             return nearest_labels(rows, self._centers(rows))
 
     def transform(self, X: Any) -> Array:
@@ -54,7 +57,8 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X: higher is better."""
         with self._new_dataset(X, sample_weight) as rows:
-            return -self._fitted_metric().inertia(rows.at_given_weights(rows.fold(_inertia, add, self._centers(rows))))
+            inertia = rows.fold(_errors, add, self._centers(rows)).overall()
+            return -self._fitted_metric().inertia(rows.at_given_weights(inertia))
 
     def affinity(self, X: Any, gamma: float | None = None) -> Array:
         """Soft scores, exp(-gamma r²) for the distance r from each row to each centre.
@@ -115,10 +119,12 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
         self._check_fitted()
         return self._checked(open_new_dataset(X, sample_weight, device=self.device, embed=self._fitted_metric().embed))
 
-    def _training_dataset(self, X: Any, sample_weight: Any) -> Dataset:
+    def _training_dataset(self, X: Any, sample_weight: Any, keeps_16_bits: bool = False) -> Dataset:
         if isinstance(X, np.ndarray) and X.ndim == 2:
             require_result(len(X), (), np.int32, X)  # the labels come last, so refuse now
-        return open_dataset(X, sample_weight, device=self.device, embed=metric_named(self.metric).embed)
+        return open_dataset(
+            X, sample_weight, device=self.device, embed=metric_named(self.metric).embed, keeps_16_bits=keeps_16_bits
+        )
 
     def _search(self, random_state: Any, max_iter: int) -> Search:
         starts = Starts(self.init, self.n_init, random_state)
@@ -162,15 +168,18 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
 
 def _default_gamma(centers: HostArray, mean_square: float) -> float:
     """Steep enough that a usual other centre scores e times less than a row's own, short of underflow."""
-    spread = float(np.var(centers - centers[0], axis=0).sum())
+    offsets = centers - centers[0]
+    offsets -= np.add.reduce(offsets) / len(offsets)
+    spread = float(np.einsum("ij,ij->", offsets, offsets)) / len(offsets)
     if mean_square == 0 or spread == 0:
         return 0.5 / max(mean_square or spread or 1.0, 1e-300)
     between = 2 * spread * centers.shape[0] / (centers.shape[0] - 1)  # the mean squared distance between two centres
     return min(max(0.5, mean_square / between), MOST_USUAL_EXPONENT) / max(mean_square, 1e-300)
 
 
-def _inertia(block: Block, centers: PreparedCenters) -> float:
-    return block.weighted_sum(centers.nearest_and_squared(block.X)[1])
+def _errors(block: Block, centers: PreparedCenters) -> Totals:
+    labels, squared = centers.nearest_and_squared(block.X)
+    return totals_by_label(squared, block.weights, labels, centers.count)
 
 
 def _distances(block: Block, centers: PreparedCenters, metric: Metric) -> Array:

@@ -1,7 +1,7 @@
 """Leaving a local optimum: move the least useful centres to the worst-served clusters, and keep what helps.
 
 The idea is that of Fritzke's breathing k-means (arXiv 2006.15666). Here the number of centres never changes, so
-Lloyd resumes with its bounds. Moves are chosen from the clusters' moments, with no pass over the rows.
+Lloyd resumes with its bounds. Moves are chosen from the clusters' weights and errors.
 """
 
 from typing import NamedTuple
@@ -70,7 +70,7 @@ def refine(
 
 
 def _describe(found: Clustering) -> _Clusters:
-    centers, weights = to_host(found.centers), found.update.weights
+    centers, weights = to_host(found.centers), found.weights
     k, d = centers.shape
     if k <= FEW_CENTERS or k * k * d <= MOST_TERMS_ON_HOST:
         squared, others = squareform(pdist(centers, "sqeuclidean")), np.broadcast_to(np.arange(k), (k, k))
@@ -81,7 +81,7 @@ def _describe(found: Clustering) -> _Clusters:
     costs = squared * (weights[:, None] * weights[others]) / np.where(together > 0, together, 1)
     costs[others == np.arange(k)[:, None]] = np.inf
     cheapest = np.arange(k), costs.argmin(axis=1)
-    return _Clusters(centers, weights, found.update.errors, others[cheapest], costs[cheapest])
+    return _Clusters(centers, weights, found.errors.by_label(), others[cheapest], costs[cheapest])
 
 
 def _moved(

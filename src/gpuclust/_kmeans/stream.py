@@ -1,17 +1,16 @@
 """What a stream has seen so far, and when it is worth clustering again."""
 
 from collections.abc import Callable
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._data.dataset import Dataset
-from gpuclust._kmeans.assignment import AssignedBlock
+from gpuclust._kmeans.assignment import cluster_errors, cluster_moments
 from gpuclust._kmeans.lloyd import Clustering
 from gpuclust._kmeans.summary import as_they_are, pooled, summarise
-from gpuclust._ops.sums import Moments, update_centers
-from gpuclust._runtime.arrays import Array, map_arrays, namespace
+from gpuclust._ops.sums import Moments
+from gpuclust._runtime.arrays import Array, map_arrays
 
 POINTS_PER_CLUSTER, EXTRA_POINTS = 10, 500  # of a summary; more follows the data better, at more cost
 HELD_SUMMARIES, HELD_VALUES = 4, 1 << 19  # rows are condensed once they pass both; more spreads that cost wider
@@ -49,13 +48,13 @@ class Stream(NamedTuple):
         means, weights, scatter = summarise(whole.as_rows(), summary_size(k), k, rng())
         return self._replace(parts=((means, weights, scatter + whole.scatter),))
 
-    def with_moments(self, batch: Moments, centers: Array) -> "Stream":
-        """Count a batch whose rows have joined the nearest of these centres."""
-        joining = update_centers(batch, centers)
+    def with_batch(self, batch: Dataset, centers: Array) -> "Stream":
+        """Count an assigned batch, whose rows join the nearest of these centres."""
+        errors = cluster_errors(batch, centers)
         return self._replace(
-            moments=self.moments and tuple(Moments(*self.moments) + batch),
-            later_weight=self.later_weight + joining.weight,
-            later_inertia=self.later_inertia + joining.inertia,
+            moments=self.moments and tuple(Moments(*self.moments) + cluster_moments(batch, centers, errors)),
+            later_weight=self.later_weight + batch.at_given_weights(batch.total_weight),
+            later_inertia=self.later_inertia + batch.at_given_weights(errors.overall()),
         )
 
     def is_due(self, k: int) -> bool:
@@ -71,14 +70,10 @@ class Stream(NamedTuple):
         points = found.rows
         weight = points.at_given_weights(points.total_weight)
         mean_square = max(points.at_given_weights(found.inertia) + scatter, 0) / weight
-        return Stream(self.parts, tuple(given_moments(points, found.centers)), scatter, weight, mean_square)
+        return Stream(
+            self.parts, tuple(cluster_moments(points, found.centers, found.errors)), scatter, weight, mean_square
+        )
 
 
 def summary_size(k: int) -> int:
     return POINTS_PER_CLUSTER * k + EXTRA_POINTS
-
-
-def given_moments(rows: Dataset, centers: Array) -> Moments:
-    """Of assigned rows, at the weights that the user gave, in arrays of their own."""
-    anchors, *weighted = rows.fold(AssignedBlock.moments, add, centers)
-    return Moments(namespace(anchors).asarray(anchors, copy=True), *map(rows.at_given_weights, weighted))

@@ -10,15 +10,16 @@ from scipy.sparse import csr_array
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.validation import as_sparse_matrix
-from gpuclust._kmeans.assignment import AssignedBlock, assigned
+from gpuclust._kmeans.assignment import AssignedBlock, assigned, cluster_errors, cluster_moments
 from gpuclust._kmeans.lloyd import Clustering
 from gpuclust._kmeans.sample import weighted_sample
 from gpuclust._metrics import EUCLIDEAN
 from gpuclust._ops.centers import PreparedCenters
+from gpuclust._ops.exact import Binning
 from gpuclust._ops.points import Points
 from gpuclust._ops.rounding import median_row
 from gpuclust._ops.sparse_offsets import SparseOffsets
-from gpuclust._ops.sums import Moments, label_sums, update_centers
+from gpuclust._ops.sums import Moments, label_moments
 from gpuclust._runtime.arrays import Array, as_float64, device_of, joined
 from gpuclust._runtime.sparse import is_sparse
 
@@ -52,30 +53,29 @@ def summarise(rows: Dataset, size: int, k: int, rng: np.random.Generator) -> Sum
     points = as_float64(weighted_sample(rows, size, k, rng).X)
     if is_sparse(points):
         return _sparse_cells(rows, points)
-    moments = rows.fold(_cell_moments, add, PreparedCenters(points))
-    update = update_centers(moments, points)
-    filled = moments.weights > 0
-    scatter = rows.at_given_weights(update.scatter)
-    return Summary(update.means[filled], rows.at_given_weights(moments.weights[filled]), scatter)
+    means, weights, scatters = rows.fold(_cell_moments, add, PreparedCenters(points), rows.binning)
+    filled = weights > 0
+    scatter = rows.at_given_weights(float(rows.xp.sum(scatters)))
+    return Summary(means[filled], rows.at_given_weights(weights[filled]), scatter)
 
 
 def matched_to(sample: Rows, found: Clustering) -> Summary:
     """A sample of the clustered rows, moved and weighted so that each cluster has its true weight and mean."""
-    xp, rows, k = sample.xp, found.rows, found.centers.shape[0]
+    xp, k = sample.xp, found.centers.shape[0]
     on_sample = assigned(sample, k)
-    own = update_centers(on_sample.fold(AssignedBlock.moments, add, found.centers), found.centers)
+    own = cluster_moments(on_sample, found.centers, cluster_errors(on_sample, found.centers))
     labels = on_sample.per_row(AssignedBlock.labels, found.centers, dtype=np.int32)
-    true = update_centers(rows.fold(AssignedBlock.moments, add, found.centers), found.centers)
-    factors = true.weights / np.where(own.weights > 0, own.weights, 1)
+    true = cluster_moments(found.rows, found.centers, found.errors)
+    factors = true.weights / xp.where(own.weights > 0, own.weights, 1.0)
     means = as_float64(sample.X)
     if not is_sparse(means):  # moving sparse rows would fill them
         means = means + xp.take(true.means - own.means, labels, axis=0)
-    weights = xp.take(sample.on_device(factors), labels) * (1.0 if sample.weights is None else sample.weights)
-    missed = sample.on_device(own.weights == 0)
+    weights = xp.take(factors, labels) * sample.at_given_weights(1.0 if sample.weights is None else sample.weights)
+    missed = own.weights == 0
     means = xp.concat([means, true.means[missed]])
-    weights = xp.concat([weights, sample.on_device(true.weights)[missed]])
-    scatter = float(true.scatter - factors @ own.scatters)
-    return Summary(means[weights > 0], rows.at_given_weights(weights[weights > 0]), rows.at_given_weights(scatter))
+    weights = xp.concat([weights, true.weights[missed]])
+    scatter = float(xp.sum(true.scatters - factors * own.scatters))
+    return Summary(means[weights > 0], weights[weights > 0], scatter)
 
 
 def _sparse_cells(rows: Dataset, points: Array) -> Summary:
@@ -90,5 +90,5 @@ def _sparse_cells(rows: Dataset, points: Array) -> Summary:
     return Summary(as_sparse_matrix(shares @ X), totals, max(float(scatter), 0.0))
 
 
-def _cell_moments(block: Block, points: PreparedCenters) -> Moments:
-    return label_sums(block.X, block.weights, points.count).moments(points.nearest(block.X))
+def _cell_moments(block: Block, points: PreparedCenters, binning: Binning) -> Moments:
+    return label_moments(block.X, block.weights, points.nearest(block.X), points.count, binning)

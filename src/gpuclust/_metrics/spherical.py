@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from gpuclust._data.dataset import Block
 from gpuclust._metrics.base import Metric
-from gpuclust._ops.distances import Measure
+from gpuclust._ops.distances import Measure, squared_lengths
 from gpuclust._ops.points import Points
 from gpuclust._ops.tree import WIDE_FEATURES
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace
@@ -23,7 +23,7 @@ class _Spherical(Metric):
 
     def project(self, means: Array, where_undefined: Array) -> Array:
         xp = namespace(means)
-        lengths = xp.sqrt(xp.sum(means * means, axis=1, keepdims=True))
+        lengths = xp.sqrt(squared_lengths(means))[:, None]
         is_unit = xp.abs(lengths - 1) <= 2.0**-50  # these stay as they are, so that identical rows keep their centre
         return xp.where(lengths > 0, means / xp.where((lengths > 0) & ~is_unit, lengths, 1.0), where_undefined)
 
@@ -64,8 +64,7 @@ class Cosine(_Spherical):
         def divisors_of(rows: slice) -> Array:
             largest = as_float64(xp.max(xp.abs(X[rows, :]), axis=1))
             tile = as_float64(X[rows, :]) / xp.where(largest == 0, 1.0, largest)[:, None]
-            tile *= tile
-            return xp.stack([largest, xp.sqrt(xp.sum(tile, axis=1))], axis=1)
+            return xp.stack([largest, xp.sqrt(squared_lengths(tile))], axis=1)
 
         divisors = fill_by_tiles(divisors_of, X, IN_CACHE * X.shape[1], xp.float64, (2,))
         if not xp.any(is_zero := divisors[:, :1] == 0):

@@ -3,8 +3,10 @@
 from typing import Any
 
 from gpuclust._ops import distances, nearest
-from gpuclust._ops.paths import kernels_for, kernels_for_fit
+from gpuclust._ops.paths import kernels_by_size, kernels_for
 from gpuclust._runtime.arrays import Array, device_of, placed_like, to_host
+
+TRANSFORM_PASSES = 32  # a portable pass that returns every distance costs this many that only compare them
 
 
 class PreparedCenters:
@@ -19,11 +21,11 @@ class PreparedCenters:
         return PreparedCenters, (to_host(self.centers),)
 
     def nearest(self, X: Array) -> Array:
-        kernels: nearest.Kernels = kernels_for("nearest", X, self.count, same_bits=True)
+        kernels: nearest.Kernels = kernels_for("nearest", X, self.count)
         return self._packed_by(kernels.PackedCenters, X).nearest(X)
 
     def distances(self, X: Array) -> Array:
-        kernels: distances.Kernels = kernels_for_fit("distances", X, self.count, passes=1)
+        kernels: distances.Kernels = kernels_by_size("distances", X, self.count, TRANSFORM_PASSES)
         return self._packed_by(kernels.CenterDistances, X).from_rows(X)
 
     def nearest_and_squared(self, X: Array) -> tuple[Array, Array]:

@@ -3,13 +3,10 @@
 from enum import IntEnum
 from typing import Any, Protocol
 
-import numpy as np
-
-from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.exact import Magnitudes
+from gpuclust._ops.paths import kernels_by_size, kernels_for
 from gpuclust._ops.points import Points
-from gpuclust._runtime.arrays import Array
-
-FEW_VALUES = 1 << 17  # NumPy checks this many sooner than a kernel would load or start
+from gpuclust._runtime.arrays import Array, device_of, namespace
 
 
 class Measure(IntEnum):
@@ -40,30 +37,36 @@ class Kernels(Protocol):
     def CenterDistances(self, centers: Array, dtype: Any) -> CenterDistances: ...
     def squared_distance_to_own(self, X: Array, centers: Array, labels: Array) -> Array: ...
     def pair_distances(self, A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array: ...
-    def largest_magnitude(self, X: Array) -> float: ...
+    def magnitudes_of(self, X: Array) -> Magnitudes: ...
 
 
 def distance_sums(X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> DistanceSums:
     """Sums of distances to groups. `groups` is int32, and rises from 0 with no gaps. The measure is CHORD or ARC."""
-    kernels: Kernels = kernels_for("distances", X, X.shape[0])
+    kernels: Kernels = kernels_by_size("distances", X, X.shape[0])
     return kernels.DistanceSums(X, weights, groups, n_groups, measure)
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     """The reference's float64 squared distance from each row to `centers[label]`."""
-    kernels: Kernels = kernels_for("distances", X, 0, same_bits=True)
+    kernels: Kernels = kernels_for("distances", X, 0)
     return kernels.squared_distance_to_own(X, centers, labels)
 
 
 def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
     """The reference's float64 squared distances, for pairs of int64 row numbers. A and B are in one form."""
-    kernels: Kernels = kernels_for("distances", A.X, a_rows.shape[0] // A.X.shape[0], same_bits=True)
+    kernels: Kernels = kernels_for("distances", A.X, a_rows.shape[0] // A.X.shape[0])
     return kernels.pair_distances(A, a_rows, B, b_rows)
 
 
-def largest_magnitude(X: Array) -> float:
-    """max |X|, or NaN if X holds one."""
-    if type(X) is np.ndarray and X.size <= FEW_VALUES:
-        return float(np.maximum.reduce(np.abs(X), axis=None))
-    kernels: Kernels = kernels_for("distances", X, 0, same_bits=True)
-    return kernels.largest_magnitude(X)
+def squared_lengths(X: Array) -> Array:
+    """Return the reference's squared distance from each row to the origin."""
+    xp = namespace(X)
+    origin = xp.zeros((1, X.shape[1]), dtype=xp.float64, device=device_of(X))
+    return squared_distance_to_own(X, origin, xp.zeros(X.shape[0], dtype=xp.int32, device=device_of(X)))
+
+
+def magnitudes_of(values: Array) -> Magnitudes:
+    """Return the range of the absolute values in a vector or a matrix of floats. They need not be finite."""
+    X = values[:, None] if values.ndim == 1 else values
+    kernels: Kernels = kernels_for("distances", X, 0)
+    return kernels.magnitudes_of(X)

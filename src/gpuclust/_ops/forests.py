@@ -12,7 +12,7 @@ PYTHON_WORK = 128  # what a step in Python costs, as a number of rows compared
 
 def run(loop: Callable[..., Any], *arguments: Any) -> Any:
     """Call one of the loops below, compiled if that is worth it. Its first argument has an item for each step."""
-    if path_name(arguments[0][:, None], PYTHON_WORK, same_bits=True) == "cpu":
+    if path_name("forests", arguments[0][:, None], PYTHON_WORK) == "cpu":
         loop = import_module(f"{__package__}.cpu.forests").compiled(loop)
     return loop(*arguments)
 

@@ -6,7 +6,7 @@ Centres, feature scales and sums are small, and stay on the host.
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.paths import kernels_by_size
 from gpuclust._runtime.arrays import Array, HostArray
 
 ShareOut = Callable[[Array, float], Array]
@@ -65,7 +65,7 @@ def fuzzy_sweep(X: Array, weights: Array | None, k: int, origin: HostArray, shar
 
     `share_out` is the membership formula of fuzzy c-means. The tuned kernels have it built in.
     """
-    kernels: Kernels = kernels_for("fuzzy", X, k)
+    kernels: Kernels = kernels_by_size("fuzzy", X, k)
     return kernels.FuzzySweep(X, weights, k, origin, share_out)
 
 
@@ -73,17 +73,17 @@ def membership_sums(
     X: Array, weights: Array | None, origin: HostArray, memberships: Array, earlier: Array, m: float
 ) -> FuzzySums:
     """The sums for given memberships. No centres made them, so the objective is 0."""
-    kernels: Kernels = kernels_for("fuzzy", X, memberships.shape[1])
+    kernels: Kernels = kernels_by_size("fuzzy", X, memberships.shape[1])
     return kernels.membership_sums(X, weights, origin, memberships, earlier, m)
 
 
 def smooth(windows: Windows, blocks: Array, values: Array) -> Array:
     """Multiply each window's values by its block, and give each row the mean of its results in all its windows."""
-    kernels: Kernels = kernels_for("fuzzy", values, windows.members.shape[1])
+    kernels: Kernels = kernels_by_size("fuzzy", values, windows.members.shape[1])
     return kernels.smooth(windows, blocks, values)
 
 
 def as_memberships(values: Array) -> Array:
     """Rows that sum to 1 but may dip below 0, clipped and summed to 1 again. It may overwrite them."""
-    kernels: Kernels = kernels_for("fuzzy", values, 0)
+    kernels: Kernels = kernels_by_size("fuzzy", values, 0)
     return kernels.as_memberships(values)

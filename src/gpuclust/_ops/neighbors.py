@@ -91,7 +91,6 @@ class NeighborIndex:
             asking.X,
             n if d >= WIDE_FEATURES else TYPICAL_COMPARISONS * (1 + (not self._sorted) * n // (8 * asking.X.shape[0])),
             passes=4 if n * d < 1 << 16 else 1,  # small searches are mostly Python
-            same_bits=True,
         )
         forms = {(points.X.dtype, points.has_divisors) for points in (self.points, asking)}
         is_float32 = len(forms) == 1 and item_size(asking.X) == 4

@@ -1,10 +1,10 @@
 """The choice between the portable path and the tuned ones.
 
-Where the paths' bits can differ, it depends on the data's shape and the settings alone. Where they can't, NumPy work
-starts portable, and changes to the CPU kernels once it has cost more than loading them would.
+CuPy arrays and sparse rows always take their own kernels. The CPU kernels cost something first: a fraction of a second to
+load, or several seconds to compile. So NumPy work starts on the portable path, and changes over once the time spent there,
+with the work that is in sight, passes that cost. The paths give the same bits, so this changes only the time.
 """
 
-import math
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -17,55 +17,79 @@ from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import is_sparse
 
-TINY_TERMS = 1 << 16  # with no more terms than this, the portable path adds in the order of the CPU's small kernels
-SMALL_WORK = 1 << 24  # below this a portable pass takes milliseconds, and loading a compiler would not pay
-LOADING_WORK = 1 << 28  # portable work that takes as long as loading the cached kernels
-PASS_WORK = 1 << 17  # what any portable pass costs in Python
-PASSES_IN_A_FIT = 100
+# Work is counted in multiply-adds. The portable path does a few thousand million in a second.
+PASS_WORK = 1 << 19  # what any portable pass costs in Python
+LOADING_WORK = 1 << 31  # takes about as long as loading cached kernels
+COMPILING_WORK = 1 << 33  # takes less than a compile does, because later processes gain from that too
+SMALL_WORK = 1 << 24  # a portable pass that takes milliseconds
 
-_portable_work: float = 0  # done so far where the choice was free; infinite once kernels are loaded
-
-
-def is_tiny(X: Array, n_targets: int) -> bool:
-    return bool(X.shape[0] * n_targets * (X.shape[1] + 2) <= TINY_TERMS)
+_portable_work = 0  # done so far in this process
+_in_use: set[str] = set()  # the primitives that have changed to the CPU kernels
 
 
-def path_name(X: Array, n_targets: int, *, passes: int = 1, same_bits: bool = False) -> str:
-    """Which of "portable", "cpu", "cuda" and "sparse" compares each row of X with this many others, this many times."""
+def path_name(primitive: str, X: Array, n_targets: int, passes: int = 1) -> str:
+    """Return "portable", "cpu", "cuda" or "sparse", for a pass that compares each row of X with this many others.
+
+    `passes` is how many such passes the caller expects to make.
+    """
     global _portable_work
+    if path := _required_path(X):
+        return path
+    if primitive not in _in_use:
+        work = _work_of(X, n_targets) + PASS_WORK
+        foreseen = _portable_work + passes * work
+        is_loading_due = foreseen >= LOADING_WORK or bool(_in_use)
+        if not (foreseen >= COMPILING_WORK or (is_loading_due and _is_compiled(primitive))):
+            _portable_work += work
+            return "portable"
+        _portable_work = foreseen  # so that the rest of a large job changes over too
+        _in_use.add(primitive)
+    return _if_installed("cpu")
+
+
+def kernels_for(primitive: str, X: Array, n_targets: int, passes: int = 1) -> Any:
+    """Return the module of this name on the path that `path_name` chooses."""
+    return module_on(path_name(primitive, X, n_targets, passes), primitive)
+
+
+def kernels_by_size(primitive: str, X: Array, n_targets: int, passes: int = 1) -> Any:
+    """Return the module for work whose last bits differ between paths, such as fuzzy memberships.
+
+    The choice follows the size of the work alone, so that no result depends on what the process did earlier.
+    """
+    is_small = passes * _work_of(X, n_targets) < SMALL_WORK
+    return module_on(_required_path(X) or ("portable" if is_small else _if_installed("cpu")), primitive)
+
+
+def takes_cuda_kernels(X: Array) -> bool:
+    return _required_path(X) == "cuda"
+
+
+@cache
+def module_on(path: str, primitive: str) -> Any:
+    return import_module(f"{__package__}.{path}.{primitive}")
+
+
+def _required_path(X: Array) -> str | None:
+    """Return the path that the kind of array or the user's setting calls for, or None if the choice is ours."""
     kernels = settings().kernels
     if is_sparse(X):
-        _portable_work = math.inf
         return "sparse"
     if kernels == "portable":
         return "portable"
     if not isinstance(X, np.ndarray):
         return _if_installed("cuda") if compat.is_cupy_array(X) else "portable"
-    if kernels == "auto":
-        work = X.shape[0] * (n_targets + 8) * (X.shape[1] + 16)  # the constants are per-row and per-pair overhead
-        if same_bits:
-            _portable_work += passes * (work + PASS_WORK)
-        if _portable_work < LOADING_WORK if same_bits else passes * work < SMALL_WORK:
-            return "portable"
-    _portable_work = math.inf
-    return _if_installed("cpu")
+    return _if_installed("cpu") if kernels == "tuned" else None
 
 
-def kernels_for(primitive: str, X: Array, n_targets: int, *, passes: int = 1, same_bits: bool = False) -> Any:
-    """The module of this name on the chosen path."""
-    return _module(path_name(X, n_targets, passes=passes, same_bits=same_bits), primitive)
-
-
-def kernels_for_fit(primitive: str, X: Array, n_centers: int, passes: int = PASSES_IN_A_FIT) -> Any:
-    """The same, for a step of k-means. All but tiny input is worth the kernels."""
-    if is_tiny(X, n_centers):
-        return kernels_for(primitive, X, n_centers, passes=passes, same_bits=True)
-    return kernels_for(primitive, X, n_centers, passes=SMALL_WORK)
+def _work_of(X: Array, n_targets: int) -> int:
+    return X.shape[0] * (n_targets + 8) * (X.shape[1] + 16)  # the constants are the overheads of a row and of a pair
 
 
 @cache
-def _module(path: str, primitive: str) -> Any:
-    return import_module(f"{__package__}.{path}.{primitive}")
+def _is_compiled(primitive: str) -> bool:
+    """Return whether an earlier process has left this primitive's CPU kernels in the cache."""
+    return _if_installed("cpu") == "cpu" and module_on("cpu", "jit").has_cached_kernels(module_on("cpu", primitive))
 
 
 @cache

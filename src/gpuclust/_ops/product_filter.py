@@ -19,12 +19,6 @@ def reference(A: Array, B: Array) -> Array:
     return add_features(difference * difference)
 
 
-def reference_pairs(A: Array, B: Array) -> Array:
-    """The squared distance from each row of A to each row of B. For tiny input: it holds every term."""
-    differences = as_float64(A)[:, None, :] - as_float64(B)[None, :, :]
-    return sum_in_order(differences * differences, axis=2)
-
-
 def add_features(terms: Array) -> Array:
     """Each row's sum, strictly from left to right."""
     if isinstance(terms, np.ndarray) and terms.shape[0] < LEAST_PAIRS_PER_STEP:

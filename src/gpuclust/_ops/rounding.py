@@ -24,6 +24,8 @@ LARGEST_F16_QUERY, LARGEST_F16_NORM, FAR_F16 = 2.0**26, 2.0**30, 2.0**29  # the 
 
 LEAST_RATIO = 2.0**-1000  # a ratio of squared distances below this counts as 0
 
+LARGEST_VALUE = 1e140  # of any input; up to this, sums of squares stay inside float64
+
 FRAME_SAMPLE = 63  # rows that set the frame; a poor frame costs time, never accuracy
 
 
@@ -36,9 +38,16 @@ def float32_tolerance(n_features: int) -> float:
 
 def f16_error(n_features: int) -> tuple[float, float]:
     """The tolerance and each row's floor for f16 products on tensor cores."""
-    # Rounding both rows to 11 bits moves 2 x·c by 2⁻¹⁰ N, subnormals by 2⁻¹⁶ N and the floor, and tags by 2⁻¹⁸ N.
+    # Rounding both rows to 11 bits moves 2 x·c by 2⁻¹⁰ N, and subnormals move it by 2⁻¹⁶ N and the floor.
+    tolerance, floor = f16_summing_error(n_features)
+    return 2.0**-10 + 2.0**-16 + tolerance, floor
+
+
+def f16_summing_error(n_features: int) -> tuple[float, float]:
+    """The part of `f16_error` that is left for rows that f16 holds exactly."""
     # Tensor cores truncate as they add, by under 2⁻²² of the terms' sizes for each feature; each card is checked.
-    return 2.0**-10 * (1 + 2.0**-5) + n_features * 2.0**-21 + float32_tolerance(n_features), n_features * 2.0**-32
+    # Tags in a score's low bits move it by under 2⁻¹⁶ N.
+    return 2.0**-16 + n_features * 2.0**-21 + float32_tolerance(n_features), n_features * 2.0**-32
 
 
 def split_f16_error(n_features: int) -> tuple[float, float]:
@@ -61,7 +70,7 @@ class DifferenceError(NamedTuple):
 
 def difference_error(X: Array, of_rounded_units: bool = False) -> DifferenceError:
     # Every term is positive, so the error is relative: d + 2 roundings, as many in the reference, and the test's own.
-    rounding, floor = (2.0**-24, FLOAT32_FLOOR) if item_size(X) == 4 else (2.0**-53, FLOAT64_FLOOR)
+    rounding, floor = (2.0**-24, FLOAT32_FLOOR) if item_size(X) <= 4 else (2.0**-53, FLOAT64_FLOOR)
     relative = math.expm1((2 * X.shape[1] + 12) * rounding)
     # Rounding two unit vectors to float32 moves a distance r by e = 2⁻²³ at most, and 2 r e is under 2⁻¹⁶ r² + 2¹⁶ e².
     return DifferenceError(relative + 2.0**-15, 2.0**-29) if of_rounded_units else DifferenceError(relative, floor)
@@ -80,8 +89,14 @@ def median_row(X: Array) -> Array:
     return namespace(X).sort(sample, axis=0, stable=False)[sample.shape[0] // 2, :]
 
 
+def computing_dtype(dtype: Any) -> Any:
+    """Return the dtype in which rows of this NumPy or CuPy dtype are filtered: float32 for 16-bit floats too."""
+    return np.float64 if dtype == np.float64 else np.float32
+
+
 def frame_of(X: Array) -> Frame:
     sample = to_host(sample_of(X))
+    sample = sample.astype(computing_dtype(sample.dtype), copy=False)
     origin = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
     reach = np.abs(sample.astype(np.float64) - origin).max(axis=1)
     reach = np.sort(reach[reach > 0])
@@ -93,11 +108,12 @@ def frame_of(X: Array) -> Frame:
 
 def float32_scale(X: Array) -> float:
     """A power of two that keeps typical squared differences of X in its dtype's range."""
-    return frame_of(X).scale if item_size(X) == 4 else 1.0
+    return frame_of(X).scale if item_size(X) <= 4 else 1.0
 
 
 def frame_of_centers(centers: HostArray, dtype: Any) -> Frame:
     """A frame for any rows of this dtype that lie among the centres."""
+    dtype = computing_dtype(dtype)
     largest = float(np.finfo(dtype).max)
     return frame_of(sample_of(centers).clip(-largest, largest).astype(dtype))
 

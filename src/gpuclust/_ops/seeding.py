@@ -1,40 +1,64 @@
-"""Drawing rows by their squared distance to the seeds, as k-means++ does."""
+"""Drawing rows by their mass, as k-means++ does. Every path draws the same rows.
 
+A row's *mass* is its weight times the reference's squared distance to the nearest seed so far. Masses are added in the
+bins of `exact.py`, counted from the largest mass down, so that the order of adding doesn't matter. A draw needs only
+the first bin.
+"""
+
+import math
 from typing import Protocol
 
-from gpuclust._ops.paths import kernels_for_fit
+from gpuclust._ops.exact import Bins, bins_for
+from gpuclust._ops.paths import kernels_for
 from gpuclust._runtime.arrays import Array, namespace
+
+MASS_BINS = 3  # in which candidates are compared; fewer can't tell them apart beside a very distant group
+STEP_WORK = 1 << 15  # what a candidate costs in Python on the portable path, in rows compared
 
 
 class SeedingMass(Protocol):
-    """Each row's weight times its squared distance to the nearest seed so far. The host waits for neither step."""
+    """The masses of the rows as seeds are added. The host waits for neither step."""
 
     def draw(self, fractions: Array) -> Array:
-        """The int64 rows at which the running total of the mass passes each fraction of the whole."""
+        """Return the int64 rows at which the running total of the mass passes each fraction of the whole."""
 
     def add_best(self, candidates: Array) -> Array:
-        """Make a seed of the first of these rows that leaves the least mass. Returns it as an array of shape (1,).
+        """Make a seed of the first of these drawn rows that removes the most mass, and return it with shape (1,).
 
-        That holds -1 if there was no mass left.
+        The result is -1 if there was no mass left.
         """
 
 
 class Kernels(Protocol):
-    def seeding_mass(self, X: Array, weights: Array | None, first_row: int, n_seeds: int) -> SeedingMass: ...
+    def SeedingMass(self, X: Array, weights: Array | None, first_row: int) -> SeedingMass: ...
 
 
-def seeding_mass(X: Array, weights: Array | None, first_row: int, n_seeds: int) -> SeedingMass:
-    kernels: Kernels = kernels_for_fit("seeding", X, n_seeds, passes=3 * n_seeds)
-    return kernels.seeding_mass(X, weights, first_row, n_seeds)
+def seeding_mass(X: Array, weights: Array | None, first_row: int, n_comparisons: int) -> SeedingMass:
+    """Start from one seed. `n_comparisons` is how many candidates will be tried in all."""
+    kernels: Kernels = kernels_for("seeding", X, n_comparisons * (4 + STEP_WORK // X.shape[0]))
+    return kernels.SeedingMass(X, weights, first_row)
 
 
-def draw_rows(mass: Array, targets: Array) -> Array:
-    """The rows at which the running total of `mass` passes each target. Never a row of mass 0, unless all are."""
+def mass_bins(largest: float, n_rows: int) -> Bins:
+    """Return the bins for the masses of this many rows, and for the differences between two sets of them."""
+    high = math.frexp(largest)[1]
+    return bins_for(high, high, 2 * n_rows)._replace(n_bins=MASS_BINS)
+
+
+def best_candidate(gains: Array) -> Array:
+    """Return, with shape (1,), the first candidate whose gain is greatest. `gains` has a row for each of the bins."""
+    xp = namespace(gains)
+    leads = gains - xp.take(gains, xp.argmax(gains[0, :], keepdims=True), axis=1)
+    return xp.argmax((leads[0, :] + leads[1, :]) + leads[2, :], keepdims=True)
+
+
+def draw_rows(mass: Array, fractions: Array) -> Array:
+    """Return the rows at which the running total of `mass` passes each fraction of the whole.
+
+    A row of mass 0 is never drawn, unless all are, and then the result is row 0.
+    """
     xp = namespace(mass)
-    (present,) = xp.nonzero(mass)
-    if present.shape[0] == 0:
-        return xp.zeros_like(targets, dtype=xp.int64)
-    # Naming the axis keeps CuPy off CUB's scan, whose rounding varies between runs.
-    running = xp.cumulative_sum(xp.take(mass, present), axis=0)
-    rank = xp.searchsorted(running, targets, side="right")
-    return xp.take(present, xp.where(rank < present.shape[0], rank, present.shape[0] - 1))
+    splitter = mass_bins(float(xp.max(mass)), mass.shape[0]).first_splitter
+    running = xp.cumulative_sum((mass + splitter) - splitter)
+    drawn = xp.searchsorted(running, fractions * running[-1], side="right")
+    return xp.astype(drawn, xp.int64, copy=False) % mass.shape[0]

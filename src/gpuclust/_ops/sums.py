@@ -1,105 +1,98 @@
-"""Sums of rows by label."""
+"""Exact sums of rows by label, and the means that they give. Every path returns the same bits."""
 
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from gpuclust._ops.paths import kernels_for, kernels_for_fit
-from gpuclust._runtime.arrays import Array, HostArray, namespace, sum_in_order, to_host
-
-
-class Moments(NamedTuple):
-    """Weighted float64 sums by label.
-
-    Each label's rows are measured from an anchor, which is one of them. A large offset then costs no
-    accuracy, and identical rows have exactly their own value as their mean.
-    """
-
-    anchors: Array  # (k, d); any finite value where the weight is 0
-    weights: Array  # (k,) sum of w
-    sums: Array  # (k, d) sum of w (x - anchor)
-    squares: Array  # (k,) sum of w |x - anchor|²
-
-    def means(self, where_empty: Array) -> Array:
-        xp = namespace(self.sums)
-        weights = self.divisors()[:, None]
-        # One division of the whole sum: integer data then gives the same bits from any anchor.
-        means = xp.where(self.sums == 0, self.anchors, (self.anchors * weights + self.sums) / weights)
-        filled = self.weights > 0
-        return xp.where(filled[:, None], means, where_empty)
-
-    def scatter(self) -> Array:
-        """Each label's sum of w |x - mean|²."""
-        xp = namespace(self.sums)
-        scatter = self.squares - sum_in_order(self.sums * self.sums, axis=1) / self.divisors()
-        return xp.where(scatter > 0, scatter, 0.0)
-
-    def __add__(self, other: "Moments") -> "Moments":  # type: ignore[override]
-        xp = namespace(self.sums)
-        anchors = xp.where((self.weights >= other.weights)[:, None], self.anchors, other.anchors)
-        first = self.measured_from(anchors)
-        second = other.measured_from(anchors)
-        return Moments(
-            anchors, first.weights + second.weights, first.sums + second.sums, first.squares + second.squares
-        )
-
-    def measured_from(self, anchors: Array) -> "Moments":
-        step = self.anchors - anchors
-        sums = self.sums + self.weights[:, None] * step
-        return Moments(
-            anchors, self.weights, sums, self.squares + namespace(step).sum(step * (sums + self.sums), axis=1)
-        )
-
-    def divisors(self) -> Array:
-        return namespace(self.weights).where(self.weights > 0, self.weights, 1.0)
+from gpuclust._ops.distances import magnitudes_of, squared_distance_to_own
+from gpuclust._ops.exact import Binning, Totals, binning_for
+from gpuclust._ops.paths import kernels_for
+from gpuclust._runtime.arrays import Array, device_of, item_size, namespace, placed_like, to_host
 
 
 class LabelSums(Protocol):
-    def moments(self, labels: Array) -> Moments:
-        """The sums of the rows under these labels. They may be overwritten by the next call."""
+    def update(self, labels: Array) -> Array:
+        """Return the table of sums under these int32 labels. The next call may overwrite it.
 
-
-class Update(NamedTuple):
-    """What Lloyd's loop learns from the moments."""
-
-    means: Array  # (k, d); the centre itself where the weight is 0
-    by_label: HostArray  # (4, k): each label's part of the next four
-    weight: float
-    movement: float  # the sum of |mean - centre|²
-    scatter: float  # the sum of w |x - mean|²
-    inertia: float  # the sum of w |x - centre|²
-
-    @property
-    def weights(self) -> HostArray:
-        return self.by_label[0]
-
-    @property
-    def scatters(self) -> HostArray:
-        return self.by_label[2]
-
-    @property
-    def errors(self) -> HostArray:
-        return self.by_label[3]
-
-    @property
-    def n_filled(self) -> int:
-        return int(np.count_nonzero(self.by_label[0]))
+        Only the rows whose label has changed since the last call are read.
+        """
 
 
 class Kernels(Protocol):
-    def label_sums(self, X: Array, weights: Array | None, n_labels: int) -> LabelSums: ...
-    def update_centers(self, moments: Moments, centers: Array) -> tuple[Array, Array]: ...
+    def LabelSums(self, X: Array, weights: Array | None, n_labels: int, binning: Binning) -> LabelSums: ...
+    def cluster_means(self, table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]: ...
+    def totals_by_label(self, values: Array, labels: Array, n_labels: int) -> Totals: ...
 
 
-def label_sums(X: Array, weights: Array | None, n_labels: int) -> LabelSums:
-    """Sums by label, to repeat as the labels change. A row of weight 0 is absent."""
-    kernels: Kernels = kernels_for_fit("sums", X, n_labels)
-    return kernels.label_sums(X, weights, n_labels)
+def label_sums(X: Array, weights: Array | None, n_labels: int, binning: Binning) -> LabelSums:
+    """Prepare to sum the rows by label, again and again as the labels change."""
+    kernels: Kernels = kernels_for("sums", X, n_labels)
+    return kernels.LabelSums(X, weights, n_labels, binning)
 
 
-def update_centers(moments: Moments, centers: Array) -> Update:
-    """The next centres and the stopping figures, with one wait for the device."""
-    kernels: Kernels = kernels_for("sums", centers, 0, same_bits=True)
-    means, figures = kernels.update_centers(moments, centers)
-    by_label = to_host(figures)
-    return Update(means, by_label, *np.add.reduce(by_label, axis=1).tolist())
+def cluster_means(table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]:
+    """Return each label's mean from a table of sums, or its centre if it has no weight. The host does not wait.
+
+    The second result has two rows: each label's weight, and the reference's squared distance from centre to mean.
+    """
+    kernels: Kernels = kernels_for("sums", centers, 0)
+    return kernels.cluster_means(table, binning, centers)
+
+
+def totals_by_label(values: Array, weights: Array | None, labels: Array, n_labels: int) -> Totals:
+    """Return each label's sum of weight times value. The values are float64, and none is negative."""
+    kernels: Kernels = kernels_for("sums", values[:, None], n_labels)
+    return kernels.totals_by_label(values if weights is None else values * weights, labels, n_labels)
+
+
+def totals_from_table(sums_type: type, values: Array, labels: Array, n_labels: int) -> Totals:
+    """Compute `totals_by_label` with a path's `LabelSums`, by taking the values as rows of one feature."""
+    column = values[:, None]
+    table = sums_type(column, None, n_labels, binning_of(column, None)).update(labels)
+    return Totals(to_host(table)[:, :-1].T)
+
+
+def binning_of(X: Array, weights: Array | None) -> Binning:
+    """Return a binning for these rows alone."""
+    return binning_for(
+        X.shape[0], magnitudes_of(X), item_size(X), weights if weights is None else magnitudes_of(weights)
+    )
+
+
+class Moments(NamedTuple):
+    """The mean, weight and scatter of each label's rows. Adding two gives those of both sets of rows."""
+
+    means: Array  # (k, d); any finite value where the weight is 0
+    weights: Array  # (k,)
+    scatters: Array  # (k,) the sum of w |x - mean|²
+
+    def __add__(self, other: "Moments") -> "Moments":  # type: ignore[override]
+        """Merge as Chan, Golub and LeVeque do, starting from the heavier mean so that a light one can't swamp it."""
+        xp = namespace(self.means)
+        weights = self.weights + other.weights
+        is_heavier = self.weights >= other.weights
+        shares = xp.where(is_heavier, other.weights, -self.weights) / xp.where(weights > 0, weights, 1.0)
+        gaps = other.means - self.means
+        means = xp.where(is_heavier[:, None], self.means, other.means) + shares[:, None] * gaps
+        between = xp.sum(gaps * gaps, axis=1) * xp.abs(shares) * xp.maximum(self.weights, other.weights)
+        return Moments(means, weights, self.scatters + other.scatters + between)
+
+    def means_or(self, centers: Array) -> Array:
+        """Return the means, with the given centre for each label that has no weight."""
+        return namespace(centers).where((self.weights > 0)[:, None], self.means, centers)
+
+    def errors(self, centers: Array) -> Array:
+        """Return each label's sum of w |x - centre|²."""
+        gaps = self.means - centers
+        return self.scatters + self.weights * namespace(centers).sum(gaps * gaps, axis=1)
+
+
+def label_moments(
+    X: Array, weights: Array | None, labels: Array, n_labels: int, binning: Binning | None = None
+) -> Moments:
+    """Return the moments of the rows under these int32 labels. A binning that is already known saves a pass."""
+    xp = namespace(labels)
+    binning = binning or binning_of(X, weights)
+    table = label_sums(X, weights, n_labels, binning).update(labels)
+    zeros = xp.zeros((n_labels, X.shape[1]), dtype=xp.float64, device=device_of(labels))
+    means, figures = cluster_means(table, binning, zeros)
+    scatters = totals_by_label(squared_distance_to_own(X, means, labels), weights, labels, n_labels)
+    return Moments(means, figures[0, :], placed_like(scatters.by_label(), means))

@@ -51,7 +51,7 @@ def card_of(x: Any) -> int | None:
     if compat.is_cupy_array(x):
         return x.device.id
     memory, number = _dlpack_device(x)
-    return number if memory in DLPACK_CARD and _has_cupy() else None
+    return number if memory in DLPACK_CARD and _is_installed("cupy") else None
 
 
 def borrowed(x: Array) -> Array:
@@ -69,6 +69,20 @@ def borrowed(x: Array) -> Array:
 
     with cupy.cuda.Device(card):
         return cupy.from_dlpack(x.detach() if compat.is_torch_array(x) else x)
+
+
+def borrowed_in_16_bits(x: Any) -> Array:
+    """Return 16-bit floats on a card as a CuPy view of the same memory, or None for anything else."""
+    name = str(getattr(x, "dtype", "")).removeprefix("torch.")
+    if name not in ("float16", "bfloat16") or (card := card_of(x)) is None:
+        return None
+    if name == "float16" or compat.is_cupy_array(x):
+        return borrowed(x)
+    if not _is_installed("ml_dtypes"):  # which gives CuPy its bfloat16
+        return None
+    import ml_dtypes
+
+    return to_card(x.view(namespace(x).int16), card).view(ml_dtypes.bfloat16)
 
 
 def to_host(x: Array) -> HostArray:
@@ -228,5 +242,5 @@ def _keeping_float64(like: Array) -> AbstractContextManager[Any]:
 
 
 @cache
-def _has_cupy() -> bool:
-    return find_spec("cupy") is not None
+def _is_installed(package: str) -> bool:
+    return find_spec(package) is not None

@@ -40,18 +40,11 @@ def copy_to_current_card(x: Any) -> Any:
 def cast(x: Any, dtype: Any) -> Any:
     """`x.astype(dtype)` on the card of x. CuPy's own cast turns float32 subnormals into 0."""
     with x.device:
+        if x.dtype.name == "bfloat16":  # the upper half of a float32
+            x = (x.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         if {x.dtype.name, np.dtype(dtype).name} == {"float32", "float64"}:
             return _float_cast(x.dtype.name)(x)
         return x.astype(dtype, copy=False)
-
-
-def magnitudes_held(x: Any, tiny: float, ordinary: float) -> list[bool]:
-    """Whether float32 x has a subnormal value, one between 0 and `tiny`, and one of at least `ordinary`."""
-    import cupy
-
-    found = cupy.zeros(3, np.bool_)
-    _flag_magnitudes()(x, *np.array([tiny, ordinary], np.float32).view(np.uint32), found)
-    return found.tolist()
 
 
 @cache
@@ -63,16 +56,3 @@ def _float_cast(source: str) -> Any:
         return cupy.ElementwiseKernel("float32 x", "float64 y", widen, "widen_exactly")
     narrow = 'asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x))'
     return cupy.ElementwiseKernel("float64 x", "float32 y", narrow, "narrow_gradually")
-
-
-@cache
-def _flag_magnitudes() -> Any:
-    import cupy
-
-    test = """
-        const unsigned bits = __float_as_uint(x) & 0x7fffffff;
-        if (bits && bits < 1 << 23) found[0] = true;
-        if (bits && bits < tiny) found[1] = true;
-        if (bits >= ordinary && !found[2]) found[2] = true;
-    """
-    return cupy.ElementwiseKernel("float32 x, uint32 tiny, uint32 ordinary", "raw bool found", test, "flag_magnitudes")

@@ -1,23 +1,9 @@
 """Whether float32 arithmetic could lose the difference between two rows to underflow."""
 
-import array_api_compat as compat
 import numpy as np
 
-from gpuclust._runtime import cards
 from gpuclust._runtime.arrays import Array, as_float64, namespace, placed_like
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
-
-LEAST_UNFLUSHED = 2.0**-102  # from here up, float32 values lie 2⁻¹²⁵ apart or more, so no difference is subnormal
-LEAST_SCALE = 2.0**-60
-
-
-def safe_from_flushing(X: Array) -> Array:
-    """X, in float64 if CuPy's float32 arithmetic, in which subnormals are 0, could change a result."""
-    if not (compat.is_cupy_array(X) and X.dtype == np.float32):
-        return X
-    has_subnormal, has_tiny, has_ordinary = cards.magnitudes_held(X, LEAST_UNFLUSHED, LEAST_SCALE)
-    is_unsafe = has_tiny and (has_subnormal or not has_ordinary or differ_only_under(X, LEAST_UNFLUSHED))
-    return as_float64(X) if is_unsafe else X
 
 
 def differ_only_under(X: Array, least: float) -> bool:

@@ -73,6 +73,14 @@ void start_copy(void* target, const void* source, u32 size, u32 source_size);
 void commit_copies(void);
 void wait_for_copies(u32 groups_left);
 
+// hopper.c
+
+void partial_barrier(u32 number, u32 n_threads);
+_Bool has_passed_phase(const u64* barrier, u32 parity);
+void copy_in_bulk(void* target, const u8* source, u32 size, u64* barrier);
+// This thread's part of a `wgmma` that subtracts the product of two matrices in shared memory.
+void multiply_in_group(u32* sums, u32 n_sums, u64 rows, u64 targets);
+
 #pragma GCC visibility pop
 
 INLINE void* aligned(u64 address, u32 size) {

@@ -27,6 +27,23 @@ extern struct Warp warps[MAX_THREADS / WARP];
 
 INLINE u32 this_thread(void) { return special.warpid * WARP + special.laneid; }
 
+typedef short Halves8 __attribute__((vector_size(16)));
+typedef float Floats8 __attribute__((vector_size(32)));
+typedef double Doubles4 __attribute__((vector_size(32)));
+
+INLINE Halves8 halves_of(const u32* words, u32 n_bytes) {
+  Halves8 halves = {0};
+  memcpy(&halves, words, n_bytes);
+  return halves;
+}
+
+// Tensor cores round their sums toward zero.
+INLINE float truncate_to_float(double value) { return as_f64(bits_of_f64(value) >> 29 << 29); }
+
+// threads.c
+// Gives the next thread of the block that can run a turn, whichever warp it is in.
+void let_others_run(void);
+
 // fibers.c
 // Returns a fiber, which will call `start` when it is first switched to. `start` must not return.
 void* new_fiber(u32 thread, void (*start)(void));

@@ -5,19 +5,6 @@ static void require_whole_warp(u32 group) {
   if (group != ~0u) fault("mma and ldmatrix need all 32 lanes");
 }
 
-typedef short Halves8 __attribute__((vector_size(16)));
-typedef float Floats8 __attribute__((vector_size(32)));
-typedef double Doubles4 __attribute__((vector_size(32)));
-
-INLINE Halves8 halves_of(const u32* words, u32 n_bytes) {
-  Halves8 halves = {0};
-  memcpy(&halves, words, n_bytes);
-  return halves;
-}
-
-// Tensor cores round their sums toward zero.
-INLINE float truncate_to_float(double value) { return as_f64(bits_of_f64(value) >> 29 << 29); }
-
 static void finish_product(void** operands, u32 group) {
   require_whole_warp(group);
   struct Fragments** lanes = (struct Fragments**)operands;

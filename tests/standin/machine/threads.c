@@ -59,6 +59,15 @@ void yield(void) {
   switch_fiber(&block.fibers[current], block.fibers[next]);
 }
 
+void let_others_run(void) {
+  u32 current = this_thread(), next = current;
+  do next = (next + (block.is_backwards ? grid.n_threads - 1 : 1)) % grid.n_threads;
+  while (!(warps[next / WARP].ready >> next % WARP & 1));
+  if (next == current) return;
+  become(next);
+  switch_fiber(&block.fibers[current], block.fibers[next]);
+}
+
 // Returns whether the barrier opened.
 static bool open_barrier_if_all_arrived(void) {
   if (block.n_at_barrier < block.n_live) return false;

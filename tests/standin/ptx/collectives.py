@@ -3,8 +3,9 @@
 from standin.ptx.instruction import assign, translates
 
 # A kernel with any of these needs a fiber for each thread.
-COLLECTIVES = {"activemask", "bar", "barrier", "cp", "ldmatrix", "match", "mma", "redux", "shfl", "vote"}
+COLLECTIVES = {"activemask", "bar", "barrier", "cp", "ldmatrix", "match", "mbarrier", "mma", "redux", "shfl", "vote"}
 
+BULK = "bulk shared::cluster mbarrier::complete_tx::bytes"
 BLOCK_VOTES = {"popc": "block_barrier({})", "or": "block_barrier({}) != 0", "and": "block_barrier(!{}) == 0"}
 WARP_VOTES = {"ballot": "ballot({}, {})", "any": "ballot({}, {}) != 0", "all": "ballot(!{}, {}) == 0"}
 SHUFFLES = {"up": "SHUFFLE_UP", "down": "SHUFFLE_DOWN", "bfly": "SHUFFLE_XOR", "idx": "SHUFFLE_INDEX"}
@@ -13,13 +14,13 @@ REDUCTIONS = {name: f"REDUCE_{name.upper()}" for name in ("add", "min", "max", "
 
 @translates("bar barrier", f"sync cta aligned warp red {' '.join(BLOCK_VOTES)}")
 def barrier(instruction):
-    """A barrier for part of a block has one more operand, and is not supported."""
     if instruction.has("warp"):
         return f"ballot(0, {instruction.bits(0)});"
     if instruction.has("red"):
         instruction.require(len(instruction.operands) == 3)
         return instruction.write_bits(instruction.choose(BLOCK_VOTES).format(instruction.bits(2)))
-    instruction.require(len(instruction.operands) == 1)
+    if len(instruction.operands) == 2:
+        return f"partial_barrier({instruction.bits(0)}, {instruction.bits(1)});"
     return "block_barrier(0);"
 
 
@@ -72,8 +73,37 @@ def load_matrices(instruction):
     return f"u32 words[4]; {call} {instruction.write_elements('words')}"
 
 
-@translates("cp", "async ca cg shared shared::cta global commit_group wait_group wait_all")
+@translates("wgmma", "mma_async sync aligned m64n128k16 fence commit_group wait_group")
+def multiply_in_group(instruction):
+    """Only the form that subtracts the product from the sums is supported."""
+    if not instruction.has("mma_async"):
+        return "ballot(0, ~0u);"  # the whole warp's products are done once it has met
+    instruction.require(instruction.operands[3:] == ["1", "-1", "1", "0", "0"])
+    sums = instruction.element_bits(0)
+    call = f"multiply_in_group(sums, {len(sums)}, {instruction.bits(1)}, {instruction.bits(2)});"
+    count = f"work.tensor += {len(sums) // 4};"  # as many `mma` would do the same
+    return f"u32 sums[] = {{{', '.join(sums)}}}; {call} {count} {instruction.write_elements('sums')}"
+
+
+@translates("mbarrier", "init arrive expect_tx try_wait parity shared")
+def use_copy_barrier(instruction):
+    """Only barriers that wait for one bulk copy at a time are supported."""
+    if instruction.has("init"):
+        instruction.require(instruction.operands[1] == "1")
+        return f"*(u64*){instruction.pointer(0, 8)} = 0;"
+    if instruction.has("try_wait"):
+        return instruction.write_bits(f"has_passed_phase({instruction.pointer(1, 8)}, {instruction.bits(2)})")
+    instruction.require(instruction.has("expect_tx"))
+    return ""
+
+
+@translates("cp", f"async ca cg shared shared::cta global commit_group wait_group wait_all {BULK}")
 def copy_asynchronously(instruction):
+    if instruction.has("bulk"):
+        source = f"aligned({instruction.address(1)}, 16)"
+        return (
+            f"copy_in_bulk({instruction.pointer(0, 16)}, {source}, {instruction.bits(2)}, {instruction.pointer(3, 8)});"
+        )
     if instruction.has("commit_group"):
         return "commit_copies();"
     if instruction.has("wait_group"):

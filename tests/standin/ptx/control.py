@@ -39,7 +39,12 @@ def trap(_instruction):
     return 'fault("trap");'
 
 
-@translates("membar fence", "cta gl gpu sys sc acq_rel acquire release")
+@translates("membar fence", "cta gl gpu sys sc acq_rel acquire release proxy async shared::cta")
 def fence(_instruction):
     """One thread runs at a time, so its writes are already visible to all."""
+    return ""
+
+
+@translates("prefetch", "global L2")
+def prefetch(_instruction):
     return ""

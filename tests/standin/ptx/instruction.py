@@ -109,7 +109,7 @@ class Instruction:
     def pointer(self, index, n_bytes):
         """A C pointer for an address in the instruction's state space, checked for alignment."""
         address = self.address(index)
-        if self.has("shared") or self.has("shared::cta"):
+        if any(modifier.startswith("shared") for modifier in self.modifiers):
             address = f"(u64)shared_memory + (u32){address}"
         pointer = f"aligned({address}, {n_bytes})"
         return f"in_global_memory({pointer})" if self.has("global") and self.operation != "cp" else pointer
@@ -119,7 +119,7 @@ class Instruction:
         """The field of `struct Work` that counts this instruction, if any."""
         if self.operation == "mma":
             return "tensor"
-        is_arithmetic = self.is_float and self.operation not in ("ld", "st", "mov", "selp")
+        is_arithmetic = self.is_float and self.operation not in ("ld", "st", "mov", "selp", "wgmma")
         return ("float64" if "f64" in self.types else "float32") if is_arithmetic else None
 
     def _flushed(self, bits, ptx_type):

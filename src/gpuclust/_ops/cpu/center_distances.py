@@ -24,7 +24,6 @@ from gpuclust._ops.cpu.simd import (
     widen,
 )
 from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, product_tile, reference_tile
-from gpuclust._ops.paths import is_tiny
 from gpuclust._ops.rounding import FLOAT32_FLOOR, FLOAT64_FLOOR, float32_tolerance, float64_tolerance, frame_of_centers
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
@@ -64,7 +63,7 @@ class CenterDistances:
             strip = np.zeros((round_up(min(n, STRIP_ROWS), TILE_ROWS), len(self._packed.origin) + LANES), X.dtype)
             _by_products(X[rows], self._packed, result[rows], strip, np.zeros(len(strip)))
 
-        fill = by_differences if d < LEAST_PRODUCT_FEATURES or is_tiny(X, k) else by_products
+        fill = by_differences if d < LEAST_PRODUCT_FEATURES else by_products
         run_all(fill, task_spans(-(-n // STRIP_ROWS), STRIP_ROWS * round_up(k, LANES) * (d + 32) * on_threads))
         return result
 

@@ -1,5 +1,7 @@
 """Distances as values."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,20 @@ import numpy as np
 from gpuclust._ops.cpu.center_distances import CenterDistances as CenterDistances
 from gpuclust._ops.cpu.distance_sums import DistanceSums as DistanceSums
 from gpuclust._ops.cpu.jit import kernel, points_argument, read_only, task_spans
-from gpuclust._ops.cpu.simd import ALL_LANES, LANES, least, load, load_first, minimum, prefetch, splat_like
+from gpuclust._ops.cpu.simd import (
+    ALL_LANES,
+    LANES,
+    least,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    prefetch,
+    select,
+    splat_like,
+)
 from gpuclust._ops.cpu.tile import reference_distance
+from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
@@ -52,18 +66,20 @@ def _fill_pair_distances(A: Any, a_rows: HostArray, B: Any, b_rows: HostArray, r
         result[pair] = reference_distance(A, a_rows[pair], B, b_rows[pair])
 
 
-def largest_magnitude(X: HostArray) -> float:
+def magnitudes_of(X: HostArray) -> Magnitudes:
     values = read_only(X).reshape(-1)
-    return float(np.max(run_all(lambda part: _largest(values[part]), task_spans(len(values), 8))))
+    return reduce(or_, run_all(lambda part: Magnitudes(*_magnitudes(values[part])), task_spans(len(values), 8)))
 
 
 @kernel
-def _largest(values: HostArray) -> float:
+def _magnitudes(values: HostArray) -> tuple[float, float]:
     n, zeros = len(values), splat_like(values, 0)
-    lowest, numbers = zeros, ALL_LANES
+    smallest, negated_largest, numbers = splat_like(values, np.inf), zeros, ALL_LANES
     for at in range(0, n, LANES):
         prefetch(values, at + AHEAD)
         some = load(values, at) if at + LANES <= n else load_first(values, at, n - at)
-        lowest = minimum(lowest, minimum(some, zeros - some))
+        sizes = maximum(some, zeros - some)
+        smallest = minimum(select(sizes > zeros, sizes, smallest), smallest)
+        negated_largest = minimum(negated_largest, zeros - sizes)
         numbers = numbers & (some == some)
-    return -least(lowest) if numbers == ALL_LANES else np.nan
+    return least(smallest), (abs(least(negated_largest)) if numbers == ALL_LANES else np.nan)

@@ -6,12 +6,15 @@ import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
-from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, cache_on_disk
+from gpuclust._ops import exact
+from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, cache_on_disk, is_on_disk
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
@@ -30,6 +33,9 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdig
 
 _compiled = partial(numba.njit, nogil=True, error_model="numpy")
 
+for _function in (exact.bins_for, exact.two_sum, exact.halves, exact.two_product, exact.quotient):
+    register_jitable(forceinline=True, error_model="numpy", **STEP_OPTIONS)(_function)
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, and cache on disk where a folder is writable."""
@@ -37,6 +43,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher = _compiled(**KERNEL_OPTIONS)(function)
     cache_on_disk(dispatcher)
     return dispatcher
+
+
+def has_cached_kernels(module: ModuleType) -> bool:
+    """Return whether any kernel that a module defines or imports is in the cache on disk."""
+    return any(map(is_on_disk, vars(module).values()))
 
 
 def step(function: Callable[..., Any]) -> Any:

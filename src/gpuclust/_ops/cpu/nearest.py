@@ -1,6 +1,6 @@
 """The nearest centre: the state that the kernel keeps between calls, and its share-out among threads."""
 
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,9 @@ from gpuclust._ops.cpu.narrow_kernel import assign_narrow
 from gpuclust._ops.cpu.nearest_kernel import STRIP, assign_chunks
 from gpuclust._ops.cpu.panels import move_centers, new_panels
 from gpuclust._ops.cpu.simd import LANES
-from gpuclust._ops.cpu.small import SmallSearch, is_small
+from gpuclust._ops.cpu.sums import LabelSums
+from gpuclust._ops.exact import Binning
+from gpuclust._ops.nearest import SearchThenSum
 from gpuclust._ops.rounding import Frame, frame_of, frame_of_centers
 from gpuclust._runtime.arrays import HostArray, contiguous
 from gpuclust._runtime.memory import tile_rows, tiles_at_once
@@ -51,27 +53,21 @@ class Scratch(NamedTuple):
     strip_lower: HostArray
 
 
-def center_search(X: HostArray, n_centers: int, cache_bytes_per_row: int) -> "SmallSearch | _BoundedSearch":
-    return SmallSearch(X, n_centers) if is_small(X, n_centers) else _BoundedSearch(X, n_centers, cache_bytes_per_row)
+def assignment(
+    X: HostArray, weights: HostArray | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
+) -> SearchThenSum:
+    search = _BoundedSearch(X, n_centers, cache_bytes_per_row)
+    return SearchThenSum(search.nearest, partial(LabelSums, X, weights, n_centers, binning))
 
 
 class PackedCenters:
     def __init__(self, centers: HostArray, dtype: Any) -> None:
-        self.centers = centers
-        self.dtype = dtype
-        self.small_calls_left = 1  # one call needs neither the filter's set-up nor its compile
+        self.filter = _Filter(centers, frame_of_centers(centers, dtype), 1)
 
     def nearest(self, X: HostArray) -> HostArray:
-        if self.small_calls_left > 0 and is_small(X, len(self.centers)):
-            self.small_calls_left -= 1
-            return SmallSearch(X, len(self.centers)).nearest(self.centers)
         labels = np.empty(round_up(len(X), LANES), np.int32)
-        self._filter.assign(read_only(X), labels)
+        self.filter.assign(read_only(X), labels)
         return labels[: len(X)]
-
-    @cached_property
-    def _filter(self) -> "_Filter":
-        return _Filter(self.centers, frame_of_centers(self.centers, self.dtype), 1)
 
 
 class _BoundedSearch:

@@ -1,6 +1,7 @@
 """Every use of numba beyond its documented interface."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from numba.core import cgutils
@@ -45,3 +46,9 @@ def cache_on_disk(dispatcher: Any) -> None:
     dispatcher.compile = compiling()(dispatcher.compile)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _ForgivingCache(dispatcher.py_func)
+
+
+def is_on_disk(value: Any) -> bool:
+    """Return whether this is a kernel that has been cached for at least one set of argument types."""
+    cache = getattr(value, "_cache", None)
+    return isinstance(cache, _ForgivingCache) and Path(cache._cache_file._index_path).exists()

@@ -1,182 +1,208 @@
-"""The fused seeding step: one pass over the rows scores every candidate."""
+"""The masses of k-means++. One pass over the rows scores every candidate, in the reference's own arithmetic."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust._ops.cpu.distances import squared_distance_to_own
-from gpuclust._ops.cpu.jit import CACHE_LINE, kernel, read_only, task_spans, weights_argument
-from gpuclust._ops.cpu.queues import append_lanes, next_row
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up, task_spans
 from gpuclust._ops.cpu.simd import (
-    ALL_LANES,
+    LANE_NUMBERS,
     LANES,
     doubles,
+    gather,
+    ints,
+    least,
     load,
-    load_first,
+    lowest_bit,
+    maximum,
     minimum,
-    multiply_add,
     prefetch,
-    splat_like,
     store,
     total,
     widen,
 )
-from gpuclust._ops.cpu.small import SmallSeeding, is_small
-from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, difference_tile
-from gpuclust._ops.paths import is_tiny
-from gpuclust._runtime.arrays import HostArray, joined
-from gpuclust._runtime.threads import run_all, spans
+from gpuclust._ops.cpu.tile import reference_distances
+from gpuclust._ops.exact import Bins
+from gpuclust._ops.seeding import MASS_BINS, best_candidate, mass_bins
+from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.memory import tile_rows
+from gpuclust._runtime.threads import run_all
 
-AHEAD = 2048  # elements to prefetch ahead of the tile
-SEEDING_CENTERS = 64  # a step on the reference's arithmetic costs as much as a filter on this many
-STRIPE = 1024  # rows with one stored total; a draw reads the totals and then one stripe
-
-# While the mass lies in this range, nothing that matters overflows or underflows in float32.
-FLOAT32_RANGE = (2.0**-60, 2.0**100)
+STRIPE = 512  # rows with one stored total; a draw reads the totals, and then one stripe
+KEPT_TILES = 4  # rows that fit this many tiles stay transposed between steps, which saves a third of the time
+FEW_TASKS = 4  # of scoring; accepting a seed is then too little work for a second thread
 
 
-def seeding_mass(
-    X: HostArray, weights: HostArray | None, first_row: int, n_seeds: int
-) -> "SmallSeeding | _StripedMass":
-    return (SmallSeeding if is_tiny(X, n_seeds) or is_small(X, SEEDING_CENTERS) else _StripedMass)(
-        X, weights, first_row
-    )
+class _Rows(NamedTuple):
+    X: HostArray
+    weights: HostArray  # empty if every row weighs 1
+    closest: HostArray  # each row's squared distance to the nearest seed
 
 
-class _StripedMass:
+class SeedingMass:
+    """Rows go in the lanes, a panel of sixteen at a time. Spare lanes of the last panel have no mass."""
+
     def __init__(self, X: HostArray, weights: HostArray | None, first_row: int) -> None:
-        self.X = read_only(X)
-        self.weights = weights_argument(weights)
-        self.closest = squared_distance_to_own(X, X[[first_row]].astype(np.float64), np.zeros(len(X), np.int32))
-        self.farthest = self.closest.max()
-        mass = self.closest if weights is None else self.closest * weights
-        self.stripe_mass = np.add.reduceat(mass, np.arange(0, len(X), STRIPE))
-        self.tasks = task_spans(len(self.stripe_mass), STRIPE * 2 * LANES * (X.shape[1] + 8))
-        self.seed = np.zeros(X.shape[1] + LANES)
-        # Each row's bit j says that candidate j is nearer than its seed.
-        self.improved: list[HostArray] = []
+        n, d = X.shape
+        closest = np.zeros(round_up(n, LANES))
+        closest[:n] = squared_distance_to_own(X, X[[first_row]].astype(np.float64), np.zeros(n, np.int32))
+        padded_weights = np.empty(0) if weights is None else np.concatenate([weights, np.zeros(-n % LANES)])
+        self.rows = _Rows(read_only(X), padded_weights, closest)
+        self._note_largest(float((closest if weights is None else closest * padded_weights).max()))
+        self.stripe_ends = np.empty(-(-n // STRIPE))
+
+        self.tasks = task_spans(len(closest) // LANES, 4 * LANES * LANES * (d + 4))
+        self.keeps_panels = n <= KEPT_TILES * tile_rows(X, 8 * d)
+        lengths = (task.stop - task.start if self.keeps_panels else 1 for task in self.tasks)
+        self.panels = [aligned_zeros((length, d, LANES), np.float64) for length in lengths]
+        self.are_panels_filled = False
 
     def draw(self, fractions: HostArray) -> HostArray:
         drawn = np.zeros(len(fractions), np.int64)
-        _draw(self.closest, self.weights, self.stripe_mass, fractions * self.stripe_mass.sum(), drawn)
+        _draw(self.rows.closest, self.rows.weights, self.bins.first_splitter, fractions, self.stripe_ends, drawn)
         return drawn
 
     def add_best(self, candidates: HostArray) -> HostArray:
-        if (mass := self.stripe_mass.sum()) == 0:
+        if self.largest == 0:
             return np.array([-1])
-        in_range = FLOAT32_RANGE[0] < mass / len(self.X) and self.farthest < FLOAT32_RANGE[1]
-        points, parts = self.X[candidates], spans(len(candidates), LANES)
-        self.improved = self.improved or [np.empty(len(self.X), np.uint16) for _ in parts]
-        totals = [
-            self._panel_totals(as_panels(points[part], self.X.dtype if in_range else np.float64), improved)
-            for part, improved in zip(parts, self.improved, strict=True)
-        ]
-        best = int(joined(totals)[: len(candidates)].argmin())
-        self.seed[: self.X.shape[1]] = points[best]
-        arguments = self.X, self.weights, self.closest, self.improved[best // LANES], 1 << best % LANES, self.seed
+        points = self.rows.X[candidates].astype(np.float64)
+        gains = np.zeros((len(self.tasks), MASS_BINS, len(candidates), LANES))
+        improved = np.empty((len(candidates), len(self.rows.closest) // LANES), np.uint16)
 
-        def update(stripes: slice) -> None:
-            _accept(*arguments, stripes.start, stripes.stop, self.stripe_mass, np.empty(STRIPE + 2 * LANES, np.int32))
+        def score(task: int) -> None:
+            _score(self.rows, *self._panels_of(task), points, self.bins, gains[task], improved)
 
-        run_all(update, self.tasks if len(self.tasks) > 2 else [slice(0, len(self.stripe_mass))])
+        def accept(task: int) -> float:
+            return _accept(self.rows, *self._panels_of(task), points, best, improved[best])
+
+        tasks = range(len(self.tasks))
+        run_all(score, tasks)
+        self.are_panels_filled = self.keeps_panels
+        best = int(best_candidate(np.add.reduce(gains, axis=(0, 3)))[0]) if len(candidates) > 1 else 0
+        self._note_largest(max(run_all(accept, tasks, at_once=1 if len(tasks) <= FEW_TASKS else None)))
         return candidates[best : best + 1]
 
-    def _panel_totals(self, panel: HostArray, improved: HostArray) -> HostArray:
-        totals = np.empty((len(self.stripe_mass), LANES))
+    def _panels_of(self, task: int) -> tuple[int, int, HostArray, bool]:
+        return self.tasks[task].start, self.tasks[task].stop, self.panels[task], self.are_panels_filled
 
-        def score(stripes: slice) -> None:
-            queue = np.empty(TILE_ROWS, np.int32)
-            _score(self.X, self.weights, self.closest, improved, panel, stripes.start, stripes.stop, totals, queue)
+    def _note_largest(self, mass: float) -> None:
+        self.largest = mass
+        self.bins = mass_bins(mass, len(self.rows.X))
 
-        run_all(score, self.tasks)
-        return totals.sum(axis=0)
+
+@inline
+def _weighted(values: Any, weights: HostArray, first: int) -> Any:
+    return values * load(weights, first) if len(weights) else values
+
+
+@inline
+def _rounded(mass: Any, splitter: float) -> Any:
+    return (mass + doubles(splitter)) - doubles(splitter)
+
+
+@inline
+def _transpose(X: HostArray, first: int, panels: HostArray, panel: int) -> None:
+    """Copy sixteen rows into a panel. The last row of X fills any spare lanes."""
+    n, d = X.shape
+    starts = minimum(load(LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
+    for feature in range(d):
+        prefetch(X, (first + LANES) * d + feature * LANES)
+        store(panels, (panel * d + feature) * LANES, widen(gather(X[first, feature:], starts)))
 
 
 @kernel
-def _draw(closest: HostArray, weights: HostArray, stripe_mass: HostArray, targets: HostArray, drawn: HostArray) -> None:
-    """The row at which the running mass passes each target, or else the last that has any."""
-    for index in range(len(targets)):
-        rest = within = targets[index]
-        start = 0
-        for stripe in range(len(stripe_mass)):
-            if stripe_mass[stripe] > 0:
-                start, within = stripe * STRIPE, rest
-                rest -= stripe_mass[stripe]
-                if rest < 0:
-                    break
-        for row in range(start, min(start + STRIPE, len(closest))):
-            mass = closest[row] * (weights[row] if len(weights) else 1.0)
-            if mass > 0:
-                drawn[index] = row
-                within -= mass
-                if within < 0:
-                    break
+def _draw(
+    closest: HostArray,
+    weights: HostArray,
+    splitter: float,
+    fractions: HostArray,
+    stripe_ends: HostArray,
+    drawn: HostArray,
+) -> None:
+    whole = 0.0
+    for stripe in range(len(stripe_ends)):
+        masses = doubles(0.0)
+        for first in range(stripe * STRIPE, min((stripe + 1) * STRIPE, len(closest)), LANES):
+            masses = masses + _rounded(_weighted(load(closest, first), weights, first), splitter)
+        whole += total(masses)
+        stripe_ends[stripe] = whole
+    for index in range(len(fractions) if whole > 0 else 0):
+        target = fractions[index] * whole
+        stripe = 0
+        while stripe_ends[stripe] <= target:
+            stripe += 1
+        running = stripe_ends[stripe - 1] if stripe else 0.0
+        row = stripe * STRIPE - 1
+        while running <= target:
+            row += 1
+            running += ((closest[row] * weights[row] if len(weights) else closest[row]) + splitter) - splitter
+        drawn[index] = row
 
 
 @kernel
 def _score(
-    X: HostArray,
-    weights: HostArray,
-    closest: HostArray,
+    rows: _Rows,
+    start: int,
+    stop: int,
+    panels: HostArray,
+    are_panels_filled: bool,
+    points: HostArray,
+    bins: Bins,
+    gains: HostArray,
     improved: HostArray,
-    panel: HostArray,
-    first_stripe: int,
-    last_stripe: int,
-    totals: HostArray,
-    queue: HostArray,
 ) -> None:
-    n, d = X.shape
-    for stripe in range(first_stripe, last_stripe):
-        stop = (stripe + 1) * STRIPE if (stripe + 1) * STRIPE < n else n
-        stripe_totals = doubles(0.0)
-        for first in range(stripe * STRIPE, stop, TILE_ROWS):
-            for r in range(TILE_ROWS):
-                queue[r] = first + r if first + r < stop else first
-            if TILE_ROWS * d <= AHEAD // 2:  # the hardware follows long rows by itself
-                for offset in range(0, TILE_ROWS * d, CACHE_LINE // X.itemsize):
-                    prefetch(X, first * d + AHEAD + offset)
-            squared = difference_tile(X, 0, d, queue, 0, panel, 0, d)
-            tile_totals = splat_like(panel, 0.0)
-            for r in range(TILE_ROWS):
-                row = np.uint64(queue[r])
-                weight = 0.0 if first + r >= stop else weights[row] if len(weights) else 1.0
-                so_far = splat_like(panel, closest[row])
-                improved[row] = squared[r] < so_far
-                tile_totals = multiply_add(minimum(squared[r], so_far), splat_like(panel, weight), tile_totals)
-            stripe_totals = stripe_totals + widen(tile_totals)
-        store(totals, stripe * LANES, stripe_totals)
+    """Add up the mass that each candidate would remove, and mark the rows to which it is nearer than their seed."""
+    X, weights, closest = rows
+    for number in range(start, stop):
+        first = number * LANES
+        panel = number - start if len(panels) > 1 else 0
+        if not are_panels_filled:
+            _transpose(X, first, panels, panel)
+        so_far = load(closest, first)
+        for candidate in range(len(points)):
+            squared = reference_distances(points, candidate, panels, panel)
+            improved[candidate, number] = squared < so_far
+            if not improved[candidate, number]:
+                continue
+            before = _weighted(so_far, weights, first)
+            after = _weighted(minimum(squared, so_far), weights, first)
+            splitter = bins.first_splitter
+            for at in range(candidate * LANES, gains.size, len(points) * LANES):
+                piece_before, piece_after = _rounded(before, splitter), _rounded(after, splitter)
+                store(gains, at, load(gains, at) + (piece_before - piece_after))
+                before, after = before - piece_before, after - piece_after
+                splitter *= bins.ratio
 
 
 @kernel
 def _accept(
-    X: HostArray,
-    weights: HostArray,
-    closest: HostArray,
+    rows: _Rows,
+    start: int,
+    stop: int,
+    panels: HostArray,
+    are_panels_filled: bool,
+    points: HostArray,
+    best: int,
     improved: HostArray,
-    bit: int,
-    seed: HostArray,
-    first_stripe: int,
-    last_stripe: int,
-    stripe_mass: HostArray,
-    queue: HostArray,
-) -> None:
-    n, d = X.shape
-    for stripe in range(first_stripe, last_stripe):
-        start = stripe * STRIPE
-        stop = (stripe + 1) * STRIPE if (stripe + 1) * STRIPE < n else n
-        count = 0
-        for first in range(start, stop, LANES):
-            unmoved = (load_first(improved, first, stop - first) & splat_like(improved, bit)) == splat_like(improved, 0)
-            count = append_lanes(queue, count, ALL_LANES & ~unmoved, first)
-        if count == 0:
-            continue
-        for index in range(count):
-            row = next_row(X, queue, index, count)
-            squares = doubles(0.0)
-            for feature in range(0, d, LANES):
-                offset = widen(load_first(X, row * d + feature, d - feature)) - load(seed, feature)
-                squares = multiply_add(offset, offset, squares)
-            closest[row] = min(closest[row], total(squares))
-        mass = doubles(0.0)
-        for first in range(start, stop, LANES):
-            row_weights = load_first(weights, first, stop - first) if len(weights) else doubles(1.0)
-            mass = multiply_add(load_first(closest, first, stop - first), row_weights, mass)
-        stripe_mass[stripe] = total(mass)
+) -> float:
+    """Measure the marked rows from the new seed, `points[best]`. Return the largest mass that is left."""
+    X, weights, closest = rows
+    largest = doubles(0.0)
+    for number in range(start, stop):
+        first = number * LANES
+        lanes = np.int64(improved[number])
+        if lanes and are_panels_filled:
+            store(
+                closest, first, minimum(reference_distances(points, best, panels, number - start), load(closest, first))
+            )
+            lanes = 0
+        while lanes:
+            row = first + lowest_bit(lanes)
+            lanes &= lanes - 1
+            squared = 0.0
+            for feature in range(X.shape[1]):
+                squared += (X[row, feature] - points[best, feature]) ** 2
+            closest[row] = squared
+        largest = maximum(largest, _weighted(load(closest, first), weights, first))
+    return -least(doubles(0.0) - largest)

@@ -134,6 +134,11 @@ for _symbol, _relation in {operator.lt: "<", operator.gt: ">", operator.le: "<="
     _define_operator(_symbol, lambda _: types.int64, _comparison(_relation))
 
 
+# A float times a float64 vector, so that the functions of `exact.py` take vectors as they take numbers.
+type_callable(operator.mul)(lambda _: lambda a, b: b if a == types.float64 and b == Vector(a) else None)
+lower_builtin(operator.mul, types.float64, Vector)(emitting(lambda e, a, b: e.builder.fmul(e.splat(a), b)))
+
+
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     return Vector(array.dtype)(array, types.int64), emitting(Emitter.load)

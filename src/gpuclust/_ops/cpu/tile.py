@@ -83,7 +83,6 @@ def _add_as_reference(e: Emitter, value: Any, column: Any, running: Any) -> Any:
 
 reference_tile = _tile(_add_as_reference)
 product_tile = _tile(_add_product)
-small_product_tile = _tile(_add_product, 4)
 difference_tile = _tile(_add_squared_difference)
 # For rows that are in a panel too.
 panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import DISTANCE_TILE
+from gpuclust._ops.cuda.constants import DISTANCE_TILE, FULL_GRID, THREADS
 from gpuclust._ops.cuda.distance_sums import DistanceSums as DistanceSums
-from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, zeros
+from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.points import Points
 from gpuclust._ops.rounding import frame_of_centers, sample_of
-from gpuclust._runtime.arrays import Array, device_of, namespace, placed_like, to_host
+from gpuclust._runtime.arrays import Array, device_of, namespace, to_host
 
-MOST_BLOCKS = 2048  # for a pass whose blocks all end in one atomic
+INFINITY_BITS = 0x7FF << 52
 
 
 class CenterDistances:
@@ -50,7 +51,8 @@ def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
     return result
 
 
-def largest_magnitude(X: Array) -> float:
-    bits = placed_like(np.zeros(1, np.int64), X)
-    launch("distances.largest_magnitude", min(blocks_for(X.size), MOST_BLOCKS), X, X.size, bits)
-    return float(to_host(bits).view(np.float64)[0])
+def magnitudes_of(X: Array) -> Magnitudes:
+    found = zeros(2, np.int64)
+    launch("distances.magnitudes", min(blocks_for(X.size, 4 * THREADS), FULL_GRID), X, X.size, found)
+    largest, under_infinity = to_host(found).tolist()
+    return Magnitudes(*np.array([INFINITY_BITS - under_infinity, largest]).view(np.float64).tolist())

@@ -1,20 +1,22 @@
 """Rows in f16 for the tensor cores, and whether a card's tensor cores can be trusted with them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust._ops.cuda import runtime
-from gpuclust._ops.cuda.constants import SLAB_WORDS, THREADS, WARP
+from gpuclust._ops.cuda.constants import HOPPER_SLAB_FEATURES, SLAB_WORDS, THREADS, WARP
 from gpuclust._ops.cuda.runtime import blocks_for, error_summary, launch
 from gpuclust._ops.rounding import Frame, f16_error
-from gpuclust._runtime.arrays import Array, device_of, namespace, placed_like, to_host
+from gpuclust._runtime.arrays import Array, HostArray, device_of, placed_like, to_host
 from gpuclust._runtime.warn import warn
 
 LEAST_FEATURES = 16  # with fewer, most of each product would be padding
 LEAST_CAPABILITY = 80
+N_UNEVEN = 8  # rows of the known-answer check that test how small terms are added to a large one
 
-_is_trusted: dict[str, bool] = {}
+_is_trusted: dict[tuple[str, str], bool] = {}  # by card and kernels
 
 
 class F16Rows(NamedTuple):
@@ -36,53 +38,70 @@ class Packer:
     def pack(self, X: Array, listed: Array, n_listed: Array, part: slice) -> F16Rows:
         """The rows `listed[part]`, as far as the list goes. Its length stays on the device. None lists every row."""
         d = X.shape[1]
-        slots = THREADS * blocks_for(part.stop - part.start)
-        words = words_per_row(d)
-        packed = F16Rows(
-            runtime.empty((slots, words), np.uint32), *(runtime.empty(slots, np.float32) for _ in range(2))
-        )
-        rows, frame = (X, np.int32(d), listed, n_listed, part.start), (self.origin, self.scale, *f16_error(d))
-        launch("f16.pack_f16", slots * WARP // THREADS, *rows, *frame, np.int32(words), *packed)
-        return packed
+        return self._pack("f16.pack_f16", X, listed, n_listed, part, words_per_row(d), f16_error(d))
 
     def pack_all(self, X: Array, order: Array = None) -> F16Rows:
         count = (X if order is None else order).shape[0]
         return self.pack(X, order, placed_like(np.array([count], np.int32), X), slice(0, count))
+
+    def pack_slabs(self, X: Array, n_rows: Array, error: tuple[float, float]) -> F16Rows:
+        """Return all rows in the layout of kernels/nearest_hopper.cu."""
+        words = blocks_for(X.shape[1], HOPPER_SLAB_FEATURES) * HOPPER_SLAB_FEATURES // 2
+        return self._pack("nearest_hopper.pack_slabs", X, None, n_rows, slice(0, X.shape[0]), words, error)
+
+    def _pack(
+        self, kernel: str, X: Array, listed: Array, n_listed: Array, part: slice, words: int, error: tuple[float, float]
+    ) -> F16Rows:
+        slots = THREADS * blocks_for(part.stop - part.start)
+        lows, slacks = runtime.empty(slots, np.float32), runtime.empty(slots, np.float32)
+        packed = F16Rows(runtime.empty((slots, words), np.uint32), lows, slacks)
+        rows = X, np.int32(X.shape[1]), listed, n_listed, part.start
+        launch(kernel, slots * WARP // THREADS, *rows, self.origin, self.scale, *error, np.int32(words), *packed)
+        return packed
 
 
 def uses_tensor_cores(X: Array) -> bool:
     """Decisions are the same either way."""
     if X.shape[1] < LEAST_FEATURES or runtime.compute_capability(X) < LEAST_CAPABILITY:
         return False
-    if (card := str(device_of(X))) not in _is_trusted:
-        problem = _known_answer_problem(X)
-        _is_trusted[card] = problem is None
+    return passes_check(X, "The tensor-core kernels", "the plain kernels", _products_are_right)
+
+
+def passes_check(like: Array, kernels: str, fallback: str, is_right: Callable[[Array], bool]) -> bool:
+    """Return whether some kernels give a known answer on the card of `like`. It checks once, and warns if they don't."""
+    card = str(device_of(like))
+    if (card, kernels) not in _is_trusted:
+        try:
+            problem = None if is_right(like) else "a product was wrong"
+        except MemoryError:
+            raise
+        except Exception as error:  # an NVRTC too old for the card, for one
+            problem = error_summary(error)
+        _is_trusted[card, kernels] = problem is None
         if problem:
-            message = f"The tensor-core kernels failed their check on {card} ({problem}). Using the plain kernels."
-            warn(message, RuntimeWarning)
-    return _is_trusted[card]
+            warn(f"{kernels} failed their check on {card} ({problem}). Using {fallback}.", RuntimeWarning)
+    return _is_trusted[card, kernels]
 
 
-def _known_answer_problem(like: Array) -> str | None:
-    """Small integers must multiply exactly. One large feature among small ones must stay within the error bound."""
+def hard_products() -> tuple[HostArray, HostArray]:
+    """Return queries and targets of small integers. The last few of each have one large feature among tiny ones."""
     rng = np.random.default_rng(0)
-    xp = namespace(like)
-    d = 96
-    queries = rng.integers(-8, 9, (THREADS, d)).astype(float)
-    targets = rng.integers(-8, 9, (128, d)).astype(float)
-    queries[-8:], targets[-8:] = 2.0**-9, 2.0**-9
-    queries[-8:, 0] = 2.0 ** np.arange(8)
-    targets[-8:, 0] = 1
-    try:
-        packer = Packer(Frame(np.zeros(d), 1.0), like)
-        words = [packer.pack_all(placed_like(rows, like)).words for rows in (queries, targets)]
-        products = xp.zeros((THREADS, len(targets)), dtype=xp.float32, device=device_of(like))
-        launch("f16.plain_products", 1, products, *words, np.int32(words_per_row(d)), np.int32(len(targets)))
-        errors = np.abs(to_host(products) - queries @ targets.T)
-    except MemoryError:
-        raise
-    except Exception as error:  # an NVRTC too old for the card, for one
-        return error_summary(error)
+    queries = rng.integers(-8, 9, (THREADS, 96)).astype(float)
+    targets = rng.integers(-8, 9, (128, 96)).astype(float)
+    queries[-N_UNEVEN:] = targets[-N_UNEVEN:] = 2.0**-9
+    queries[-N_UNEVEN:, 0] = 2.0 ** np.arange(N_UNEVEN)
+    targets[-N_UNEVEN:, 0] = 1
+    return queries, targets
+
+
+def _products_are_right(like: Array) -> bool:
+    """Small integers must multiply exactly. One large feature among small ones must stay within the error bound."""
+    queries, targets = hard_products()
+    d = queries.shape[1]
+    packer = Packer(Frame(np.zeros(d), 1.0), like)
+    words = [packer.pack_all(placed_like(rows, like)).words for rows in (queries, targets)]
+    products = runtime.zeros((THREADS, len(targets)), np.float32)
+    launch("f16.plain_products", 1, products, *words, np.int32(words_per_row(d)), np.int32(len(targets)))
     allowed = d * 2.0**-22 * (np.abs(queries) @ np.abs(targets).T)
-    allowed[:-8, :-8] = 0
-    return None if (errors <= allowed).all() else "a product was wrong"
+    allowed[:-N_UNEVEN, :-N_UNEVEN] = 0
+    return bool((np.abs(to_host(products) - queries @ targets.T) <= allowed).all())

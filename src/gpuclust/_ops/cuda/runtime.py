@@ -1,7 +1,6 @@
 """Compiling and launching the kernels through CuPy."""
 
 import re
-from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -12,20 +11,36 @@ from gpuclust._ops import rounding, tree
 from gpuclust._ops.cuda import constants
 from gpuclust._ops.cuda.constants import FULL_GRID, THREADS
 from gpuclust._ops.distances import Measure
-from gpuclust._runtime.arrays import Array, contiguous, item_size
+from gpuclust._ops.seeding import MASS_BINS
+from gpuclust._runtime.arrays import Array, contiguous
 from gpuclust._runtime.progress import compiling
 
 NULL = np.uintp(0)
+FREELY_SHARED_BYTES = 16 << 10  # a kernel must ask for more than 48 KB, of which its own arrays may take some
 
 
-def launch(kernel: str, blocks: int, X: Array, *arguments: Any) -> None:
+def launch(kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = THREADS, shared_bytes: int = 0) -> None:
     """Run "file.function" on the current stream, compiled for the dtype of X, which is its first argument.
 
     A Python int arrives as `long long`, and a float as `double`. None arrives as a null pointer.
     """
     file, function = kernel.split(".")
-    run = load_kernel(source(file, "float" if item_size(X) == 4 else "double"), function)
-    run((blocks,), (THREADS,), tuple(map(_argument, (X, *arguments))))
+    code = source(file, _stored_type(X.dtype))
+    if shared_bytes > FREELY_SHARED_BYTES:
+        _allow_all_shared_memory(code, function, X.device.id)
+    load_kernel(code, function)((blocks,), (threads,), tuple(map(_argument, (X, *arguments))), shared_mem=shared_bytes)
+
+
+@cache
+def _allow_all_shared_memory(code: str, function: str, card: int) -> None:
+    kernel = _compiled(code, function)
+    kernel.max_dynamic_shared_size_bytes = _attributes(card)["MaxSharedMemoryPerBlockOptin"] - kernel.shared_size_bytes
+
+
+@cache
+def _stored_type(dtype: np.dtype) -> str:
+    """Kernels that only move integers come from the build for floats of their size."""
+    return {"float16": "Half", "bfloat16": "Bfloat16"}.get(dtype.name, "float" if dtype.itemsize == 4 else "double")
 
 
 def empty(shape: Any, dtype: Any) -> Array:
@@ -33,6 +48,13 @@ def empty(shape: Any, dtype: Any) -> Array:
     import cupy
 
     return cupy.ndarray(shape, dtype)
+
+
+def zeros(shape: Any, dtype: Any) -> Array:
+    """An array of zeros on the current card."""
+    import cupy
+
+    return cupy.zeros(shape, dtype)
 
 
 def wait_for(x: Array) -> None:
@@ -56,16 +78,23 @@ def rows_per_block(n_rows: int, most_blocks: int = FULL_GRID) -> int:
 
 
 @cache
-def source(file: str, element: str) -> str:
+def source(file: str, stored: str) -> str:
     """A file's kernels for rows of one type, after the Python constants that they name."""
     kernels = _text("common.cuh") + _text(f"{file}.cu")
     known = vars(rounding) | vars(tree) | vars(constants) | dict(Measure.__members__) | dict(tree.Fold.__members__)
     declarations = [
-        f"constexpr int {name} = {value:d};" if isinstance(value, int) else f"constexpr float {name} = {value.hex()};"
-        for name, value in known.items()
+        _declaration(name, value)
+        for name, value in (known | {"MASS_BINS": MASS_BINS}).items()
         if name.isupper() and re.search(rf"\b{name}\b", kernels)
     ]
-    return "\n".join([f"using Element = {element};", *declarations, kernels])
+    types = f"using Stored = {stored};\nusing Element = {'double' if stored == 'double' else 'float'};"
+    return "\n".join(["struct Half;\nstruct Bfloat16;", types, *declarations, kernels])
+
+
+def _declaration(name: str, value: float) -> str:
+    if isinstance(value, int):
+        return f"constexpr int {name} = {value:d};"
+    return f"constexpr {'float' if 2.0**-126 <= value < 2.0**128 else 'double'} {name} = {value.hex()};"
 
 
 def _text(name: str) -> str:
@@ -78,12 +107,37 @@ def compute_capability(X: Array) -> int:
     return int(X.device.compute_capability)
 
 
+def multiprocessors(X: Array) -> int:
+    return _attributes(X.device.id)["MultiProcessorCount"]
+
+
+def most_shared_bytes(X: Array) -> int:
+    """Return the shared memory that one block can have on the card of X."""
+    return _attributes(X.device.id)["MaxSharedMemoryPerBlockOptin"]
+
+
 @cache
-def load_kernel(code: str, function: str) -> Callable[..., Any]:
+def _attributes(card: int) -> dict[str, int]:
+    import cupy
+
+    return cupy.cuda.Device(card).attributes
+
+
+def compile_options(code: str) -> tuple[str, ...]:
+    """Hopper's own instructions need a target that no later card runs."""
+    return ("--std=c++17", "-arch=sm_90a") if "wgmma" in code else ("--std=c++17",)
+
+
+def load_kernel(code: str, function: str) -> Any:
+    return _compiled(code, function)
+
+
+@cache
+def _compiled(code: str, function: str) -> Any:
     import cupy
 
     # A RawKernel compiles itself for each card on first use there, and CuPy caches the result on disk.
-    kernel = cupy.RawKernel(code, function, options=("--std=c++17",))
+    kernel = cupy.RawKernel(code, function, options=compile_options(code))
     with compiling():
         kernel.compile()
     return kernel

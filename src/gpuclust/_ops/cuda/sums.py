@@ -1,67 +1,57 @@
-"""Launchers for kernels/sums.cu. Rows are added in a fixed order, with no float atomics."""
+"""Launchers for kernels/sums.cu."""
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import FULL_GRID, NARROW_FEATURES, PIECE_ROWS, TABLE_VALUES, THREADS, WARP
-from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, rows_per_block
-from gpuclust._ops.sums import Moments
-from gpuclust._runtime.arrays import Array, namespace, placed_like
+from gpuclust._ops.cuda.constants import FULL_GRID, MOST_WARP_ROWS, THREADS, WARP
+from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, zeros
+from gpuclust._ops.exact import Binning
+from gpuclust._ops.sums import totals_from_table
+from gpuclust._runtime.arrays import Array
 
-TABLE_BLOCKS = 2112  # more fills a large card more evenly; fewer leaves fewer tables to add
-
-
-def label_sums(X: Array, weights: Array | None, n_labels: int) -> "_TableSums | _SortedSums":
-    fits_table = X.shape[1] < NARROW_FEATURES and n_labels * (X.shape[1] + 2) <= TABLE_VALUES
-    return (_TableSums if fits_table else _SortedSums)(X, weights, n_labels)
+MOST_SHARED_SUMS = 4096  # that a block gathers in shared memory; more would leave room for too few blocks
+WARPS = THREADS // WARP
 
 
-class _Sums:
-    def __init__(self, X: Array, weights: Array | None, k: int) -> None:
-        self.X, self.weights, self.k = X, weights, k
-        self.n, d = X.shape
-        self.rows = X, self.n, np.int32(d)
-        self.heaviest_first = None if weights is None else namespace(X).argsort(-weights, stable=True)
-        self.sums = Moments(*(empty(shape, np.float64) for shape in ((k, d), k, (k, d), k)))
+class LabelSums:
+    def __init__(self, X: Array, weights: Array | None, n_labels: int, binning: Binning) -> None:
+        n, d = X.shape
+        self.table = zeros((n_labels, binning.table_width(d)), np.float64)
+        self.rows = X, n, np.int32(d), weights
+        self.earlier = empty(n, np.int32)
+        self.has_earlier = False
+        warp_rows = min(MOST_WARP_ROWS, max(blocks_for(WARP, d), n // (FULL_GRID * WARPS)))
+        self.blocks = min(blocks_for(n, WARPS * warp_rows), FULL_GRID)
+        n_copies = shared_copies(self.table.size, MOST_SHARED_SUMS)
+        self.shared_bytes = n_copies * self.table.nbytes
+        self.layout = np.int32(warp_rows), np.int32(n_labels), *binning_arguments(binning), np.int32(n_copies)
+
+    def update(self, labels: Array) -> Array:
+        arguments = *self.rows, labels, self.earlier, np.int32(self.has_earlier), *self.layout, self.table
+        launch("sums.move_rows", self.blocks, *arguments, shared_bytes=self.shared_bytes)
+        self.has_earlier = True
+        return self.table
 
 
-class _TableSums(_Sums):
-    def __init__(self, X: Array, weights: Array | None, k: int) -> None:
-        super().__init__(X, weights, k)
-        self.block_rows = rows_per_block(self.n, TABLE_BLOCKS)
-        self.partial = empty((blocks_for(self.n, self.block_rows), k, X.shape[1] + 2), np.float64)
-        self.firsts = placed_like(np.full(k, self.n - 1, np.int32), X)
-
-    def moments(self, labels: Array) -> Moments:
-        ranking, firsts, partial = self.heaviest_first, self.firsts, self.partial
-        launch(
-            "sums.first_members",
-            min(blocks_for(self.n), FULL_GRID),
-            self.X,
-            labels,
-            self.n,
-            ranking,
-            np.int32(self.k),
-            firsts,
-        )
-        tables = np.int32(self.k), self.block_rows, partial
-        launch("sums.sum_tables", partial.shape[0], *self.rows, self.weights, ranking, labels, firsts, *tables)
-        launch("sums.add_tables", self.k, *self.rows, ranking, firsts, partial, partial.shape[0], *self.sums)
-        return self.sums
+def shared_copies(table_size: int, most_sums: int) -> int:
+    """Return how many copies of a table a block keeps in shared memory: a power of two, or 0 if not even one fits."""
+    return min(WARP, 1 << (most_sums // table_size).bit_length() >> 1)
 
 
-class _SortedSums(_Sums):
-    def moments(self, labels: Array) -> Moments:
-        ranking, keys = self.heaviest_first, empty(self.n, np.int64)
-        partial = empty((blocks_for(self.n, PIECE_ROWS) + self.k, self.X.shape[1] + 2), np.float64)
-        launch("sums.make_keys", blocks_for(self.n), self.X, labels, self.n, ranking, keys)
-        keys.sort()
-        launch("sums.sum_pieces", partial.shape[0], *self.rows, self.weights, ranking, keys, partial)
-        launch("sums.add_pieces", self.k, *self.rows, ranking, keys, partial, *self.sums)
-        return self.sums
+def binning_arguments(binning: Binning) -> tuple[Any, ...]:
+    """Return the binning as exact.cuh's BINNING_PARAMETERS."""
+    values, weights = ((bins.first_splitter, bins.ratio, np.int32(bins.n_bins)) for bins in binning[:2])
+    return *values, *weights, binning.weight_scale
 
 
-def update_centers(moments: Moments, centers: Array) -> tuple[Array, Array]:
+def cluster_means(table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]:
     k, d = centers.shape
-    results = empty((k, d), np.float64), empty((4, k), np.float64)
-    launch("sums.update_centers", blocks_for(k, THREADS // WARP), centers, np.int32(k), np.int32(d), *moments, *results)
+    results = empty((k, d), np.float64), empty((2, k), np.float64)
+    shape = np.int32(k), np.int32(d)
+    launch("sums.cluster_means", blocks_for(k, WARPS), centers, *shape, table, *binning_arguments(binning), *results)
     return results
+
+
+totals_by_label = partial(totals_from_table, LabelSums)

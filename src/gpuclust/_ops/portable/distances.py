@@ -1,16 +1,17 @@
 """Distances as values."""
 
+from operator import or_
 from typing import Any
 
 from gpuclust._ops import distances as contract
 from gpuclust._ops.distances import Measure
-from gpuclust._ops.paths import is_tiny
+from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.points import Points
-from gpuclust._ops.product_filter import Targets, reference, reference_pairs
-from gpuclust._runtime.arrays import Array, as_float64, cast, device_of, item_size, namespace
+from gpuclust._ops.product_filter import Targets, reference
+from gpuclust._runtime.arrays import Array, as_float64, device_of, item_size, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
-from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
+from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles, fold_tiles
 from gpuclust._runtime.tiny import differ_only_under
 
 COLUMNS = 512  # rows of X in one tile; more would leave too few queries in it
@@ -26,8 +27,6 @@ class CenterDistances:
 
     def from_rows(self, X: Array) -> Array:
         targets, k = self.targets, self.targets.rows.shape[0]
-        if is_tiny(X, k):
-            return cast(targets.xp.sqrt(reference_pairs(X, targets.rows)), X.dtype)
 
         def tile_distances(rows: slice) -> Array:
             return targets.xp.sqrt(targets.squared_distances(X[rows, :]))
@@ -51,26 +50,23 @@ def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
     return fill_by_tiles(tile_distances, a_rows, 48 * A.X.shape[1] + 24, namespace(a_rows).float64)
 
 
-def largest_magnitude(X: Array) -> float:
+def magnitudes_of(X: Array) -> Magnitudes:
     xp = namespace(X)
 
-    def largest(rows: slice) -> Array:
-        return xp.maximum(xp.max(X[rows, :]), -xp.min(X[rows, :]))
+    def of_tile(rows: slice) -> Magnitudes:
+        sizes = xp.abs(as_float64(X[rows, :]))  # CuPy's float32 arithmetic would take subnormals for 0
+        return Magnitudes(float(xp.min(xp.where(sizes > 0, sizes, xp.inf))), float(xp.max(sizes)))
 
-    return float(fold_tiles(largest, xp.maximum, X, 16 * X.shape[1]))
+    return fold_tiles(of_tile, or_, X, IN_CACHE * X.shape[1])
 
 
 def safe_for_differences(X: Array) -> Array:
     """X, in float64 if sums of squared differences would not be accurate in its own dtype."""
-    xp, (least, most) = namespace(X), FLOAT32_MAGNITUDES
-
-    def holds_tiny(rows: slice) -> Array:
-        sizes = xp.abs(X[rows, :])
-        return xp.any((sizes < least) & (sizes > 0))
-
-    if item_size(X) == 8 or X.shape[1] > MOST_FLOAT32_FEATURES or contract.largest_magnitude(X) > most:
+    least, most = FLOAT32_MAGNITUDES
+    if item_size(X) == 8 or X.shape[1] > MOST_FLOAT32_FEATURES:
         return as_float64(X)
-    is_unsafe = fold_tiles(holds_tiny, xp.logical_or, X, 16 * X.shape[1]) and differ_only_under(X, least)
+    smallest, largest = contract.magnitudes_of(X)
+    is_unsafe = largest > most or (smallest < least and differ_only_under(X, least))
     return as_float64(X) if is_unsafe else X
 
 

@@ -1,7 +1,11 @@
 """The nearest centre."""
 
+from functools import partial
 from typing import Any
 
+from gpuclust._ops.exact import Binning
+from gpuclust._ops.nearest import SearchThenSum
+from gpuclust._ops.portable.sums import LabelSums
 from gpuclust._ops.product_filter import Targets
 from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.tiles import fill_by_tiles
@@ -16,12 +20,12 @@ class PackedCenters:
         return fill_by_tiles(lambda rows: _nearest(X[rows, :], targets), X, targets.bytes_per_row, targets.xp.int32)
 
 
-class center_search:
-    def __init__(self, X: Array, n_centers: int, cache_bytes_per_row: int) -> None:
-        self.X = X
-
-    def nearest(self, centers: Array) -> Array:
-        return PackedCenters(centers, self.X.dtype).nearest(self.X)
+def assignment(
+    X: Array, weights: Array | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
+) -> SearchThenSum:
+    return SearchThenSum(
+        lambda centers: PackedCenters(centers, X.dtype).nearest(X), partial(LabelSums, X, weights, n_centers, binning)
+    )
 
 
 def _nearest(tile: Array, centers: Targets) -> Array:

@@ -1,49 +1,75 @@
-"""Sums of rows by label."""
+"""Exact sums of rows by label."""
 
+from functools import partial
 from operator import add
 
-from gpuclust._ops.paths import is_tiny
-from gpuclust._ops.sums import Moments
-from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, squared_norms, sum_in_order
+from gpuclust._ops.exact import Binning, quotient, split, two_product, two_sum
+from gpuclust._ops.product_filter import reference
+from gpuclust._ops.sums import totals_from_table
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
 from gpuclust._runtime.tiles import fold_tiles
 
 
-class label_sums:
-    """Sums as a product with the membership matrix: no dearer than the search that made the labels."""
+class LabelSums:
+    """Multiplies the rows' pieces by a matrix of memberships. No partial sum rounds, so the product is exact."""
 
-    def __init__(self, X: Array, weights: Array | None, n_labels: int) -> None:
-        self.X, self.weights = X, weights
-        self.xp = namespace(X)
-        self.label_numbers = self.xp.arange(n_labels, dtype=self.xp.int32, device=device_of(X))[:, None]
+    def __init__(self, X: Array, weights: Array | None, n_labels: int, binning: Binning) -> None:
+        self.xp = xp = namespace(X)
+        self.X = X
+        self.weights = weights
+        self.binning = binning
+        self.label_numbers = xp.arange(n_labels, dtype=xp.int32, device=device_of(X))[:, None]
+        self.labels = xp.full(X.shape[0], -1, dtype=xp.int32, device=device_of(X))
+        self.table = xp.zeros((n_labels, binning.table_width(X.shape[1])), dtype=xp.float64, device=device_of(X))
 
-    def moments(self, labels: Array) -> Moments:
-        if is_tiny(self.X, self.label_numbers.shape[0]):
-            return self._tile_moments(slice(None), labels)
-        bytes_per_row = 17 * self.label_numbers.shape[0] + 24 * self.X.shape[1]
-        return fold_tiles(
-            lambda rows: self._tile_moments(rows, labels[rows]),
-            add,
-            self.X,
-            bytes_per_row,
-            min(self.label_numbers.shape[0], self.X.shape[1]),
-        )
+    def update(self, labels: Array) -> Array:
+        xp = self.xp
+        (moved,) = xp.nonzero(labels != self.labels)
+        if moved.shape[0]:
+            k, width = self.table.shape
+            self.table += fold_tiles(
+                lambda part: self._change_from(moved[part], labels), add, moved, 12 * k + 32 * width, min(k, width)
+            )
+            self.labels = xp.asarray(labels, copy=True)
+        return self.table
 
-    def _tile_moments(self, rows: slice, labels: Array) -> Moments:
-        xp, tile = self.xp, as_float64(self.X[rows, :])
-        shares = as_float64(self.label_numbers == labels)
-        if self.weights is not None:
-            shares *= self.weights[rows]
-        anchors = xp.take(tile, xp.argmax(shares, axis=1), axis=0)  # the heaviest member
-        offsets = tile - xp.take(anchors, xp.astype(labels, xp.int64), axis=0)
-        if is_tiny(self.X, self.label_numbers.shape[0]):
-            terms = shares[:, :, None] * offsets
-            squares = sum_in_order(sum_in_order(terms * offsets, axis=1), axis=1)
-            return Moments(anchors, sum_in_order(shares, axis=1), sum_in_order(terms, axis=1), squares)
-        return Moments(anchors, xp.sum(shares, axis=1), shares @ offsets, shares @ squared_norms(offsets))
+    def _change_from(self, rows: Array, labels: Array) -> Array:
+        """Return what the table gains when these rows leave their earlier labels for the given ones."""
+        xp = self.xp
+        joins = xp.astype(self.label_numbers == xp.take(labels, rows), xp.int8)
+        leaves = xp.astype(self.label_numbers == xp.take(self.labels, rows), xp.int8)
+        return as_float64(joins - leaves) @ xp.concat(self._pieces_of(rows), axis=1)
+
+    def _pieces_of(self, rows: Array) -> list[Array]:
+        """Return the rows' pieces, in the order of the table's columns."""
+        xp, binning = self.xp, self.binning
+        values = as_float64(xp.take(self.X, rows, axis=0))
+        if self.weights is None:
+            return [*split(values, binning.values), xp.ones_like(values[:, :1])]
+        weights = xp.take(self.weights, rows)[:, None] * binning.weight_scale
+        products, errors = two_product(values, weights)
+        pieces = map(add, split(products, binning.values), split(errors, binning.values))
+        return [*pieces, *split(weights, binning.weights)]
 
 
-def update_centers(moments: Moments, centers: Array) -> tuple[Array, Array]:
-    means, scatters = moments.means(where_empty=centers), moments.scatter()
-    movements = sum_in_order((means - centers) * (means - centers), axis=1)
-    errors = scatters + moments.weights * movements
-    return means, namespace(means).stack([moments.weights, movements, scatters, errors])
+def cluster_means(table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]:
+    xp, d = namespace(table), centers.shape[1]
+    n_values = binning.values.n_bins * d
+    total, total_error = _add_bins(table[:, :n_values], d)
+    weight, weight_error = _add_bins(table[:, n_values:], 1)
+    is_filled = weight > 0
+    means = xp.where(is_filled, quotient(total, total_error, xp.where(is_filled, weight, 1.0), weight_error), centers)
+    return means, xp.stack([(weight + weight_error)[:, 0] * (1 / binning.weight_scale), reference(means, centers)])
+
+
+def _add_bins(bins: Array, width: int) -> tuple[Array, Array]:
+    """Add up runs of this many columns. Return the rounded sums, and their errors."""
+    total = bins[:, :width]
+    error = namespace(bins).zeros_like(total)
+    for start in range(width, bins.shape[1], width):
+        total, lost = two_sum(total, bins[:, start : start + width])
+        error = error + lost
+    return total, error
+
+
+totals_by_label = partial(totals_from_table, LabelSums)

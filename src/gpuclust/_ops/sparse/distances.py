@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from gpuclust._ops.cpu.distances import magnitudes_of as dense_magnitudes_of
 from gpuclust._ops.cpu.jit import kernel, read_only
+from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, stored
 from gpuclust._ops.sparse.panels import Panels, least_accurate, sparse_centers
 from gpuclust._runtime.arrays import HostArray, contiguous
@@ -35,8 +37,8 @@ def squared_distance_to_own(X: csr_array, centers: HostArray, labels: HostArray)
     return squared
 
 
-def largest_magnitude(X: csr_array) -> float:
-    return float(np.maximum(X.data.max(initial=0), -X.data.min(initial=0)))
+def magnitudes_of(X: csr_array) -> Magnitudes:
+    return dense_magnitudes_of(X.data[:, None])
 
 
 @kernel

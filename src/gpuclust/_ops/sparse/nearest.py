@@ -1,5 +1,6 @@
 """The nearest centre."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,12 @@ from scipy.sparse import csr_array
 
 from gpuclust._ops.cpu.jit import kernel
 from gpuclust._ops.cpu.simd import LANES, count_bits, doubles, least, load, lowest_bit, minimum, multiply_add, store
+from gpuclust._ops.exact import Binning
+from gpuclust._ops.nearest import SearchThenSum
 from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance
 from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, stored
 from gpuclust._ops.sparse.panels import Panels, row_products
+from gpuclust._ops.sparse.sums import LabelSums
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all, spans
@@ -25,14 +29,17 @@ class PackedCenters:
         return _nearest(X, self.panels)
 
 
-class center_search:
-    def __init__(self, X: csr_array, n_centers: int, cache_bytes_per_row: int) -> None:
-        self.X = X
-        self.panels: Panels | None = None
+def assignment(
+    X: csr_array, weights: HostArray | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
+) -> SearchThenSum:
+    panels = None
 
-    def nearest(self, centers: HostArray) -> HostArray:
-        self.panels = Panels(centers, self.panels)
-        return _nearest(self.X, self.panels)
+    def search(centers: HostArray) -> HostArray:
+        nonlocal panels
+        panels = Panels(centers, panels)
+        return _nearest(X, panels)
+
+    return SearchThenSum(search, partial(LabelSums, X, weights, n_centers, binning))
 
 
 def _nearest(X: csr_array, panels: Panels) -> HostArray:

@@ -14,17 +14,17 @@ from gpuclust._runtime.arrays import HostArray
 NO_SEED = 1e300  # the squared distance before the first
 
 
-class seeding_mass:
+class SeedingMass:
     """Through the inverted index, a candidate costs only the rows that share a feature with it, and one sweep."""
 
-    def __init__(self, X: csr_array, weights: HostArray | None, first_row: int, n_seeds: int) -> None:
+    def __init__(self, X: csr_array, weights: HostArray | None, first_row: int) -> None:
         self.table, self.weights = SparseTable(X), weights
         self.closest = np.full(X.shape[0], NO_SEED)
         self.add_best(np.array([first_row]))
 
     def draw(self, fractions: HostArray) -> HostArray:
         mass = self.closest if self.weights is None else self.closest * self.weights
-        return draw_rows(mass, fractions * mass.sum())
+        return draw_rows(mass, fractions)
 
     def add_best(self, candidates: HostArray) -> HostArray:
         if not (self.closest if self.weights is None else self.closest * self.weights).any():

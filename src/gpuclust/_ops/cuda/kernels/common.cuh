@@ -1,4 +1,5 @@
-// runtime.py declares Element, the type of the rows, and the constants of constants.py, rounding.py and tree.py.
+// runtime.py declares the constants of constants.py, rounding.py and tree.py, and two types. Stored is that of the rows in
+// memory, and Element the one in which they are computed with. They differ only for rows of 16-bit floats.
 #include "ptx.cuh"
 using Index = long long;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
@@ -18,15 +19,45 @@ template <class T> __device__ __forceinline__ T sum_across(T value, int width) {
   return value;
 }
 
-__device__ __forceinline__ double reference_distance(const Element* row, const double* center, int d) {
+__device__ __forceinline__ double reference_distance(const Stored* row, const double* center, int d) {
   double sum = 0;
   for (int feature = 0; feature < d; feature++) sum = add_squared_difference(sum, widen(row[feature]), center[feature]);
   return sum;
 }
 
+// How many of the lanes in the mask come before this one.
+__device__ __forceinline__ int lanes_before(unsigned mask) { return __popc(mask & ((1u << threadIdx.x % WARP) - 1)); }
+
+// Reads a value that will not be needed again, so that it leaves the caches first.
+template <class T> __device__ __forceinline__ Element read_once(const T* value) {
+  if constexpr (sizeof(T) == 2) return T{__ldcs(&value->bits)};
+  else return __ldcs(value);
+}
+
+template <class T> struct alignas(sizeof(T) == 2 ? 8 : 16) Four { T values[4]; };
+
+// Four features of a row, with zeros past its end. If rows are aligned to four values, they come in one load.
+template <class T> __device__ __forceinline__ Four<T> four_of(const T* row, int feature, int d, bool is_aligned) {
+  Four<T> four{};
+  if (is_aligned) return feature < d ? *reinterpret_cast<const Four<T>*>(row + feature) : four;
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    if (feature + i < d) four.values[i] = row[feature + i];
+  return four;
+}
+
+// Moves four features into the frame, and adds their squares to the norm.
+__device__ __forceinline__ void scale_four(Four<Stored> given, Four<Element> origin, Element scale, float (&scaled)[4], float& norm) {
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    scaled[i] = float((given.values[i] - origin.values[i]) * scale);
+    norm = fmaf(scaled[i], scaled[i], norm);
+  }
+}
+
 // As in points.py. `divisors` is null where the points are the rows of X.
 struct Points {
-  const Element* X;
+  const Stored* X;
   const double* divisors;
 
   __device__ double value(Index row, int d, int feature) const {

@@ -1,7 +1,7 @@
 // Distances as values.
 constexpr int SIDE = 16, OWN = DISTANCE_TILE / SIDE;  // threads form a square, and each holds 4 x 4 pairs
 
-__device__ __noinline__ double float64_distance(const Element* row, const double* center, const double* scales, int d) {
+__device__ __noinline__ double float64_distance(const Stored* row, const double* center, const double* scales, int d) {
   double sum = 0;
 #pragma unroll 1
   for (int f = 0; f < d; f++) sum = add_squared_difference(sum, (widen(row[f]) - center[f]) * (scales ? scales[f] : 1.0), 0);
@@ -11,7 +11,7 @@ __device__ __noinline__ double float64_distance(const Element* row, const double
 // Each row's distance to each centre, times `unit`. Features are measured from `origin` and multiplied by `scales`, if
 // any. For float32 rows a centre is held as its nearest float and the rest, so that a difference loses no digits to an offset.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
-    const Element* X, Index n, int d, const double* centers, int k, const double* origin, const double* scales, double scale,
+    const Stored* X, Index n, int d, const double* centers, int k, const double* origin, const double* scales, double scale,
     double unit, Element* result) {
   __shared__ struct alignas(16) { Element rows[SIDE][DISTANCE_TILE + 4], highs[SIDE][DISTANCE_TILE + 4], lows[SIDE][DISTANCE_TILE + 4]; } slab;
   __shared__ Element factors[SIDE];
@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
 
 // The block reads wide rows together, and stages their terms. Each thread then adds its own in the reference's order.
 extern "C" __global__ void __launch_bounds__(THREADS) squared_distance_to_own(
-    const Element* X, Index n, int d, const double* centers, const int* labels, double* result) {
+    const Stored* X, Index n, int d, const double* centers, const int* labels, double* result) {
   __shared__ double terms[SIDE][THREADS + 1];
   const Index first = Index(blockIdx.x) * THREADS, row = min(first + threadIdx.x, n - 1);
   double sum = d < SIDE ? reference_distance(X + row * d, centers + Index(labels[row]) * d, d) : 0.0;
@@ -78,17 +78,46 @@ extern "C" __global__ void __launch_bounds__(THREADS) squared_distance_to_own(
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(
-    const Element* A, const double* a_divisors, const Index* a_rows, const Element* B, const double* b_divisors,
+    const Stored* A, const double* a_divisors, const Index* a_rows, const Stored* B, const double* b_divisors,
     const Index* b_rows, int d, Index n, double* result) {
   const Index pair = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (pair < n) result[pair] = reference_distance({A, a_divisors}, a_rows[pair], {B, b_divisors}, b_rows[pair], d);
 }
 
-// The bits of non-negative doubles rise with their values, and NaN's are above infinity's.
-extern "C" __global__ void largest_magnitude(const Element* values, Index count, Index* largest_bits) {
-  Index largest = 0;
-  for (Index at = Index(blockIdx.x) * THREADS + threadIdx.x; at < count; at += Index(gridDim.x) * THREADS)
-    largest = max(largest, __double_as_longlong(widen(values[at])) & 0x7fffffffffffffff);
-  for (int step = 1; step < 32; step *= 2) largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
-  if (threadIdx.x % 32 == 0) atomicMax(largest_bits, largest);
+__device__ __forceinline__ unsigned unsigned_bits(float value) { return __float_as_uint(value) & 0x7fffffffu; }
+__device__ __forceinline__ unsigned long long unsigned_bits(double value) { return __double_as_longlong(value) & 0x7fffffffffffffff; }
+__device__ __forceinline__ Index double_bits(unsigned bits) { return unsigned_bits(widen(__uint_as_float(bits))); }
+__device__ __forceinline__ Index double_bits(unsigned long long bits) { return bits; }
+
+// Raises `found[0]` to the bits of the largest magnitude as a double, and `found[1]` to infinity's bits less those of the
+// smallest that isn't 0. The bits of floats without their signs rise with their values, and NaN's are above infinity's.
+extern "C" __global__ void __launch_bounds__(THREADS) magnitudes(const Stored* values, Index count, Index* found) {
+  constexpr int PER_LOAD = 16 / sizeof(Stored);
+  struct alignas(16) Load { Stored values[PER_LOAD]; };
+  using Bits = decltype(unsigned_bits(Element()));
+  Bits largest = 0, below_smallest = ~Bits(0);  // taking 1 from a zero's bits wraps around
+  auto note = [&](Element value) {
+    const Bits bits = unsigned_bits(value);
+    largest = max(largest, bits), below_smallest = min(below_smallest, bits - 1);
+  };
+
+  const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x, n_threads = Index(gridDim.x) * THREADS;
+  const Index n_before = min(count, Index(-Index(values) & 15) / Index(sizeof(Stored))), n_loads = (count - n_before) / PER_LOAD;
+#pragma unroll 4
+  for (Index at = thread; at < n_loads; at += n_threads) {
+    const Load load = reinterpret_cast<const Load*>(values + n_before)[at];
+#pragma unroll
+    for (const Stored value : load.values) note(value);
+  }
+  if (thread < n_before) note(values[thread]);
+  if (const Index at = n_before + n_loads * PER_LOAD + thread; at < count) note(values[at]);
+
+  for (int step = 1; step < WARP; step *= 2) {
+    largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
+    below_smallest = min(below_smallest, __shfl_xor_sync(WHOLE_WARP, below_smallest, step));
+  }
+  if (threadIdx.x % WARP || largest == 0) return;
+  const Index bits[2] = {double_bits(largest), 0x7ff0000000000000 - double_bits(below_smallest + 1)};
+  for (int i = 0; i < 2; i++)
+    if (bits[i] > __ldcg(found + i)) atomicMax(found + i, bits[i]);
 }

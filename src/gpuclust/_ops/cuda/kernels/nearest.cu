@@ -1,7 +1,7 @@
 // The nearest centre: bounds, the float32 filter, and the reference for its close calls.
 // In the filter's tile, a block holds 128 rows while centres stream past, 64 at a time.
 #include "results.cuh"
-#include "scaled_center.cuh"
+#include "float_filter.cuh"
 
 constexpr int SIDE = 16, OWN_ROWS = TILE_ROWS / SIDE, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
 constexpr int TILE_CENTERS = SIDE * OWN_CENTERS;
@@ -12,21 +12,10 @@ struct alignas(16) Slab {
   float rows[SIDE][TILE_ROWS + 4], centers[SIDE][TILE_CENTERS + 4];
 };
 
-struct TwoLeast {
-  float best, second;
-  int label;
-
-  __device__ __forceinline__ void offer(float score, int candidate) {
-    bool wins = score < best || (score == best && candidate < label);
-    float loser = wins ? best : score;
-    if (loser < second) second = loser;
-    if (wins) best = score, label = candidate;
-  }
-};
-
 // Scores leave out the row's norm, which is the same for every centre.
 struct Filter {
-  const Element *X, *origin;
+  const Stored* X;
+  const Element* origin;
   const float *minus_twice, *norms;
   Element scale;
   Stage stage;
@@ -39,13 +28,10 @@ struct Filter {
   __device__ float center(int label, int feature) const { return minus_twice[Index(label) * d + feature]; }
 };
 
-// Afterwards each thread knows the two least scores of its eight rows.
-__device__ __forceinline__ void search(const Filter& filter, int k, Slab& slab, TwoLeast (&least)[OWN_ROWS]) {
+// Afterwards each thread knows the two least scores of its eight rows, among the centres from `start` to `stop`.
+__device__ __forceinline__ void search(const Filter& filter, int start, int stop, Slab& slab, TwoLeast (&least)[OWN_ROWS]) {
   const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
-#pragma unroll
-  for (int r = 0; r < OWN_ROWS; r++) least[r] = {infinity(), infinity(), 0};
-
-  for (int first_label = 0; first_label < k; first_label += TILE_CENTERS) {
+  for (int first_label = start; first_label < stop; first_label += TILE_CENTERS) {
     float sums[OWN_ROWS][OWN_CENTERS] = {};
     for (int first_feature = 0; first_feature < filter.d; first_feature += SIDE) {
       const int features = min(SIDE, filter.d - first_feature);
@@ -54,7 +40,7 @@ __device__ __forceinline__ void search(const Filter& filter, int k, Slab& slab, 
         for (int slot = line; slot < TILE_ROWS; slot += SIDE)
           slab.rows[column][slot] = filter.row(slot, first_feature + column);
         for (int slot = line; slot < TILE_CENTERS; slot += SIDE)
-          slab.centers[column][slot] = filter.center(min(first_label + slot, k - 1), first_feature + column);
+          slab.centers[column][slot] = filter.center(min(first_label + slot, stop - 1), first_feature + column);
       }
       __syncthreads();
       for (int feature = 0; feature < features; feature++) {
@@ -68,25 +54,24 @@ __device__ __forceinline__ void search(const Filter& filter, int k, Slab& slab, 
 #pragma unroll
     for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
       const int r = pair / OWN_CENTERS, c = pair % OWN_CENTERS, label = first_label + column * OWN_CENTERS + c;
-      if (label < k) least[r].offer(sums[r][c] + filter.norms[label], label);
+      if (label < stop) least[r].offer_in_order(sums[r][c] + filter.norms[label], label);
     }
   }
 
 #pragma unroll
   for (int r = 0; r < OWN_ROWS; r++)
     for (int step = 1; step < SIDE; step *= 2) {
-      const float best = __shfl_xor_sync(WHOLE_WARP, least[r].best, step);
-      const float second = __shfl_xor_sync(WHOLE_WARP, least[r].second, step);
-      least[r].offer(best, __shfl_xor_sync(WHOLE_WARP, least[r].label, step));
-      if (second < least[r].second) least[r].second = second;
+      auto theirs = [&](auto value) { return __shfl_xor_sync(WHOLE_WARP, value, step); };
+      least[r].join({theirs(least[r].best), theirs(least[r].second), theirs(least[r].label)});
     }
 }
 
 // One warp moves one centre into the frame. Where bounds are kept, it also notes how far the centre has moved.
-extern "C" __global__ void prepare_centers(const Element* origin, double scale, double tolerance, const double* centers,
+// The lists are emptied, and the two lengths after theirs become the numbers of rows and of centres.
+extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* origin, double scale, double tolerance, const double* centers,
                                            int k, int d, float* minus_twice, float* norms, float* slack, double* last_centers,
                                            float* drifts, int* list_lengths) {
-  if (blockIdx.x == 0 && threadIdx.x < LISTS) list_lengths[threadIdx.x] = 0;
+  if (blockIdx.x == 0 && threadIdx.x < LISTS + 2) list_lengths[threadIdx.x] = threadIdx.x < LISTS ? 0 : threadIdx.x == LISTS ? n : k;
   const Index label = (Index(blockIdx.x) * THREADS + threadIdx.x) / 32;
   const int lane = threadIdx.x % 32;
   if (label >= k) return;
@@ -105,100 +90,195 @@ extern "C" __global__ void prepare_centers(const Element* origin, double scale, 
   if (lane == 0) norms[label] = center.norm, slack[label] = center.slack, drifts[label] = float(sqrt(moved)) * UP;
 }
 
-// Hamerly's test, after the centres have moved. The first parameter only picks the build that the stages use.
-extern "C" __global__ void loosen_bounds(const Element*, Index n, Index block_rows, const float* drifts, int k, int* labels, float* uppers,
-                                         float* lowers, int* unsure, int* n_unsure) {
-  __shared__ float by_warp[THREADS / 32];
-  float largest = 0;
-  for (int label = threadIdx.x; label < k; label += THREADS) largest = max(largest, drifts[label]);
-  for (int step = 1; step < 32; step *= 2) largest = max(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
-  if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = largest;
+// Loosens every row's bounds by how far the centres have moved, as Hamerly does, and as Elkan does for the rivals. It lists
+// the open rows as unsure, and the contested ones. The first parameter only picks the build that the stages use.
+extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored*, const float* drifts, int k, STAGE_PARAMETERS) {
+  __shared__ int largest_bits, found[2][LOOSENED_ROWS], n_found[2], starts[2];
+  const Stage stage = STAGE;
+  if (threadIdx.x < 2) n_found[threadIdx.x] = 0;
+  if (threadIdx.x == 0) largest_bits = 0;
   __syncthreads();
-  for (int warp = 0; warp < THREADS / 32; warp++) largest = max(largest, by_warp[warp]);
+  int bits = 0;  // those of floats that aren't negative rise with their values
+  for (int label = threadIdx.x; label < k; label += THREADS) bits = max(bits, __float_as_int(drifts[label]));
+  for (int step = 1; step < WARP; step *= 2) bits = max(bits, __shfl_xor_sync(WHOLE_WARP, bits, step));
+  if (threadIdx.x % WARP == 0) atomicMax(&largest_bits, bits);
+  __syncthreads();
 
-  const Index start = Index(blockIdx.x) * block_rows;
-  for (Index row = start + threadIdx.x; row < min(start + block_rows, n); row += THREADS) {
-    const float upper = uppers[row] = (uppers[row] + drifts[labels[row]] + FLOAT32_FLOOR) * UP;
-    const float lower = lowers[row] = (lowers[row] - largest - FLOAT32_FLOOR) * DOWN;
-    if (!(lower > upper)) unsure[atomicAdd(n_unsure, 1)] = int(row);
-  }
-}
-
-#define FILTER_PARAMETERS                                                                                       \
-  const Element *X, int d, const Element *origin, double scale, double tolerance, const float *minus_twice,     \
-      const float *norms, const float *slack, int k, STAGE_PARAMETERS
-#define FILTER(rows_per_block) \
-  Filter{X, origin, minus_twice, norms, Element(scale), STAGE, Index(blockIdx.x) * rows_per_block, d}
-
-__device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeast least, float norm,
-                                         double tolerance, const float* slack) {
-  if (filter.first + slot >= filter.stage.count) return;
-  const float reach = fmaf(float(1 + tolerance), norm, least.best) + slack[least.label];
-  filter.stage.settle_if_clear(filter.stage.row(filter.first + slot), least.label, norm < LARGEST_ROW_NORM ? reach : infinity(),
-                               fmaf(float(1 - tolerance), norm, least.second));
-}
-
-// A list no longer than `most_passed_on` would leave most of a card idle here, so it goes straight to the last stage.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS, int most_passed_on) {
-  __shared__ Slab slab;
-  const Filter filter = FILTER(TILE_ROWS);
-  if (filter.first >= filter.stage.count) return;
-  if (filter.stage.count <= most_passed_on) {
-    if (threadIdx.x < TILE_ROWS && filter.first + threadIdx.x < filter.stage.count) unsure[atomicAdd(n_unsure, 1)] = listed[filter.first + threadIdx.x];
-    return;
-  }
-  TwoLeast least[OWN_ROWS];
-  search(filter, k, slab, least);
+  const Index start = Index(blockIdx.x) * LOOSENED_ROWS;
+#pragma unroll 2
+  for (Index row = start + threadIdx.x; row < min(start + LOOSENED_ROWS, Index(stage.count)); row += THREADS) {
+    Bounds loose = stage.bounds[row];
+    loose.own = (loose.own + drifts[labels[row]] + FLOAT32_FLOOR) * UP;
+    loose.rest = (loose.rest - __int_as_float(largest_bits) - FLOAT32_FLOOR) * DOWN;
 #pragma unroll
-  for (int r = 0; r < OWN_ROWS; r++) {
-    const int slot = threadIdx.x / SIDE * OWN_ROWS + r;
+    for (int rival = 0; rival < RIVALS; rival++) loose.rivals[rival] = (loose.rivals[rival] - drifts[loose.rival_labels[rival]] - FLOAT32_FLOOR) * DOWN;
+    if (loose.is_open()) {
+      found[0][atomicAdd(n_found, 1)] = int(row);
+      continue;
+    }
+    stage.bounds[row] = loose;
+    if (loose.is_contested()) found[1][atomicAdd(n_found + 1, 1)] = int(row);
+  }
+  __syncthreads();
+  if (threadIdx.x < 2) starts[threadIdx.x] = atomicAdd(threadIdx.x ? n_contested : n_unsure, n_found[threadIdx.x]);
+  __syncthreads();
+  for (int at = threadIdx.x; at < n_found[0]; at += THREADS) unsure[starts[0] + at] = found[0][at];
+  for (int at = threadIdx.x; at < n_found[1]; at += THREADS) contested[starts[1] + at] = found[1][at];
+}
+
+#define FILTER_PARAMETERS                                                                                      \
+  const Stored *X, int d, const Element *origin, double scale, double tolerance, const float *minus_twice,     \
+      const float *norms, const float *slack, int k, STAGE_PARAMETERS
+#define FILTER(first) Filter{X, origin, minus_twice, norms, Element(scale), STAGE, first, d}
+
+__device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeast least, float norm, float tolerance, const float* slack) {
+  if (filter.first + slot >= filter.stage.count) return;
+  const Bounds found = Bounds::without_rivals(upper_bound(least.own_at_most(norm, tolerance, slack)), lower_bound(least.others_at_least(norm, tolerance)));
+  filter.stage.settle_or_list(filter.stage.row(filter.first + slot), least.label, found);
+}
+
+// Blocks take the tiles of the list in turn. A short list would leave most of them idle, so each of its tiles is shared among
+// several blocks, which take a slice of the centres each. They leave their results in `partial`, and the last joins them.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS, float* partial, unsigned* n_finished) {
+  __shared__ Slab slab;
+  __shared__ float row_words[3 * TILE_ROWS];
+  TwoLeast* by_row = reinterpret_cast<TwoLeast*>(row_words);
+  __shared__ bool is_last;
+  const int n_tiles = (*n_listed + unsigned(TILE_ROWS - 1)) / TILE_ROWS;
+  if (n_tiles == 0) return;
+  const int center_tiles = (k + TILE_CENTERS - 1) / TILE_CENTERS, most_slices = max(1, int(gridDim.x) / n_tiles);
+  const int slice_size = (center_tiles + most_slices - 1) / most_slices * TILE_CENTERS, n_slices = (k + slice_size - 1) / slice_size;
+  for (int task = blockIdx.x; task < n_tiles * n_slices; task += gridDim.x) {
+    const int tile = task / n_slices, start = task % n_slices * slice_size;
+    const Filter filter = FILTER(Index(tile) * TILE_ROWS);
+    TwoLeast least[OWN_ROWS];
+    search(filter, start, min(start + slice_size, k), slab, least);
+    TwoLeast* results = n_slices > 1 ? reinterpret_cast<TwoLeast*>(partial) + task * TILE_ROWS : by_row;
+#pragma unroll
+    for (int r = 0; r < OWN_ROWS; r++)
+      if (threadIdx.x % SIDE == r) results[threadIdx.x / SIDE * OWN_ROWS + r] = least[r];
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) is_last = n_slices == 1 || atomicInc(n_finished + tile, n_slices - 1) == n_slices - 1;
+    __threadfence();
+    __syncthreads();
+    if (!is_last) continue;
+
+    const int slot = threadIdx.x / 2;  // two threads for each row
     float norm = 0;
-    for (int feature = threadIdx.x % SIDE; feature < d; feature += SIDE)
-      norm = fmaf(filter.row(slot, feature), filter.row(slot, feature), norm);
-    norm = sum_across(norm, SIDE);
-    if (threadIdx.x % SIDE == r) conclude(filter, slot, least[r], norm, tolerance, slack);
+#pragma unroll 8
+    for (int feature = threadIdx.x % 2; feature < d; feature += 2) norm = fmaf(filter.row(slot, feature), filter.row(slot, feature), norm);
+    norm = sum_across(norm, 2);
+    TwoLeast joined = n_slices > 1 ? TwoLeast{} : by_row[slot];
+    for (int slice = 0; n_slices > 1 && slice < n_slices; slice++) {
+      const float* words = partial + 3 * ((tile * n_slices + slice) * TILE_ROWS + slot);
+      joined.join({__ldcg(words), __ldcg(words + 1), __float_as_int(__ldcg(words + 2))});
+    }
+    if (threadIdx.x % 2 == 0) conclude(filter, slot, joined, norm, float(tolerance), slack);
   }
 }
 
 // With under 8 features a thread keeps its row in registers, and the whole warp reads each centre together.
-template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter& filter, int k, double tolerance, const float* slack) {
+template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter& filter, int k, float tolerance, const float* slack) {
   if constexpr (FEATURES > 1)
     if (filter.d < FEATURES) return filter_few<FEATURES - 1>(filter, k, tolerance, slack);
   float row[FEATURES], norm = 0;
 #pragma unroll
   for (int f = 0; f < FEATURES; f++) row[f] = filter.row(threadIdx.x, f), norm = fmaf(row[f], row[f], norm);
-  TwoLeast least{infinity(), infinity(), 0};
+  TwoLeast least;
   for (int label = 0; label < k; label++) {
     float score = filter.norms[label];
 #pragma unroll
     for (int f = 0; f < FEATURES; f++) score = fmaf(row[f], filter.minus_twice[label * FEATURES + f], score);
-    least = {min(score, least.best), min(least.second, max(score, least.best)), score < least.best ? label : least.label};
+    least.offer_in_order(score, label);
   }
   conclude(filter, threadIdx.x, least, norm, tolerance, slack);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_narrow(FILTER_PARAMETERS) {
-  const Filter filter = FILTER(THREADS);
-  if (filter.first + threadIdx.x < filter.stage.count) filter_few<NARROW_FEATURES - 1>(filter, k, tolerance, slack);
+  const Filter filter = FILTER(Index(blockIdx.x) * THREADS);
+  if (filter.first + threadIdx.x < filter.stage.count) filter_few<NARROW_FEATURES - 1>(filter, k, float(tolerance), slack);
 }
 
-// One warp decides between a row's label and one other centre. Only a near tie needs the reference's order of adding.
-__device__ __forceinline__ void settle_pair(const Element* X, int d, const double* centers, double scale, Index row, int other,
-                                            const Stage& stage) {
-  const int one = stage.labels[row];
-  const double *first = centers + Index(one) * d, *second = centers + Index(other) * d;
-  double to_one = 0, to_other = 0;
-  for (int feature = threadIdx.x % WARP; feature < d; feature += WARP) {
-    const double value = widen(X[row * d + feature]);
-    to_one = add_squared_difference(to_one, value, first[feature]), to_other = add_squared_difference(to_other, value, second[feature]);
+// Eight lanes decide between a contested row's own centre and its rivals in reach. They share out the features for the
+// float32 filter, and then the first four take a centre each. A near tie goes to the reference.
+template <bool IS_ALIGNED>
+__device__ __forceinline__ void settle_contest(const Filter& filter, Index place, const double* centers, double scale, float tolerance, const float* slack) {
+  constexpr int LANES = 8, ENTRANTS = 1 + RIVALS;
+  static_assert(ENTRANTS == 4);
+  const Stage& stage = filter.stage;
+  const int d = filter.d, lane = threadIdx.x % LANES, entrant = lane % ENTRANTS;
+  const bool is_listed = place < *stage.n_contested;
+  const Index row = stage.contested[is_listed ? place : 0];
+  Bounds& bounds = stage.bounds[row];
+  const float old_reach = is_listed ? bounds.own : 0.f;
+  int label = !is_listed ? 0 : entrant ? bounds.rival_labels[entrant - 1] : stage.labels[row];
+  float lower = is_listed && entrant ? bounds.rivals[entrant - 1] : 0.f;
+  const bool is_in_reach = is_listed && !(lower > old_reach);
+
+  int measured[ENTRANTS];
+#pragma unroll
+  for (int e = 0; e < ENTRANTS; e++) measured[e] = __shfl_sync(WHOLE_WARP, is_in_reach ? label : -1, e, LANES);
+  float norm = 0, products[ENTRANTS] = {};
+#pragma unroll 2
+  for (int feature = 4 * lane; feature < d; feature += 4 * LANES) {
+    float scaled[4];
+    scale_four(four_of(filter.X + row * d, feature, d, IS_ALIGNED), four_of(filter.origin, feature, d, IS_ALIGNED), filter.scale, scaled, norm);
+#pragma unroll
+    for (int e = 0; e < ENTRANTS; e++) {
+      const Four<float> factors = four_of(filter.minus_twice + Index(measured[e]) * d, feature, measured[e] < 0 ? 0 : d, IS_ALIGNED);
+#pragma unroll
+      for (int i = 0; i < 4; i++) products[e] = fmaf(scaled[i], factors.values[i], products[e]);
+    }
   }
-  to_one = sum_across(to_one, WARP), to_other = sum_across(to_other, WARP);
-  if (threadIdx.x % WARP) return;
-  if (!(fabs(to_one - to_other) > d * 0x1p-51 * (to_one + to_other)))
-    to_one = reference_distance(X + row * d, first, d), to_other = reference_distance(X + row * d, second, d);
-  const float rest = stage.lowers ? stage.lowers[row] * stage.lowers[row] : 0.f;
-  stage.settle(row, to_one < to_other || (to_one == to_other && one < other) ? one : other,
-               float(min(to_one, to_other) * scale * scale), min(float(max(to_one, to_other) * scale * scale), rest));
+  norm = sum_across(norm, LANES);
+  float score = filter.norms[label];
+#pragma unroll
+  for (int e = 0; e < ENTRANTS; e++)
+    if (const float product = sum_across(products[e], LANES); e == entrant) score += product;
+
+  auto least_of_entrants = [](auto value) {
+    value = min(value, __shfl_xor_sync(WHOLE_WARP, value, 1));
+    return min(value, __shfl_xor_sync(WHOLE_WARP, value, 2));
+  };
+  auto entrants_with = [](bool is_true) { return __ballot_sync(WHOLE_WARP, is_true) >> threadIdx.x % WARP / LANES * LANES & 15; };
+  const bool is_filtered = is_in_reach && norm < LARGEST_ROW_NORM;
+  if (is_filtered) lower = lower_bound(fmaf(1 - tolerance, norm, score));
+  float reach = least_of_entrants(is_filtered ? upper_bound(fmaf(1 + tolerance, norm, score) + slack[label]) : infinity());
+  const bool could_win = is_in_reach && !(lower > reach), is_close = __popc(entrants_with(could_win)) > 1;
+
+  double squared = could_win ? 0 : infinity();
+  if (could_win && is_close) {
+    squared = reference_distance(filter.X + row * d, centers + Index(label) * d, d);
+    lower = lower_bound(float(squared * scale * scale));
+  }
+  const double best = least_of_entrants(squared);
+  if (is_close) reach = upper_bound(float(best * scale * scale));
+  const int best_label = least_of_entrants(could_win && squared == best ? label : 0x7fffffff);
+  const int winner = __ffs(entrants_with(could_win && label == best_label)) - 1;
+
+  // The old centre takes the winner's place among the rivals.
+  const float old_lower = __shfl_sync(WHOLE_WARP, lower, 0, LANES);
+  const int old_label = __shfl_sync(WHOLE_WARP, label, 0, LANES);
+  __syncwarp();  // the bounds have been read
+  if (!is_listed || lane >= ENTRANTS) return;
+  if (entrant == 0) {
+    stage.labels[row] = best_label;
+    bounds.own = reach;
+  } else {
+    bounds.rivals[entrant - 1] = entrant == winner ? old_lower : lower;
+    bounds.rival_labels[entrant - 1] = entrant == winner ? old_label : label;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3) settle_contests(FILTER_PARAMETERS, const double* centers) {
+  const Filter filter = FILTER(0);
+  const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x / WARP * WARP) / 8;
+  for (Index start = first; start < *n_contested; start += Index(gridDim.x) * THREADS / 8) {
+    const Index place = start + threadIdx.x % WARP / 8;
+    if (d % 4 == 0 && Index(X) % 16 == 0) settle_contest<true>(filter, place, centers, scale, float(tolerance), slack);
+    else settle_contest<false>(filter, place, centers, scale, float(tolerance), slack);
+  }
 }
 
 // One block settles one row. Groups of lanes filter a centre each, and the reference measures those that could win.
@@ -238,13 +318,11 @@ __device__ __forceinline__ void settle_row(const Filter& filter, const double* c
   if (threadIdx.x) return;
   for (int other = 1; other < THREADS / width; other++)
     if (bests[other] < best || (bests[other] == best && winners[other] < winner)) best = bests[other], winner = winners[other];
-  filter.stage.settle(row, winner, float(best * scale * scale), 0);
+  const bool is_refused = !(norm < LARGEST_ROW_NORM) && !is_valid(filter.X + row * d, d);
+  filter.stage.settle(row, is_refused ? -1 : winner, Bounds::without_rivals(upper_bound(float(best * scale * scale)), 0));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) settle_nearest(FILTER_PARAMETERS, const double* centers, const int* pairs,
-                                                                        const int* n_pairs) {
-  Filter filter = FILTER(1);
-  for (Index pair = (Index(blockIdx.x) * THREADS + threadIdx.x) / WARP; pair < *n_pairs; pair += Index(gridDim.x) * THREADS / WARP)
-    settle_pair(X, d, centers, scale, pairs[2 * pair], pairs[2 * pair + 1], filter.stage);
-  for (; filter.first < filter.stage.count; filter.first += gridDim.x) settle_row(filter, centers, k, scale, float(tolerance));
+extern "C" __global__ void __launch_bounds__(THREADS, 2) settle_nearest(FILTER_PARAMETERS, const double* centers) {
+  for (Filter filter = FILTER(blockIdx.x); filter.first < filter.stage.count; filter.first += gridDim.x)
+    settle_row(filter, centers, k, scale, float(tolerance));
 }

@@ -1,4 +1,4 @@
-// All inline PTX.
+// All inline PTX, apart from that in hopper.cuh.
 
 // A plain cast would flush subnormals, because CuPy always compiles with -ftz=true.
 __device__ __forceinline__ double widen(float value) {
@@ -7,11 +7,28 @@ __device__ __forceinline__ double widen(float value) {
   return wide;
 }
 
-// The value with its four lowest bits replaced. Written in C, this compiles to two instructions.
-__device__ __forceinline__ float with_low_bits(float value, unsigned bits) {
-  unsigned result;
-  asm("lop3.b32 %0, %1, %2, 15, 0xd8;" : "=r"(result) : "r"(__float_as_uint(value)), "r"(bits));
-  return __uint_as_float(result);
+// Rows of 16-bit floats are read in place, and become float32 exactly.
+struct Half {
+  unsigned short bits;
+
+  __device__ __forceinline__ operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+};
+
+struct Bfloat16 {
+  unsigned short bits;
+
+  __device__ __forceinline__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+};
+
+// The value with its remainder by COUNT, a power of two, replaced by the tag's. Written in C, this takes two instructions.
+template <int COUNT> __device__ __forceinline__ int with_low_bits(int value, int tag) {
+  int result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xd8;" : "=r"(result) : "r"(value), "r"(tag), "n"(COUNT - 1));
+  return result;
 }
 
 // The rest needs sm_80 or later.

@@ -3,22 +3,52 @@
 constexpr int SLAB_FEATURES = 128 / sizeof(Element);
 static_assert(STRIPE_ROWS == THREADS);
 
-// One block adds up, for a stripe of rows, what their mass would be with each candidate as a seed. Unless it only
-// scores them, the first candidate becomes one. A candidate of -1 stands for none.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) weigh_candidates(
-    const Element* X, Index n, int d, double scale, const double* weights, const Index* candidates, int n_candidates,
-    int purpose, double* closest, double* totals) {
-  __shared__ double shared[THREADS / WARP];
-  __shared__ Element kept[MOST_CANDIDATES][THREADS / WARP];
+// The bins of `mass_bins` in seeding.py. Sums in them are exact, so atomics may add in any order. The parameters are the
+// largest mass, and the bins for one between a half and 1.
+#define MASS_PARAMETERS const double *weights, double *closest, const double *largest, double unit_splitter, double ratio
+#define MASSES Masses(weights, closest, largest, unit_splitter, ratio)
+
+struct Masses {
+  const double *weights, *closest;
+  double splitter, ratio;
+
+  __device__ Masses(MASS_PARAMETERS) : weights(weights), closest(closest), ratio(ratio) {
+    int exponent;
+    frexp(*largest, &exponent);
+    splitter = max(ldexp(unit_splitter, exponent), 0x1.8p-1022);
+  }
+
+  __device__ double weighted(double squared, Index row) const { return weights ? __dmul_rn(squared, weights[row]) : squared; }
+  __device__ double first_piece(Index row) const { return (weighted(closest[row], row) + splitter) - splitter; }
+};
+
+// The first candidate whose gain is greatest, as in seeding.py.
+__device__ __forceinline__ int best_candidate(const double* gains, int count) {
+  int pivot = 0, best = 0;
+  for (int c = 1; c < count; c++) pivot = gains[c] > gains[pivot] ? c : pivot;
+  double most = -infinity();
+  for (int c = 0; c < count; c++) {
+    double lead = 0;
+    for (int bin = 0; bin < MASS_BINS; bin++) lead += gains[bin * count + c] - gains[bin * count + pivot];
+    if (lead > most) most = lead, best = c;
+  }
+  return best;
+}
+
+// One block adds, for a stripe of rows, the mass that each candidate would remove. It marks in `improved` the rows to which
+// a candidate is nearer than their seed. Differences in the rows' own type rule out most pairs, and the reference measures
+// the others.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(
+    const Stored* X, Index n, int d, double scale, double relative_error, MASS_PARAMETERS,
+    const Index* candidates, int n_candidates, double* gains, unsigned* improved, double* next_largest) {
+  __shared__ double by_warp[MASS_BINS][MOST_CANDIDATES][THREADS / WARP];
   __shared__ Element rows[SLAB_FEATURES][THREADS + 1];
   __shared__ struct alignas(16) { Element values[MOST_CANDIDATES]; } points[SLAB_FEATURES];
-  if (candidates[0] < 0) return;
   const Index start = Index(blockIdx.x) * THREADS, row = min(start + threadIdx.x, n - 1);
-  const double weight = start + threadIdx.x >= n ? 0.0 : weights ? weights[row] : 1.0, unit = 1 / (scale * scale);
-  const double so_far = purpose == FIRST_SEED ? infinity() : closest[row];
-  // A score only ranks candidates, so it is summed as shares of the stripe's mass, in Element.
-  const double mass = purpose == SCORE ? sum_block(weight * so_far, shared) : 0.0;
-  const Element share = mass > 0 ? Element(weight * so_far / mass) : 0, scaled_so_far = Element(so_far / unit);
+  if (start + threadIdx.x == 0) *next_largest = 0;
+  const Masses masses = MASSES;
+  const double so_far = start + threadIdx.x < n ? closest[row] : 0.0;
+  const Element reach = Element((so_far * (1 + relative_error) + 0x1p-1000) * scale * scale);
   for (int first = 0; first < n_candidates; first += MOST_CANDIDATES) {
     const int count = min(MOST_CANDIDATES, n_candidates - first);
     Element squared[MOST_CANDIDATES] = {};
@@ -38,45 +68,65 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) weigh_candidates(
         for (int c = 0; c < MOST_CANDIDATES; c++) squared[c] += (value - points[f].values[c]) * (value - points[f].values[c]);
       }
     }
-    auto exact = [&](int c) { return reference_distance({X, nullptr}, row, {X, nullptr}, candidates[first + c], d); };
-    if (purpose != SCORE) {
-      const double least = min(is_in_range(squared[0]) ? squared[0] * unit : exact(0), so_far), total = sum_block(weight * least, shared);
-      if (start + threadIdx.x < n) closest[row] = least;
-      if (threadIdx.x == 0) totals[blockIdx.x] = total;
-      return;
-    }
+    unsigned in_reach = 0;
 #pragma unroll
-    for (int c = 0; c < MOST_CANDIDATES; c++) {
-      if (c >= count) break;
-      const Element ratio = share == 0 ? 0 : is_in_range(squared[c]) && is_in_range(scaled_so_far) ? squared[c] / scaled_so_far : Element(exact(c) / so_far);
-      const Element left = sum_across(share * min(ratio, Element(1)), WARP);
-      if (threadIdx.x % WARP == 0) kept[c][threadIdx.x / WARP] = left;
+    for (int c = 0; c < MOST_CANDIDATES; c++) in_reach |= unsigned(so_far > 0 && !(is_in_range(squared[c]) && squared[c] > reach)) << c;
+#pragma unroll 1
+    for (int c = 0; c < count; c++) {
+      const double squared = in_reach >> c & 1 ? reference_distance({X, nullptr}, row, {X, nullptr}, candidates[first + c], d) : so_far;
+      const unsigned marks = __ballot_sync(WHOLE_WARP, squared < so_far);
+      if (threadIdx.x % WARP == 0) improved[(Index(first + c) * gridDim.x * THREADS + start + threadIdx.x) / WARP] = marks;
+      double gain[MASS_BINS] = {};
+      if (squared < so_far) {
+        double before = masses.weighted(so_far, row), after = masses.weighted(squared, row), splitter = masses.splitter;
+#pragma unroll
+        for (int bin = 0; bin < MASS_BINS; bin++, splitter = __dmul_rn(splitter, ratio)) {
+          const double piece_before = (before + splitter) - splitter, piece_after = (after + splitter) - splitter;
+          gain[bin] = piece_before - piece_after;
+          before -= piece_before, after -= piece_after;
+        }
+      }
+      double total = 0;
+#pragma unroll
+      for (int bin = 0; bin < MASS_BINS; bin++)
+        if (const double of_warp = marks ? sum_across(gain[bin], WARP) : 0.0; threadIdx.x % WARP == bin) total = of_warp;
+      if (threadIdx.x % WARP < MASS_BINS) by_warp[threadIdx.x % WARP][c][threadIdx.x / WARP] = total;
     }
     __syncthreads();
-    if (threadIdx.x >= count) continue;
-    Element left = 0;
-    for (int warp = 0; warp < THREADS / WARP; warp++) left += kept[threadIdx.x][warp];
-    totals[Index(first + threadIdx.x) * gridDim.x + blockIdx.x] = mass * left;
+    if (threadIdx.x >= MASS_BINS * count) continue;
+    const int bin = threadIdx.x / count, c = threadIdx.x % count;
+    double gain = 0;
+    for (int warp = 0; warp < THREADS / WARP; warp++) gain += by_warp[bin][c][warp];
+    if (gain != 0) atomicAdd(gains + bin * n_candidates + first + c, gain);
   }
 }
 
-// The sum of these values, in all threads.
-__device__ double block_sum(const double* values, Index count, double* shared) {
-  double sum = 0;
-  for (Index at = threadIdx.x; at < count; at += THREADS) sum += values[at];
-  return sum_block(sum, shared);
+// Makes a seed of the best candidate, and finds the largest mass that is left. For the very first seed, `gains` is null.
+extern "C" __global__ void __launch_bounds__(THREADS) accept_best(
+    const Stored* X, Index n, int d, MASS_PARAMETERS, const Index* candidates, int n_candidates, const double* gains,
+    const unsigned* improved, double* next_largest, Index* chosen) {
+  __shared__ int best;
+  if (threadIdx.x == 0) best = gains ? best_candidate(gains, n_candidates) : 0;
+  __syncthreads();
+  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (row == 0 && gains) *chosen = *largest > 0 ? candidates[best] : -1;
+  double mass = 0;
+  if (row < n) {
+    if (!gains || improved[(Index(best) * gridDim.x * THREADS + row) / WARP] >> row % WARP & 1)
+      closest[row] = reference_distance({X, nullptr}, row, {X, nullptr}, candidates[best], d);
+    mass = weights ? closest[row] * weights[row] : closest[row];
+  }
+  Index bits = __double_as_longlong(mass), *most_bits = reinterpret_cast<Index*>(next_largest);
+  for (int step = 1; step < WARP; step *= 2) bits = max(bits, __shfl_xor_sync(WHOLE_WARP, bits, step));
+  if (threadIdx.x % WARP == 0 && bits > __ldcg(most_bits)) atomicMax(most_bits, bits);
 }
 
-// One block. The first parameter only picks the build.
-extern "C" __global__ void __launch_bounds__(THREADS) choose_candidate(
-    const Element*, const double* stripe_masses, const double* totals, Index n_stripes, const Index* candidates, int count, Index* chosen) {
-  __shared__ double shared[THREADS];
-  const bool has_mass = block_sum(stripe_masses, n_stripes, shared) > 0;
-  double least = 0;
-  int best = 0;
-  for (int c = 0; c < count; c++)
-    if (const double total = block_sum(totals + c * n_stripes, n_stripes, shared); c == 0 || total < least) least = total, best = c;
-  if (threadIdx.x == 0) *chosen = has_mass ? candidates[best] : -1;
+// One block adds up one stripe's masses. The first parameter only picks the build.
+extern "C" __global__ void __launch_bounds__(THREADS) sum_stripes(const Stored*, Index n, MASS_PARAMETERS, double* stripe_masses) {
+  __shared__ double by_warp[THREADS / WARP];
+  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
+  const double total = sum_block(row < n ? MASSES.first_piece(row) : 0.0, by_warp);
+  if (threadIdx.x == 0) stripe_masses[blockIdx.x] = total;
 }
 
 // The item at which the running mass passes the target, or else the last that has any. Takes what came before it off the target.
@@ -89,8 +139,8 @@ template <class Mass> __device__ Index pass(Index start, Index stop, double& tar
   return found;
 }
 
-// The same, by a whole block: each thread adds up a run of items. With `is_share`, the target is a share of the total.
-template <class Mass> __device__ Index pass_together(Index start, Index stop, double& target, bool is_share, Mass mass_of) {
+// The same, by a whole block: each thread adds up a run of items. With `is_fraction`, the target is a fraction of the total.
+template <class Mass> __device__ Index pass_together(Index start, Index stop, double& target, bool is_fraction, Mass mass_of) {
   __shared__ double by_warp[THREADS / WARP], rest;
   __shared__ int chosen;
   __shared__ Index found;
@@ -104,7 +154,7 @@ template <class Mass> __device__ Index pass_together(Index start, Index stop, do
   if (threadIdx.x == 0) chosen = 2 * THREADS, found = start, rest = 0;
   __syncthreads();
   for (int warp = 0; warp < THREADS / WARP; warp++) running += warp == threadIdx.x / WARP ? total : 0.0, total += by_warp[warp];
-  if (is_share) target *= total;
+  if (is_fraction) target = __dmul_rn(target, total);
   const int rank = running > target ? threadIdx.x : 2 * THREADS - 1 - threadIdx.x;
   if (own > 0) atomicMin(&chosen, rank);
   __syncthreads();
@@ -114,13 +164,14 @@ template <class Mass> __device__ Index pass_together(Index start, Index stop, do
   return found;
 }
 
-// One block draws one row.
-extern "C" __global__ void __launch_bounds__(THREADS) draw_rows(
-    const Element*, Index n, const double* closest, const double* weights, const double* stripe_masses, const double* fractions, Index* drawn) {
+// One block draws one row, and clears its gain.
+extern "C" __global__ void __launch_bounds__(THREADS) draw_rows(const Stored*, Index n, MASS_PARAMETERS, const double* stripe_masses,
+                                                                const double* fractions, Index* drawn, double* gains) {
+  const Masses masses = MASSES;
   double target = fractions[blockIdx.x];
   const Index n_stripes = (n + STRIPE_ROWS - 1) / STRIPE_ROWS;
   const Index start = STRIPE_ROWS * pass_together(0, n_stripes, target, true, [&](Index stripe) { return stripe_masses[stripe]; });
-  auto mass_of = [&](Index row) { return closest[row] * (weights ? weights[row] : 1.0); };
-  const Index row = pass_together(start, min(start + STRIPE_ROWS, n), target, false, mass_of);
+  const Index row = pass_together(start, min(start + STRIPE_ROWS, n), target, false, [&](Index at) { return masses.first_piece(at); });
   if (threadIdx.x == 0) drawn[blockIdx.x] = row;
+  if (threadIdx.x < MASS_BINS) gains[threadIdx.x * gridDim.x + blockIdx.x] = 0;
 }

@@ -1,0 +1,122 @@
+// The arithmetic of exact sums, as in exact.py, and the tables that take them. Since nothing is rounded, atomics may add
+// the pieces in any order. The intrinsics keep the compiler from fusing a product with a sum.
+#define BINNING_PARAMETERS                                                                                 \
+  double value_splitter, double value_ratio, int value_bins, double weight_splitter, double weight_ratio, \
+      int weight_bins, double weight_scale
+#define BINNING Binning{{value_splitter, value_ratio, value_bins}, {weight_splitter, weight_ratio, weight_bins}, weight_scale}
+
+struct Bins {
+  double first_splitter, ratio;
+  int count;
+
+  // No float64 is finer than the grain of the least splitter.
+  __device__ double next_splitter(double splitter) const { return max(__dmul_rn(splitter, ratio), 0x1.8p-1022); }
+};
+
+struct Binning {
+  Bins values, weights;
+  double weight_scale;
+
+  __device__ int table_width(int d) const { return values.count * d + weights.count; }
+};
+
+// A rounded value, and the error of that rounding.
+struct Rounded { double value, error; };
+
+__device__ __forceinline__ Rounded two_sum(double a, double b) {
+  const double rounded = __dadd_rn(a, b), part_of_b = rounded - a;
+  return {rounded, (a - (rounded - part_of_b)) + (b - part_of_b)};
+}
+
+__device__ __forceinline__ Rounded halves(double a) {
+  const double stretched = __dmul_rn(0x1p27 + 1, a), high = stretched - (stretched - a);
+  return {high, a - high};
+}
+
+// A fused multiply-add would be quicker, but would differ from the other paths where the error underflows.
+__device__ __forceinline__ Rounded two_product(double a, double b) {
+  const auto [a_high, a_low] = halves(a);
+  const auto [b_high, b_low] = halves(b);
+  const double rounded = __dmul_rn(a, b);
+  return {rounded, (((__dmul_rn(a_high, b_high) - rounded) + __dmul_rn(a_high, b_low)) + __dmul_rn(a_low, b_high)) +
+                       __dmul_rn(a_low, b_low)};
+}
+
+__device__ __forceinline__ double quotient(Rounded total, Rounded weight) {
+  const double estimate = total.value / weight.value;
+  const Rounded product = two_product(estimate, weight.value);
+  const double remainder = (((total.value - product.value) - product.error) + total.error) - __dmul_rn(estimate, weight.error);
+  return estimate + remainder / weight.value;
+}
+
+// A table of sums in global memory. A block may gather its changes in copies of the table in shared memory, and then adds
+// those to it at the end. There a sum is a count of grains in two 32-bit words, because wider shared atomics are retry loops.
+struct Table {
+  double* sums;
+  unsigned* words;  // the low words of all copies, and then their high words
+  int n_copies;     // a power of two, or 0; more copies make threads collide less
+  int d, width, size;
+  Binning binning;
+
+  __device__ Table(double* sums, unsigned* words, int n_copies, int k, int d, Binning binning)
+      : sums(sums), words(words), n_copies(n_copies), d(d), width(binning.table_width(d)), size(n_copies ? k * width : 0), binning(binning) {
+    for (int at = threadIdx.x; at < 2 * n_copies * size; at += THREADS) words[at] = 0;
+    __syncthreads();
+  }
+
+  // Moves a row's value from the label that it leaves, which is -1 for none, to the one that it joins.
+  __device__ __forceinline__ void move_value(double value, const double* weight, int feature, int joins, int leaves) const {
+    if (!weight) return move_term(value, binning.values, feature, d, joins, leaves);
+    const Rounded product = two_product(value, *weight * binning.weight_scale);
+    move_term(product.value, binning.values, feature, d, joins, leaves);
+    move_term(product.error, binning.values, feature, d, joins, leaves);
+  }
+
+  __device__ __forceinline__ void move_weight(const double* weight, int joins, int leaves) const {
+    move_term(weight ? __dmul_rn(*weight, binning.weight_scale) : 1.0, binning.weights, binning.values.count * d, 1, joins, leaves);
+  }
+
+  // Adds the block's copies to the table. Every thread of the block must come here.
+  __device__ void flush() const {
+    __syncthreads();
+    for (int at = threadIdx.x; at < size; at += THREADS) {
+      unsigned long long grains = 0;
+      for (int copy = 0; copy < n_copies; copy++)
+        grains += words[at * n_copies + copy] + (static_cast<unsigned long long>(words[(size + at) * n_copies + copy]) << 32);
+      if (grains) atomicAdd(sums + at, double(Index(grains)) * grain_of(at % width));
+    }
+  }
+
+ private:
+  __device__ double grain_of(int column) const {
+    const int n_values = binning.values.count * d;
+    const Bins bins = column < n_values ? binning.values : binning.weights;
+    double splitter = bins.first_splitter;
+    for (int bin = column < n_values ? column / d : column - n_values; bin > 0; bin--) splitter = bins.next_splitter(splitter);
+    return __longlong_as_double(__double_as_longlong(splitter) + 1) - splitter;
+  }
+
+  __device__ __forceinline__ void move_term(double term, Bins bins, int column, int pitch, int joins, int leaves) const {
+    double splitter = bins.first_splitter;
+#pragma unroll 1
+    for (int bin = 0; bin < bins.count && term != 0; bin++, column += pitch, splitter = bins.next_splitter(splitter)) {
+      const double shifted = __dadd_rn(term, splitter), piece = shifted - splitter;
+      term -= piece;
+      if (piece == 0) continue;
+      if (n_copies) {
+        const Index grains = __double_as_longlong(shifted) - __double_as_longlong(splitter);
+        add_grains(joins * width + column, grains);
+        if (leaves >= 0) add_grains(leaves * width + column, -grains);
+      } else {
+        atomicAdd(sums + Index(joins) * width + column, piece);
+        if (leaves >= 0) atomicAdd(sums + Index(leaves) * width + column, -piece);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void add_grains(int at, Index grains) const {
+    unsigned* low_word = words + at * n_copies + (threadIdx.x & (n_copies - 1));
+    const unsigned low = unsigned(grains), carry = atomicAdd(low_word, low) + low < low;
+    if (const unsigned high = unsigned(grains >> 32) + carry) atomicAdd(low_word + size * n_copies, high);
+  }
+};
