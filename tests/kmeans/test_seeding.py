@@ -73,3 +73,23 @@ def test_kinds_of_random_state(make):
     X = np.random.default_rng(0).random((200, 2))
     first, again, other = (kmeans_plusplus(X, 5, random_state=make(seed))[1].tolist() for seed in (1, 1, 2))
     assert first == again != other
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_seeding_in_rounds_finds_more_separated_groups_than_scikit_learn(seed):
+    X = blobs([(10 * i, 10 * j) for i in range(15) for j in range(15)], 30, 1.0, seed)[0]
+    ours, theirs = KMeans(225, refine=False, random_state=seed), sklearn.cluster.KMeans(225, random_state=seed)
+    assert ours.fit(X).inertia_ < 1.001 * theirs.fit(X).inertia_
+
+
+def test_seeding_in_rounds_takes_each_distinct_row_once(path):
+    X = np.tile(np.random.default_rng(0).random((140, 2)) * 10.0 ** np.arange(-7, 7, 0.1)[:, None], (3, 1))
+    with pytest.warns(ConvergenceWarning, match="only 140 distinct rows"):
+        model = KMeans(150, refine=False, random_state=0).fit(path.put(X))
+    assert (model.inertia_, model.n_iter_) == (0, 1)
+
+
+def test_rare_far_groups_are_found_among_many_clusters():
+    X, groups = blobs([[0, 0], [3000, 0], [0, -4000]], [200_000, 4, 3], 1.0)
+    labels = KMeans(300, max_iter=5, random_state=0).fit_predict(X)
+    assert all(len(set(groups[labels == label])) == 1 for label in labels[groups > 0])

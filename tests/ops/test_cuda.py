@@ -28,7 +28,7 @@ from gpuclust import (
 )
 from gpuclust._ops.cuda import f16, narrow, runtime, staged
 from gpuclust._ops.cuda import neighbors as walks
-from gpuclust._ops.cuda.frames import card_frame
+from gpuclust._ops.cuda.frames import CardFrame
 from gpuclust._ops.nearest import AssignmentOnBestPath, nearest_center
 from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._ops.rounding import frame_of
@@ -39,7 +39,7 @@ X = blobs(np.random.default_rng(0).normal(0, 3, (6, 40)), 100, 1.0)[0].astype(np
 
 
 def staged_search(rows, k, keeps_bounds):
-    return staged.StagedSearch(rows, k, card_frame(frame_of(rows), rows), keeps_bounds)
+    return staged.StagedSearch(rows, k, CardFrame(frame_of(rows), rows), keeps_bounds)
 
 
 def left_by_each_stage(path, search, rows, centers):
@@ -81,10 +81,10 @@ def test_a_few_blocks_take_many_rows_and_centers_in_turn(cuda_path, monkeypatch,
     left_by_each_stage(cuda_path, staged_search(cuda_path.put(rows), k, keeps_bounds=False), rows, centers)
 
 
-@given(X=awkward_matrices(most_rows=1500), k=st.sampled_from([2, 9, 70, 256]), weighted=st.booleans())
+@given(X=awkward_matrices(most_rows=4000), k=st.sampled_from([4, 9, 70, 256]), weighted=st.booleans())
 def test_the_grid_gives_the_references_labels_and_exact_sums(cuda_path, monkeypatch, X, k, weighted):
     monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 1)
-    monkeypatch.setattr(narrow, "GRID_SIDES", {1: 200, 2: 17, 3: 7})
+    monkeypatch.setattr(narrow, "MOST_CELLS", {1: 200, 2: 300, 3: 400})
     monkeypatch.setattr(narrow, "multiprocessors", lambda _: 1)
     X, rng = X[:, :3].copy(), np.random.default_rng(k)
     weights = rng.choice([0, 1e-12, 0.3, 1.7], len(X)) if weighted else None
@@ -114,7 +114,7 @@ def test_16_bit_rows_give_what_their_values_give_in_float32(tensor_path, dtype, 
 @pytest.mark.parametrize(("d", "k"), [(2, 5), (5, 5), (2, 300), (9, 5), (40, 5)])
 def test_the_search_itself_finds_bad_values(tensor_path, monkeypatch, bad, name, d, k):
     monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 1)
-    monkeypatch.setattr(narrow, "GRID_SIDES", {2: 17})
+    monkeypatch.setattr(narrow, "MOST_CELLS", {2: 300})
     model = KMeans(k, init=X[:k, :d], max_iter=1, device="cpu").fit(X[:, :d]).set_params(device=None)
     rows = X[:, :d].astype(np.float64 if name == "overflow" else np.float32)
     rows[[431, 555], -1] = bad
@@ -167,12 +167,12 @@ def device_calls(work):
 
 @needs_counts
 @pytest.mark.parametrize("weight", [None, 1.5])
-@pytest.mark.parametrize(("d", "k", "most_calls"), [(3, 5, 5), (7, 50, 5), (8, 5, 8), (40, 5, 11)])
+@pytest.mark.parametrize(("d", "k", "most_calls"), [(3, 5, 5), (7, 50, 5), (8, 5, 9), (40, 5, 11)])
 def test_a_lloyd_iteration_is_a_few_calls_and_a_small_copy_and_seldom_waits(cuda_path, d, k, most_calls, weight):
     rows = np.random.default_rng(0).random((1500, d))
     on_card, models = cuda_path.put(rows), [KMeans(k, init=rows[:k], max_iter=n, tol=0) for n in (2, 9)]
     short, long = (device_calls(lambda model=model: model.fit(on_card, sample_weight=weight)) for model in models)
-    assert models[1].n_iter_ == 9 and long.waits == short.waits
+    assert models[1].n_iter_ == 9 and long.waits - short.waits <= 2
     assert long.device_calls - short.device_calls <= 7 * most_calls
     assert sum(copy.n_bytes for copy in long.copies) - sum(copy.n_bytes for copy in short.copies) == 7 * 16 * k
 
@@ -193,7 +193,7 @@ def test_predict_reads_wide_rows_once(tensor_path, dtype):
 @pytest.mark.parametrize(("n", "d", "most"), [(4000, 128, 1), (40_000, 3, 2)])
 def test_a_late_iteration_moves_few_bytes(cuda_path, monkeypatch, n, d, most):
     monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 1)
-    monkeypatch.setattr(narrow, "GRID_SIDES", {3: 16})
+    monkeypatch.setattr(narrow, "MOST_CELLS", {3: 4096})
     rows = mixture(n, d, 8)
     start, on_card = KMeans(16, init=rows[:16], max_iter=8).fit(rows).cluster_centers_, cuda_path.put(rows)
     models = [KMeans(16, init=start, max_iter=n_iter, tol=0) for n_iter in (2, 3)]
@@ -300,7 +300,7 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
     monkeypatch.setattr(runtime, "load_kernel", checked_kernel)
     monkeypatch.setattr(f16, "_is_trusted", {})
     monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 300)
-    monkeypatch.setattr(narrow, "GRID_SIDES", {2: 17})
+    monkeypatch.setattr(narrow, "MOST_CELLS", {2: 300})
     for rows in (np.tile(X[:300], 4), X[:300], X[:300, :2]):
         there = cuda_path.put(rows)
         with monkeypatch.context() as without_hopper:

@@ -103,7 +103,7 @@ class Rows(Dataset):
     def origin(self) -> Array:
         return Block(self.X, self.weights, 0).origin()
 
-    @property
+    @cached_property
     def binning(self) -> Binning:
         self._magnitudes = self._magnitudes or magnitudes_of(self.X)
         return binning_for(self.n_rows, self._magnitudes, item_size(self.X), self._weight_magnitudes)
@@ -113,7 +113,7 @@ class Rows(Dataset):
         if self.residuals is None:
             return self
         rows = copy(self)
-        vars(rows).pop("blocks", None)
+        rows._forget_derived()
         rows.X, rows.residuals = moved_near_zero(self.X, self.residuals)
         rows._magnitudes = magnitudes_of(rows.X)
         rows.largest_value = rows._magnitudes.largest
@@ -125,11 +125,17 @@ class Rows(Dataset):
             self.weights = weights
             self._weight_magnitudes, total, self.n_present = Block(self.X, weights, 0).weight_totals()
             self.total_weight = total.overall()
+            self._forget_derived()
 
     def embed(self, points: Array) -> None:
         """Hold these points in place of the rows. Results still go to the rows' kind and dtype."""
         self.X = points
         self.residuals = self._magnitudes = None
+        self._forget_derived()
+
+    def _forget_derived(self) -> None:
+        for name in ("blocks", "binning"):
+            vars(self).pop(name, None)
 
     def take(self, indices: HostArray) -> Array:
         """A few rows, dense."""

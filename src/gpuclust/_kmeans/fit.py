@@ -25,6 +25,7 @@ from gpuclust._runtime.warn import warn
 
 BYTES_PER_CENTER_VALUE = 96
 SAMPLE_ROWS_PER_CLUSTER, LEAST_SAMPLE = 200, 4000  # larger samples rank optima better; smaller ones are quicker
+AMPLE_SAMPLE, LEAST_ROWS_PER_CLUSTER = 12_800, 64  # among many clusters errors average out, so each needs fewer rows
 SAMPLE_STEP = 8  # between the sizes of samples on the way up; each leaves the next only a few iterations
 MOST_SAMPLE_BYTES = 1 << 28
 SAMPLE_TOL = 1e-3  # a sample's optimum is not the rows', so it needn't be reached closely
@@ -50,7 +51,7 @@ class Search:
                 rows, self.k, partial(self.improve, rows, tol=tol), attrgetter("inertia"), self.metric
             )
         rough = self.cluster(weighted_sample(rows, size, self.k, self.starts.rng), max(tol, SAMPLE_TOL)).centers
-        return lloyd(assigned(rows, self.k), rough, self.max_iter, tol, self.metric)
+        return lloyd(assigned(rows, self.k), rough, self.max_iter, tol, self.metric, has_momentum=self.refines)
 
     def generator(self) -> np.random.Generator:
         return self.starts.rng
@@ -61,7 +62,9 @@ class Search:
 
     def _sample_size(self, rows: Dataset) -> int | None:
         """None where the search runs on all rows: they are few, or the user gives the start."""
-        least = max(LEAST_SAMPLE, SAMPLE_ROWS_PER_CLUSTER * self.k)
+        least = max(
+            LEAST_SAMPLE, min(SAMPLE_ROWS_PER_CLUSTER * self.k, max(AMPLE_SAMPLE, LEAST_ROWS_PER_CLUSTER * self.k))
+        )
         size = least if rows.n_present < LEAST_SAVING * SAMPLE_STEP * least else rows.n_present // SAMPLE_STEP
         most_bytes = min(MOST_SAMPLE_BYTES, (settings().memory_limit or math.inf) / 16)
         width = values_per_row(rows.device_array) if is_sparse(rows.device_array) else rows.n_features

@@ -17,6 +17,7 @@ from gpuclust._kmeans.assignment import AssignedBlock, assigned
 from gpuclust._kmeans.fit import SAMPLE_TOL, Search
 from gpuclust._kmeans.lloyd import Clustering, lloyd
 from gpuclust._kmeans.model import CenterModel
+from gpuclust._kmeans.refine import affordable_iterations
 from gpuclust._kmeans.sample import weighted_sample
 from gpuclust._kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
 from gpuclust._kmeans.stream import HELD_SUMMARIES, Stream, summary_size
@@ -26,9 +27,10 @@ from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.devices import to_device
 from gpuclust._runtime.settings import chosen_device
 
-SUMMARY_ITERATIONS = 300
+SUMMARY_ITERATIONS, LEAST_ITERATIONS = 300, 5  # on a summary or a sample; the second holds where they are long
 BATCH_ITERATIONS, BATCH_TOL = 6, 1e-2  # for `partial_fit`, whose later batches go on improving the centres
 SAMPLE_ROWS_PER_CLUSTER, EXTRA_ROWS = 40, 2000  # of the sample that `fit` clusters; more is better and slower
+LEAST_ROWS_PER_CLUSTER, AMPLE_SAMPLE = 4, 20_000  # for large k it shrinks towards these, or to a sixth of the rows
 
 
 class MiniBatchKMeans(CenterModel):
@@ -130,8 +132,12 @@ class MiniBatchKMeans(CenterModel):
     def _fit(self, rows: Dataset) -> None:
         search, max_iter = self._summary_search(self.random_state), check_count(self.max_iter, "max_iter")
         k, rng = check_cluster_count(search.k, rows), search.starts.rng
-        size = SAMPLE_ROWS_PER_CLUSTER * k + EXTRA_ROWS
+        size = min(
+            SAMPLE_ROWS_PER_CLUSTER * k + EXTRA_ROWS,
+            max(rows.n_present // 6, LEAST_ROWS_PER_CLUSTER * k + AMPLE_SAMPLE),
+        )
         sample = as_they_are(rows).as_rows() if rows.n_present <= size else weighted_sample(rows, size, k, rng)
+        search.max_iter = int(np.clip(affordable_iterations(sample, k) / 4, LEAST_ITERATIONS, SUMMARY_ITERATIONS))
         rough = self._cluster(search, sample).centers
         found = lloyd(assigned(rows, k), rough, max_iter, search.tol, search.metric)
         stream = Stream(((*matched_to(sample, found),),)).clustered(found, 0.0)

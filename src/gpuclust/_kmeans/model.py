@@ -27,6 +27,7 @@ from gpuclust._runtime.sorting import least_by_label, lesser_by_label
 from gpuclust._runtime.threads import spans
 
 MOST_USUAL_EXPONENT = 20.0  # rows at twice the usual distance still score above 0 in float32
+GAMMA_CENTERS = 128  # that are enough to tell how far apart centres lie
 
 
 class CenterModel(FloatTransformer, ClusterMixin, Estimator):
@@ -156,7 +157,7 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
             rows,
             cluster_centers_=rows.result(centers),
             inertia_=metric.inertia(inertia),
-            gamma_=_default_gamma(to_host(centers), mean_square),
+            gamma_=_default_gamma(to_host(centers[:: -(-centers.shape[0] // GAMMA_CENTERS), :]), mean_square),
             metric_=metric.name,
             **more,
         )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
+from gpuclust._data.dataset import Dataset
 from gpuclust._kmeans.assignment import FarRow, farthest_rows
 from gpuclust._kmeans.lloyd import Clustering, lloyd
 from gpuclust._metrics import Metric
@@ -16,10 +17,12 @@ from gpuclust._ops.neighbors import NeighborIndex
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust._runtime.progress import progress
 
-# The budget counts iterations, so it is the same on every machine, with or without bounds.
-WORK = 4e11  # pairs times features that refining may cost, within the next two limits
-LEAST_ITERATIONS, MOST_ITERATIONS = 60, 600
-TRIAL_ITERATIONS, TRIAL_TOL = 25, 1e-2  # a trial need only show whether it wins
+# Effort is counted in iterations, so it is the same on every machine, with or without bounds.
+WORK = 4e11  # pairs times features that refining may cost before it has gained anything
+CREDIT, MOST_SAVED = 20, 80  # iterations: the most that it starts with, and the most that gains can save up
+PRICE = 2e-4  # the share of the inertia that a trial must gain to pay for one more iteration
+MOST_MARKUP = 8  # on that price, where iterations are so long that WORK doesn't cover the credit
+TRIAL_ITERATIONS, TRIAL_TOL = 25, 5e-2  # a trial need only show whether it wins
 MOVED_SHARE = 8  # the first trial moves one centre in this many
 SPLIT_STEP = 0.01  # of a cluster's radius
 MOST_FAILURES = 4  # in a row, when moving a single centre
@@ -38,24 +41,34 @@ class _Clusters(NamedTuple):
 def refine(
     first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator, is_quick: bool = False
 ) -> Clustering:
-    """A quick search ends at its first trial that fails."""
+    """Move the least useful centres to the clusters with the most error, and keep each move that lowers the inertia.
+
+    Each trial spends iterations from a credit, and earns more by what it gains. Refining ends when the credit is gone, or
+    when several trials in a row have failed. A quick search ends at its first trial that fails.
+    """
     rows, k = first.rows, first.centers.shape[0]
     if k < 2 or first.inertia == 0:
         return first
-    affordable = WORK / (rows.n_present * (k + 16) * (rows.n_features + 16))
-    budget = min(int(np.clip(affordable, LEAST_ITERATIONS, MOST_ITERATIONS)), 3 * max_iter)
-    best, clusters = first, _describe(first)
+    credit = min(affordable_iterations(rows, k), CREDIT)
+    price = PRICE * min(CREDIT / credit, MOST_MARKUP)
+    n_left = 3 * max_iter  # iterations, whatever they gain
+    best, clusters = first, None
     n_moves = max(1, k // MOVED_SHARE)
     failures = 0
-    with progress("refining", budget // TRIAL_ITERATIONS) as advance:
-        while budget > 0 and failures < min(MOST_FAILURES, k // 2):
+    with progress("refining", n_left // TRIAL_ITERATIONS) as advance:
+        while min(credit, n_left) > 0 and failures < min(MOST_FAILURES, k // 2):
+            clusters = clusters or _describe(best)
             # A rare group inside a large cluster adds little to its error, so splitting alone would never find it.
             far_rows = farthest_rows(rows, best.centers, 1) if failures == 1 else []
             start = metric.project(rows.on_device(_moved(clusters, n_moves, failures, far_rows, rng)), best.centers)
-            trial = lloyd(rows, start, min(TRIAL_ITERATIONS, max_iter), max(tol, TRIAL_TOL), metric, best.inertia)
-            budget -= trial.n_iter + 1
-            if trial.inertia < (1 - LEAST_GAIN) * best.inertia:
-                best, clusters = trial, _describe(trial)
+            limits = min(TRIAL_ITERATIONS, max_iter), max(tol, TRIAL_TOL)
+            trial = lloyd(rows, start, *limits, metric, has_momentum=True, to_beat=best.inertia)
+
+            gain = 1 - trial.inertia / best.inertia
+            credit = min(credit + max(gain, 0) / price - (trial.n_iter + 1), MOST_SAVED)
+            n_left -= trial.n_iter + 1
+            if gain > LEAST_GAIN:
+                best, clusters = trial, None
                 failures = 0
             elif is_quick:
                 break
@@ -64,9 +77,19 @@ def refine(
             else:
                 failures += 1
             advance()
+            if best.inertia == 0:
+                break
     if best is first:
         return first
-    return lloyd(rows, best.centers, max_iter, tol, metric)._replace(n_iter=first.n_iter)
+    last = lloyd(rows, best.centers, max_iter, tol, metric, has_momentum=True)
+    if last.inertia > best.inertia:  # unlike a plain step, momentum can lose ground
+        last = lloyd(rows, best.centers, max_iter, tol, metric)
+    return last._replace(n_iter=first.n_iter)
+
+
+def affordable_iterations(rows: Dataset, k: int) -> float:
+    """Return how many full passes over these rows a few seconds of a laptop's time would buy."""
+    return WORK / (rows.n_present * (k + 16) * (rows.n_features + 16))
 
 
 def _describe(found: Clustering) -> _Clusters:

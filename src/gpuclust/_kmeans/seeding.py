@@ -12,18 +12,21 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._kmeans.assignment import assigned, cluster_errors
-from gpuclust._ops.centers import PreparedCenters
 from gpuclust._ops.seeding import draw_rows, seeding_mass
-from gpuclust._ops.sums import totals_by_label
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, joined, namespace, placed_like, row_numbers, to_host
+from gpuclust._runtime.arrays import (
+    Array,
+    HostArray,
+    joined,
+    namespace,
+    placed_like,
+    row_numbers,
+    to_host,
+)
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.warn import warn
 
 SEEDING_BYTES_PER_ROW = 32
-MOST_SINGLE_SEEDS = 128  # more seeds than this are drawn many at a time
-ROUNDS = 8  # in which they are drawn; more spreads them a little better, and takes more calls
-MOST_COMPARED_WORK = 1 << 33  # multiply-adds in a pass; past this, choosing among candidates costs more than it gains
 
 
 def kmeans_plusplus(
@@ -108,49 +111,6 @@ def spread_rows(rows: Rows, k: int, rng: np.random.Generator, n_trials: int | No
             chosen.append(mass.add_best(mass.draw(fractions[step, :])))
             advance()
     return [row for row in to_host(joined(chosen)).tolist() if row >= 0]
-
-
-def seed_rows(rows: Rows, k: int, rng: np.random.Generator) -> list[int]:
-    """Return up to k well-spread rows: by greedy k-means++, or for large k by its like in a few rounds."""
-    return spread_rows(rows, k, rng) if k <= MOST_SINGLE_SEEDS else _spread_in_rounds(rows, k, rng)
-
-
-def _spread_in_rounds(rows: Rows, k: int, rng: np.random.Generator) -> list[int]:
-    """Draw many seeds at a time by their squared distance to the earlier ones, as k-means|| does (Bahmani et al., 2012).
-
-    The first and last rounds are small, because that is when one seed changes the next one's chances most. Where it is
-    cheap, a round draws twice its number, and keeps those that lower the inertia most.
-    """
-    xp = rows.xp
-    n_trials = 2 if rows.n_rows * k * rows.n_features <= MOST_COMPARED_WORK else 1
-    chosen = random_rows(rows, 1, rng).tolist()
-    closest = _nearest_among(rows, np.array(chosen))[1]
-    n_rounds = 0
-    with progress("k-means++", ROUNDS) as advance:
-        while len(chosen) < k:
-            n_rounds += 1
-            done = min(n_rounds / ROUNDS, 1)
-            wanted = max(1, round(k * done * done * (3 - 2 * done)) - len(chosen))
-            mass = closest if rows.weights is None else closest * rows.weights
-            candidates = np.unique(to_host(draw_rows(mass, rows.on_device(rng.random(n_trials * wanted)))))
-            labels, squared = _nearest_among(rows, candidates)
-            lowered = xp.minimum(closest, squared)
-            # Of equal candidates the first takes all the rows, so the others gain nothing.
-            gains = totals_by_label(closest - lowered, rows.weights, labels, len(candidates)).by_label()
-            kept = candidates[np.argsort(-gains, kind="stable")[: min(wanted, np.count_nonzero(gains))]]
-            if len(kept) == 0:
-                break
-            chosen += kept.tolist()
-            if len(chosen) < k:
-                is_all = len(kept) == np.count_nonzero(gains)
-                closest = lowered if is_all else xp.minimum(closest, _nearest_among(rows, kept)[1])
-            advance()
-    return chosen
-
-
-def _nearest_among(rows: Rows, seeds: HostArray) -> tuple[Array, Array]:
-    """Return each row's nearest of these rows, and its squared distance to it."""
-    return PreparedCenters(as_float64(rows.take(seeds))).nearest_and_squared(rows.X)
 
 
 def random_rows(rows: Rows, k: int, rng: np.random.Generator, given: Sequence[int] = ()) -> HostArray:

@@ -10,14 +10,14 @@ from gpuclust._data.dataset import Dataset
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._data.validation import as_matrix, check_values
 from gpuclust._kmeans.sample import uniform_sample, weighted_sample
-from gpuclust._kmeans.seeding import random_rows, seed_rows
+from gpuclust._kmeans.seeding import random_rows
+from gpuclust._kmeans.seeding_rounds import seed_rows, seeding_size
 from gpuclust._metrics import EUCLIDEAN, Metric
 from gpuclust._runtime.arrays import Array, as_float64
 from gpuclust._runtime.progress import progress
 
 Result = TypeVar("Result")
 
-SEEDING_ROWS_PER_CLUSTER, LEAST_SEEDING_ROWS = 32, 4000  # more rows change the final inertia by under 0.2%
 LEAST_SAVING = 2.5  # a sample must be this many times smaller than the rows
 TIE = 1e-12  # or rounding would choose between two numberings of one optimum
 
@@ -75,7 +75,7 @@ class Starts:
                 given = self.init(X, k, random_state=np.random.RandomState(self.rng.bit_generator))
             return metric.valid_centers(as_centers(given, k, metric.n_features or rows.n_features, rows), "init")
         points = rows.in_memory(lambda: weighted_sample(rows, least_sample_size(k), k, self.rng))
-        size = max(LEAST_SEEDING_ROWS, SEEDING_ROWS_PER_CLUSTER * k)
+        size = seeding_size(k, points.n_features)
         if self.name == "k-means++" and points.n_present >= LEAST_SAVING * size:
             points = weighted_sample(points, size, k, self.rng)
         count = min(k, points.n_present)

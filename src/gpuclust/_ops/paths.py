@@ -73,13 +73,11 @@ def module_on(path: str, primitive: str) -> Any:
 def _required_path(X: Array) -> str | None:
     """Return the path that the kind of array or the user's setting calls for, or None if the choice is ours."""
     kernels = settings().kernels
+    if isinstance(X, np.ndarray):
+        return None if kernels == "auto" else "portable" if kernels == "portable" else _if_installed("cpu")
     if is_sparse(X):
         return "sparse"
-    if kernels == "portable":
-        return "portable"
-    if not isinstance(X, np.ndarray):
-        return _if_installed("cuda") if compat.is_cupy_array(X) else "portable"
-    return _if_installed("cpu") if kernels == "tuned" else None
+    return _if_installed("cuda") if kernels != "portable" and compat.is_cupy_array(X) else "portable"
 
 
 def _work_of(X: Array, n_targets: int) -> int:

@@ -42,7 +42,8 @@ def seeding_mass(X: Array, weights: Array | None, first_row: int, n_comparisons:
 def mass_bins(largest: float, n_rows: int) -> Bins:
     """Return the bins for the masses of this many rows, and for the differences between two sets of them."""
     high = math.frexp(largest)[1]
-    return bins_for(high, high, 2 * n_rows)._replace(n_bins=MASS_BINS)
+    first_splitter, ratio, _ = bins_for(high, high, 2 * n_rows)
+    return Bins(first_splitter, ratio, MASS_BINS)
 
 
 def best_candidate(gains: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 from gpuclust._ops.distances import magnitudes_of, squared_distance_to_own
 from gpuclust._ops.exact import Binning, Totals, binning_for
 from gpuclust._ops.paths import kernels_for
-from gpuclust._runtime.arrays import Array, device_of, item_size, namespace, placed_like, to_host
+from gpuclust._runtime.arrays import Array, device_of, item_size, namespace, placed_like
 
 
 class LabelSums(Protocol):
@@ -41,13 +41,6 @@ def totals_by_label(values: Array, weights: Array | None, labels: Array, n_label
     """Return each label's sum of weight times value. The values are float64, and none is negative."""
     kernels: Kernels = kernels_for("sums", values[:, None], n_labels)
     return kernels.totals_by_label(values if weights is None else values * weights, labels, n_labels)
-
-
-def totals_from_table(sums_type: type, values: Array, labels: Array, n_labels: int) -> Totals:
-    """Compute `totals_by_label` with a path's `LabelSums`, by taking the values as rows of one feature."""
-    column = values[:, None]
-    table = sums_type(column, None, n_labels, binning_of(column, None)).update(labels)
-    return Totals(to_host(table)[:, :-1].T)
 
 
 def binning_of(X: Array, weights: Array | None) -> Binning:

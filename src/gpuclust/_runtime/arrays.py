@@ -87,6 +87,8 @@ def borrowed_in_16_bits(x: Any) -> Array:
 
 def to_host(x: Array) -> HostArray:
     """A sparse matrix stays sparse."""
+    if type(x) is np.ndarray:
+        return x
     if is_sparse(x):
         return x if scipy.sparse.issparse(x) else x.get()
     if not is_foreign(x):
@@ -118,8 +120,11 @@ def to_card(x: Array, card: int) -> Array:
 
 def placed_like(x: Array, other: Any) -> Array:
     """x in the library and on the device of `other`; NumPy unless `other` is another library's array."""
-    if not is_foreign(other) or is_sparse(x):
+    if type(other) is np.ndarray or not is_foreign(other) or is_sparse(x):
         return to_host(x)
+    if type(x) is np.ndarray and compat.is_cupy_array(other):
+        with other.device:
+            return contiguous(cards.upload(x))
     if type(x) is type(other) and compat.is_array_api_obj(x) and device_of(x) == device_of(other):
         return x
     if (card := card_of(other)) is None:

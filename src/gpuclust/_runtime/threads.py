@@ -39,7 +39,7 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int 
     Tasks must be short: this thread sees Ctrl-C only between two of them.
     """
     if len(tasks) <= 1:
-        return [work(task) for task in tasks]
+        return list(map(work, tasks))
     results: list[Any] = [None] * len(tasks)
     waiting = list(reversed(range(len(tasks))))
 

@@ -20,13 +20,15 @@ void partial_barrier(u32 number, u32 n_threads) {
   while (!poll(barriers[number].phase != phase)) {}
 }
 
-// A copy's barrier holds the number of phases that it has passed.
-bool has_passed_phase(const u64* barrier, u32 parity) { return poll(*barrier % 2 != parity); }
+// A copy's barrier holds the number of phases that it has passed, and the bytes that it still expects.
+bool has_passed_phase(const u32* barrier, u32 parity) { return poll(barrier[0] % 2 != parity); }
 
-void copy_in_bulk(void* target, const u8* source, u32 size, u64* barrier) {
+void copy_in_bulk(void* target, const u8* source, u32 size, u32* barrier) {
+  if (size > barrier[1]) fault("a bulk copy brings more bytes than its barrier expects");
   for (u32 at = 0; at < size; at += 32) in_global_memory((void*)(source + at));
   memcpy(target, source, size);
-  ++*barrier;
+  barrier[1] -= size;
+  barrier[0] += barrier[1] == 0;
 }
 
 // Reads sixteen features of one row of the matrix that a descriptor gives. Only the 128-byte swizzle is known.

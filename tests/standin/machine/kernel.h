@@ -76,8 +76,8 @@ void wait_for_copies(u32 groups_left);
 // hopper.c
 
 void partial_barrier(u32 number, u32 n_threads);
-_Bool has_passed_phase(const u64* barrier, u32 parity);
-void copy_in_bulk(void* target, const u8* source, u32 size, u64* barrier);
+_Bool has_passed_phase(const u32* barrier, u32 parity);
+void copy_in_bulk(void* target, const u8* source, u32 size, u32* barrier);
 // This thread's part of a `wgmma` that subtracts the product of two matrices in shared memory.
 void multiply_in_group(u32* sums, u32 n_sums, u64 rows, u64 targets);
 

@@ -87,14 +87,14 @@ def multiply_in_group(instruction):
 
 @translates("mbarrier", "init arrive expect_tx try_wait parity shared")
 def use_copy_barrier(instruction):
-    """Only barriers that wait for one bulk copy at a time are supported."""
+    """Only barriers at which one thread arrives, to say what bulk copies will bring, are supported."""
     if instruction.has("init"):
         instruction.require(instruction.operands[1] == "1")
         return f"*(u64*){instruction.pointer(0, 8)} = 0;"
     if instruction.has("try_wait"):
         return instruction.write_bits(f"has_passed_phase({instruction.pointer(1, 8)}, {instruction.bits(2)})")
     instruction.require(instruction.has("expect_tx"))
-    return ""
+    return f"((u32*){instruction.pointer(1, 8)})[1] = {instruction.bits(2)};"
 
 
 @translates("cp", f"async ca cg shared shared::cta global commit_group wait_group wait_all {BULK}")

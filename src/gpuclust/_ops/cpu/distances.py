@@ -21,7 +21,7 @@ from gpuclust._ops.cpu.simd import (
     select,
     splat_like,
 )
-from gpuclust._ops.cpu.tile import reference_distance
+from gpuclust._ops.cpu.tile import four_reference_distances, reference_distance
 from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.points import Points
 from gpuclust._runtime.arrays import HostArray
@@ -32,25 +32,20 @@ AHEAD = 2048  # elements to prefetch; the hardware's own prefetching stops at ea
 
 def squared_distance_to_own(X: HostArray, centers: HostArray, labels: HostArray) -> HostArray:
     X, centers, result = read_only(X), read_only(np.ascontiguousarray(centers)), np.empty(len(X))
-    tasks = task_spans(len(X), 16 * X.shape[1])
+    tasks = task_spans(len(X), 8 * (X.shape[1] + 4))
     run_all(lambda rows: _fill_own_distances(X[rows], centers, read_only(labels[rows]), result[rows]), tasks)
     return result
 
 
 @kernel
 def _fill_own_distances(X: HostArray, centers: HostArray, labels: HostArray, result: HostArray) -> None:
-    """Two rows at a time, because each of the reference's additions waits for the one before."""
-    n, d = X.shape
-    half = (n + 1) // 2
-    for first in range(half):
-        second = first + half if first + half < n else first
-        x, y, c, e = X[first], X[second], centers[labels[first]], centers[labels[second]]
-        x_sum = y_sum = 0.0
-        for feature in range(d):
-            x_step, y_step = x[feature] - c[feature], y[feature] - e[feature]
-            x_sum += x_step * x_step
-            y_sum += y_step * y_step
-        result[first], result[second] = x_sum, y_sum
+    """Take a row from each quarter of X at a time, so that memory is read in four steady streams."""
+    last, quarter = len(X) - 1, (len(X) + 3) // 4
+    for first in range(quarter):
+        rows = first, min(first + quarter, last), min(first + 2 * quarter, last), min(first + 3 * quarter, last)
+        numbers = labels[rows[0]], labels[rows[1]], labels[rows[2]], labels[rows[3]]
+        squared = four_reference_distances(X, rows, centers, numbers)
+        result[rows[0]], result[rows[1]], result[rows[2]], result[rows[3]] = squared
 
 
 def pair_distances(A: Points, a_rows: HostArray, B: Points, b_rows: HostArray) -> HostArray:

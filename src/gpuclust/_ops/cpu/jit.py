@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -32,6 +32,7 @@ SOURCES = sorted(path for layer in ("_ops", "_runtime") for path in (_PACKAGE / 
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:12]
 
 _compiled = partial(numba.njit, nogil=True, error_model="numpy")
+_specialised: dict[Any, Callable[..., Any]] = {}
 
 for _function in (exact.bins_for, exact.two_sum, exact.halves, exact.two_product, exact.quotient):
     register_jitable(forceinline=True, error_model="numpy", **STEP_OPTIONS)(_function)
@@ -43,6 +44,16 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher = _compiled(**KERNEL_OPTIONS)(function)
     cache_on_disk(dispatcher)
     return dispatcher
+
+
+def specialised(kernel: Any, variant: Hashable, *arguments: Any) -> Callable[..., Any]:
+    """Return the kernel's code for arguments of these types, to be called without numba's check of each one.
+
+    That check takes longer than a small call does. `variant` must tell apart all the types with which this is asked for.
+    """
+    if (kernel, variant) not in _specialised:
+        _specialised[kernel, variant] = kernel.compile(tuple(map(numba.typeof, arguments)))
+    return _specialised[kernel, variant]
 
 
 def has_cached_kernels(module: ModuleType) -> bool:

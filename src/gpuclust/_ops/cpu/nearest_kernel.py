@@ -40,9 +40,21 @@ STRIP = 48  # rows scored at once: a multiple of both the tile and the vector
 
 @kernel
 def assign_chunks(
-    X: HostArray, start: int, stop: int, panels: Any, labels: HostArray, bounds: Any, kept: bool, warm: bool, s: Any
+    X: HostArray,
+    start: int,
+    stop: int,
+    panels: Any,
+    labels: HostArray,
+    bounds: Any,
+    kept: bool,
+    warm: bool,
+    packed: bool,
+    s: Any,
 ) -> None:
-    """Label rows start to stop. Bounds that aren't `kept` cover one chunk; `warm` ones hold the last call's."""
+    """Label rows start to stop. Bounds that aren't `kept` cover one chunk; `warm` ones hold the last call's.
+
+    If `packed`, there is one chunk, and the work space still holds its rows from the first call.
+    """
     chunk = len(s.norms)
     for first in range(start, stop, chunk):
         count = stop - first if stop - first < chunk else chunk
@@ -50,7 +62,8 @@ def assign_chunks(
         n_active = _find_active(first, count, panels, labels, bounds, base, warm, s)
         if n_active == 0:
             continue
-        _pack(X[first:], n_active, panels, s)
+        if not packed:
+            _pack(X[first:], n_active, panels, s)
         if warm:
             _queue_own_groups(first, n_active, panels, labels, s)
             _visit_queues(X.shape[1], panels, bounds, base, s)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, round_up
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up, specialised
 from gpuclust._ops.cpu.simd import LANES
 from gpuclust._ops.rounding import FAR_CENTER, FLOAT32_FLOOR, LARGEST_CENTER_NORM, Frame, float32_tolerance
 from gpuclust._runtime.arrays import HostArray
@@ -37,12 +37,12 @@ def new_panels(centers: HostArray, frame: Frame, most_groups: int) -> Panels:
     size = round_up(k, LANES)
     shift = max(LANES - 1, -(-k // most_groups) - 1).bit_length()
     label_at = np.full(size, -1, np.int32)
-    label_at[:k] = _neighbors_together(centers - frame.origin, 1 << shift)
+    label_at[:k] = _neighbors_together(centers - frame.origin, 1 << shift) if k > 1 << shift else np.arange(k)
     origin = np.zeros(round_up(d, LANES), frame.origin.dtype)
     origin[:d] = frame.origin
     exact = aligned_zeros((size // LANES, d, LANES), np.float64)
     exact[-1, :, (k - 1) % LANES + 1 :] = np.inf
-    return Panels(
+    panels = Panels(
         origin=origin,
         scale=frame.scale,
         tolerance=float32_tolerance(d),
@@ -56,6 +56,8 @@ def new_panels(centers: HostArray, frame: Frame, most_groups: int) -> Panels:
         drift=np.zeros(k, np.float32),
         group_drift=np.zeros(((k - 1) >> shift) + 1, np.float32),
     )
+    move_centers(panels, centers)
+    return panels
 
 
 def _neighbors_together(centers: HostArray, group_size: int) -> HostArray:
@@ -79,9 +81,14 @@ def filter_terms(norm: float, tolerance: float) -> tuple[float, float]:
     return FAR_CENTER, np.inf
 
 
-@kernel
-def move_centers(panels: Any, centers: HostArray) -> None:
+def move_centers(panels: Panels, centers: HostArray) -> None:
     """Put new centres in the panels, and note how far each moved."""
+    centers = read_only(np.ascontiguousarray(centers, np.float64))
+    specialised(_move_centers, panels.origin.dtype, panels, centers)(panels, centers)
+
+
+@kernel
+def _move_centers(panels: Any, centers: HostArray) -> None:
     k, d = centers.shape
     for group in range(len(panels.group_drift)):
         panels.group_drift[group] = 0

@@ -7,24 +7,19 @@ import numpy as np
 from gpuclust._ops.cpu.distances import squared_distance_to_own
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up, task_spans
 from gpuclust._ops.cpu.simd import (
-    LANE_NUMBERS,
     LANES,
     doubles,
-    gather,
-    ints,
     least,
     load,
     lowest_bit,
     maximum,
     minimum,
-    prefetch,
     store,
     total,
-    widen,
 )
-from gpuclust._ops.cpu.tile import reference_distances
+from gpuclust._ops.cpu.tile import copy_to_panel, reference_distances
 from gpuclust._ops.exact import Bins
-from gpuclust._ops.seeding import MASS_BINS, best_candidate, mass_bins
+from gpuclust._ops.seeding import MASS_BINS, mass_bins
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all
@@ -79,7 +74,7 @@ class SeedingMass:
         tasks = range(len(self.tasks))
         run_all(score, tasks)
         self.are_panels_filled = self.keeps_panels
-        best = int(best_candidate(np.add.reduce(gains, axis=(0, 3)))[0]) if len(candidates) > 1 else 0
+        best = _best_candidate(np.add.reduce(gains, axis=(0, 3))) if len(candidates) > 1 else 0
         self._note_largest(max(run_all(accept, tasks, at_once=1 if len(tasks) <= FEW_TASKS else None)))
         return candidates[best : best + 1]
 
@@ -99,16 +94,6 @@ def _weighted(values: Any, weights: HostArray, first: int) -> Any:
 @inline
 def _rounded(mass: Any, splitter: float) -> Any:
     return (mass + doubles(splitter)) - doubles(splitter)
-
-
-@inline
-def _transpose(X: HostArray, first: int, panels: HostArray, panel: int) -> None:
-    """Copy sixteen rows into a panel. The last row of X fills any spare lanes."""
-    n, d = X.shape
-    starts = minimum(load(LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
-    for feature in range(d):
-        prefetch(X, (first + LANES) * d + feature * LANES)
-        store(panels, (panel * d + feature) * LANES, widen(gather(X[first, feature:], starts)))
 
 
 @kernel
@@ -158,7 +143,7 @@ def _score(
         first = number * LANES
         panel = number - start if len(panels) > 1 else 0
         if not are_panels_filled:
-            _transpose(X, first, panels, panel)
+            copy_to_panel(X, first, panels, panel)
         so_far = load(closest, first)
         for candidate in range(len(points)):
             squared = reference_distances(points, candidate, panels, panel)
@@ -173,6 +158,22 @@ def _score(
                 store(gains, at, load(gains, at) + (piece_before - piece_after))
                 before, after = before - piece_before, after - piece_after
                 splitter *= bins.ratio
+
+
+@kernel
+def _best_candidate(gains: HostArray) -> int:
+    """Choose as `best_candidate` of the contract does."""
+    pivot = best = 0
+    for candidate in range(gains.shape[1]):
+        pivot = candidate if gains[0, candidate] > gains[0, pivot] else pivot
+    most = -np.inf
+    for candidate in range(gains.shape[1]):
+        lead = 0.0
+        for place in range(MASS_BINS):
+            lead += gains[place, candidate] - gains[place, pivot]
+        if lead > most:
+            most, best = lead, candidate
+    return best
 
 
 @kernel

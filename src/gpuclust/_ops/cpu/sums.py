@@ -12,7 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import LEAST_WORK_PER_TASK, inline, kernel, read_only, task_spans, weights_argument
+from gpuclust._ops.cpu.jit import (
+    LEAST_WORK_PER_TASK,
+    inline,
+    kernel,
+    read_only,
+    specialised,
+    task_spans,
+    weights_argument,
+)
 from gpuclust._ops.cpu.queues import append_lanes, first_lanes, next_row
 from gpuclust._ops.cpu.simd import ALL_LANES, LANES, doubles, ints, load, load_first, store, widen
 from gpuclust._ops.exact import (
@@ -34,7 +42,7 @@ VALUES_PER_SUM = 64  # that a stripe must have; a shorter one would cost more to
 SPARE_VALUES = 512  # a page between tables, or hardware prefetching takes other threads' cache lines
 SWEEP_VALUES = 1 << 25  # the most that one call reads; keeps it short
 SWEEP_WORK = 4  # multiply-adds that a value costs in a typical sweep
-MEAN_WORK = 128  # and that a value of a mean costs
+MEAN_WORK = 64  # and that a value of a mean costs
 BINS_OF_TOTALS = 8  # that are tried first; they serve values within about 10⁶⁰ of each other
 ALL_BINS = 100  # enough for the whole range of float64
 
@@ -57,10 +65,11 @@ class LabelSums:
         self.tables = [np.zeros(size + SPARE_VALUES)[:size].reshape(n_labels, width) for _ in self.stripes]
 
     def update(self, labels: HostArray) -> HostArray:
-        n, d = self.X.shape
+        (n, d), labels = self.X.shape, read_only(np.ascontiguousarray(labels, np.int32))
         if self.n_threads == 1 and n * d <= SWEEP_VALUES:
             table = self.tables[0]
-            _move_rows(self.X, self.weights, labels, self.labels, 0, len(table), self.binning, table, self.queue)
+            arguments = self.X, self.weights, labels, self.labels, 0, len(table), self.binning, table, self.queue
+            specialised(_move_rows, self.X.dtype, *arguments)(*arguments)
             return table
 
         def sweep(task: tuple[int, slice, slice]) -> None:
@@ -165,13 +174,15 @@ def _add_terms(terms: Any, bins: Bins, sums: HostArray, at: int, pitch: int) -> 
 
 def cluster_means(table: HostArray, binning: Binning, centers: HostArray) -> tuple[HostArray, HostArray]:
     k, d = centers.shape
-    centers = read_only(np.ascontiguousarray(centers))
+    table, centers = np.ascontiguousarray(table), read_only(np.ascontiguousarray(centers))
     means = np.empty((k, d))
     figures = np.empty((2, k))
-    run_all(
-        lambda labels: _fill_means(table, binning, centers, labels.start, labels.stop, means, figures),
-        task_spans(k, MEAN_WORK * d),
-    )
+
+    def fill(labels: slice) -> None:
+        arguments = table, binning, centers, labels.start, labels.stop, means, figures
+        specialised(_fill_means, None, *arguments)(*arguments)
+
+    run_all(fill, task_spans(k, MEAN_WORK * d))
     return means, figures
 
 

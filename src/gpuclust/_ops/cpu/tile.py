@@ -3,7 +3,7 @@
 A panel holds its targets transposed, (features, 16), so that a feature of all sixteen is one vector.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,23 @@ from numba.extending import intrinsic
 
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, step
 from gpuclust._ops.cpu.numba_internals import HAS_AVX512, counted_loop, mixed_tuple, uniform_tuple, variable
-from gpuclust._ops.cpu.simd import LANES, Emitter, Vector, doubles, emitting, lane_of, load, load_first, widen
+from gpuclust._ops.cpu.simd import (
+    LANE_NUMBERS,
+    LANES,
+    Emitter,
+    Vector,
+    doubles,
+    emitting,
+    gather,
+    ints,
+    lane_of,
+    load,
+    load_first,
+    minimum,
+    prefetch,
+    store,
+    widen,
+)
 from gpuclust._runtime.arrays import HostArray
 
 # As many rows as keep their sums in registers: a panel takes one AVX-512 register, or two of AVX2.
@@ -22,6 +38,7 @@ PANEL_TILE_ROWS = 8 if TILE_ROWS == 8 else 4  # must divide a panel
 SCAN_TILE_ROWS = 16 if HAS_AVX512 else 4
 
 _I32 = ir.IntType(32)
+_FOUR_DOUBLES = ir.VectorType(ir.DoubleType(), 4)
 
 
 def as_panels(targets: HostArray, dtype: Any) -> HostArray:
@@ -97,6 +114,107 @@ def reference_distances(X: HostArray, row: int, panels: HostArray, panel: int) -
     for feature in range(d):
         difference = doubles(X[row, feature]) - widen(load(panels, (panel * d + feature) * LANES))
         sums = sums + difference * difference
+    return sums
+
+
+def _columns_of(e: Emitter, four_rows: Sequence[Any]) -> Iterator[Any]:
+    """Transpose four float64 vectors, in blocks of four by four. Yield a vector of four values for each lane in turn."""
+
+    def pick(left: Any, right: Any, lanes: Sequence[int]) -> Any:
+        return e.builder.shuffle_vector(left, right, ir.VectorType(_I32, 4)(list(lanes)))
+
+    for lane in range(0, LANES, 4):
+        w, x, y, z = (pick(row, row, range(lane, lane + 4)) for row in four_rows)
+        pairs = [(pick(w, x, lanes), pick(y, z, lanes)) for lanes in ([0, 4, 2, 6], [1, 5, 3, 7])]
+        for halves in ([0, 1, 4, 5], [2, 3, 6, 7]):
+            yield from (pick(left, right, halves) for left, right in pairs)
+
+
+@intrinsic
+def _add_lanes_in_order(_: Any, sums: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """Add each of four float64 vectors' lanes to its own one of four sums, from the first lane to the last.
+
+    Each addition waits for the one before, so the four sums wait together in one register.
+    """
+
+    def body(e: Emitter, sums: Any, *vectors: Any) -> Any:
+        b, running = e.builder, _FOUR_DOUBLES(None)
+        for r in range(4):
+            running = b.insert_element(running, b.extract_value(sums, r), _I32(r))
+        for column in _columns_of(e, vectors):
+            running = b.fadd(running, column)
+        return uniform_tuple(b, [b.extract_element(running, _I32(r)) for r in range(4)])
+
+    return sums(sums, first, first, first, first), emitting(body)
+
+
+@intrinsic
+def _store_in_panel(_: Any, panels: Any, offset: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """Store sixteen features of four rows in a float64 panel. `offset` is the place of the first row's first feature."""
+
+    def body(e: Emitter, panels: Any, offset: Any, *vectors: Any) -> None:
+        for feature, column in enumerate(_columns_of(e, vectors)):
+            place = e.at(e.at(panels, offset), feature * LANES)
+            e.builder.store(column, e.builder.bitcast(place, _FOUR_DOUBLES.as_pointer()), align=1)
+
+    return types.void(panels, types.int64, first, first, first, first), emitting(body)
+
+
+@inline
+def copy_to_panel(X: HostArray, first: int, panels: HostArray, panel: int) -> None:
+    """Copy sixteen rows into a float64 panel. The last row of X fills any spare lanes."""
+    n, d = X.shape
+    for lane in range(0, LANES, 4):
+        a, b = min(first + lane, n - 1) * d, min(first + lane + 1, n - 1) * d
+        c, e = min(first + lane + 2, n - 1) * d, min(first + lane + 3, n - 1) * d
+        for feature in range(0, d - d % LANES, LANES):
+            for start in (a, b, c, e):
+                prefetch(X, start + LANES * d + feature)
+            _store_in_panel(
+                panels,
+                (panel * d + feature) * LANES + lane,
+                widen(load(X, a + feature)),
+                widen(load(X, b + feature)),
+                widen(load(X, c + feature)),
+                widen(load(X, e + feature)),
+            )
+    starts = minimum(load(LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
+    for feature in range(d - d % LANES, d):
+        store(panels, (panel * d + feature) * LANES, widen(gather(X[first, feature:], starts)))
+
+
+@inline
+def _squared_gaps(X: HostArray, row: int, points: HostArray, point: int, feature: int) -> Any:
+    gaps = widen(load(X, row * X.shape[1] + feature)) - load(points, point * X.shape[1] + feature)
+    return gaps * gaps
+
+
+@inline
+def _squared_gap(X: HostArray, row: int, points: HostArray, point: int, feature: int) -> float:
+    gap = X[np.uint64(row), np.uint64(feature)] - points[np.uint64(point), np.uint64(feature)]
+    return gap * gap
+
+
+@inline
+def four_reference_distances(X: HostArray, rows: Any, points: HostArray, numbers: Any) -> Any:
+    """Return the reference's squared distances from four rows of X, each to its own one of the float64 points."""
+    d = X.shape[1]
+    sums = 0.0, 0.0, 0.0, 0.0
+    for feature in range(0, d - d % LANES, LANES):
+        sums = _add_lanes_in_order(
+            sums,
+            _squared_gaps(X, rows[0], points, numbers[0], feature),
+            _squared_gaps(X, rows[1], points, numbers[1], feature),
+            _squared_gaps(X, rows[2], points, numbers[2], feature),
+            _squared_gaps(X, rows[3], points, numbers[3], feature),
+        )
+    for feature in range(d - d % LANES, d):
+        sums = (
+            sums[0] + _squared_gap(X, rows[0], points, numbers[0], feature),
+            sums[1] + _squared_gap(X, rows[1], points, numbers[1], feature),
+            sums[2] + _squared_gap(X, rows[2], points, numbers[2], feature),
+            sums[3] + _squared_gap(X, rows[3], points, numbers[3], feature),
+        )
     return sums
 
 

@@ -4,7 +4,8 @@ THREADS = 256  # in a block, unless its launch says otherwise
 WARP = 32
 FULL_GRID = 1056  # blocks: eight for each multiprocessor of an H100
 
-TILE_ROWS = 128  # of the float32 nearest-centre tile
+TILE_ROWS, TILE_CENTERS = 128, 64  # of the float32 nearest-centre tile
+RANKING_WORDS = 5  # that it finds for a row: three scores and two labels
 NARROW_FEATURES = 8  # with fewer, a thread holds a whole row
 NARROW_CENTERS = 256  # with no more, a block holds all centres, and comparing all pairs is cheaper than bounds
 NARROW_HELD = 4  # rows that share each read of a centre
@@ -21,10 +22,11 @@ HOPPER_TILE = 128  # centres in a product on sm_90a
 HOPPER_SLAB_FEATURES = 64  # of each row in a slab, which is what a bulk copy brings
 GROUP_ROWS = 64  # that four warps multiply together
 MOST_GROUPS = 4  # in a block; more would not have the registers
-MOST_SLOTS = 12  # in the ring of slabs; more let the groups drift further apart
+MOST_SLOTS = 9  # in the ring of slabs; more let the groups drift further apart
 
 GRID_FEATURES = 3  # with more, a grid that fits the cache is too coarse to prune
-GRID_BLOCKS_AT_ONCE = 3  # on a multiprocessor
+GRID_THREADS = 768  # in the one block on each multiprocessor; more would not have the registers
+GRID_HELD = 4  # rows that a thread asks for before it waits for one
 
 MOST_WARP_ROWS = 128  # that a warp checks for new labels at once
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import DISTANCE_TILE, FULL_GRID, THREADS
+from gpuclust._ops.cuda.constants import DISTANCE_TILE, FULL_GRID, NARROW_FEATURES, NARROW_HELD, THREADS
 from gpuclust._ops.cuda.distance_sums import DistanceSums as DistanceSums
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, zeros
 from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.points import Points
 from gpuclust._ops.rounding import frame_of_centers, sample_of
-from gpuclust._runtime.arrays import Array, device_of, namespace, to_host
+from gpuclust._runtime.arrays import Array, to_host
 
 INFINITY_BITS = 0x7FF << 52
 
@@ -38,9 +38,13 @@ def fill_distances(
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
-    xp, (n, d) = namespace(X), X.shape
-    result = xp.empty(n, dtype=xp.float64, device=device_of(X))
-    launch("distances.squared_distance_to_own", blocks_for(n), X, n, np.int32(d), centers, labels, result)
+    n, d = X.shape
+    result = empty(n, np.float64)
+    arguments = X, n, np.int32(d), centers, labels, result
+    if d < NARROW_FEATURES:
+        launch("distances.narrow_distance_to_own", blocks_for(n, THREADS * NARROW_HELD), *arguments)
+    else:
+        launch("distances.squared_distance_to_own", blocks_for(n), *arguments)
     return result
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust._ops.cuda import runtime
 from gpuclust._ops.cuda.constants import HOPPER_SLAB_FEATURES, SLAB_WORDS, THREADS, WARP
-from gpuclust._ops.cuda.runtime import blocks_for, error_summary, launch
+from gpuclust._ops.cuda.runtime import blocks_for, bound, error_summary, launch
 from gpuclust._ops.rounding import Frame, f16_error
 from gpuclust._runtime.arrays import Array, HostArray, device_of, placed_like, to_host
 from gpuclust._runtime.warn import warn
@@ -25,6 +25,9 @@ class F16Rows(NamedTuple):
     slacks: Array
 
 
+Packing = tuple[Callable[[], None], F16Rows]
+
+
 def words_per_row(n_features: int) -> int:
     return SLAB_WORDS * blocks_for(n_features, 2 * SLAB_WORDS)
 
@@ -37,27 +40,33 @@ class Packer:
 
     def pack(self, X: Array, listed: Array, n_listed: Array, part: slice) -> F16Rows:
         """The rows `listed[part]`, as far as the list goes. Its length stays on the device. None lists every row."""
-        d = X.shape[1]
-        return self._pack("f16.pack_f16", X, listed, n_listed, part, words_per_row(d), f16_error(d))
+        fill, packed = self.packing(X, listed, n_listed, part)
+        fill()
+        return packed
 
     def pack_all(self, X: Array, order: Array = None) -> F16Rows:
         count = (X if order is None else order).shape[0]
         return self.pack(X, order, placed_like(np.array([count], np.int32), X), slice(0, count))
 
-    def pack_slabs(self, X: Array, n_rows: Array, error: tuple[float, float]) -> F16Rows:
-        """Return all rows in the layout of kernels/nearest_hopper.cu."""
-        words = blocks_for(X.shape[1], HOPPER_SLAB_FEATURES) * HOPPER_SLAB_FEATURES // 2
-        return self._pack("nearest_hopper.pack_slabs", X, None, n_rows, slice(0, X.shape[0]), words, error)
+    def packing(self, X: Array, listed: Array, n_listed: Array, part: slice) -> Packing:
+        """Return the launch that `pack` makes, to repeat as X changes, and the arrays that it fills."""
+        d = X.shape[1]
+        return self._packing("f16.pack_f16", X, listed, n_listed, part, words_per_row(d), f16_error(d))
 
-    def _pack(
+    def packing_in_slabs(self, X: Array, n_rows: Array, error: tuple[float, float]) -> Packing:
+        """Return a packing of all rows in the layout of kernels/nearest_hopper.cu."""
+        words = blocks_for(X.shape[1], HOPPER_SLAB_FEATURES) * HOPPER_SLAB_FEATURES // 2
+        return self._packing("nearest_hopper.pack_slabs", X, None, n_rows, slice(0, X.shape[0]), words, error)
+
+    def _packing(
         self, kernel: str, X: Array, listed: Array, n_listed: Array, part: slice, words: int, error: tuple[float, float]
-    ) -> F16Rows:
+    ) -> Packing:
         slots = THREADS * blocks_for(part.stop - part.start)
         lows, slacks = runtime.empty(slots, np.float32), runtime.empty(slots, np.float32)
         packed = F16Rows(runtime.empty((slots, words), np.uint32), lows, slacks)
         rows = X, np.int32(X.shape[1]), listed, n_listed, part.start
-        launch(kernel, slots * WARP // THREADS, *rows, self.origin, self.scale, *error, np.int32(words), *packed)
-        return packed
+        arguments = *rows, self.origin, self.scale, *error, np.int32(words), *packed
+        return bound(kernel, slots * WARP // THREADS, *arguments), packed
 
 
 def uses_tensor_cores(X: Array) -> bool:

@@ -4,26 +4,39 @@ import numpy as np
 
 from gpuclust._ops.cuda.constants import (
     FULL_GRID,
-    GRID_BLOCKS_AT_ONCE,
     GRID_FEATURES,
+    GRID_HELD,
+    GRID_THREADS,
     NARROW_CENTERS,
     NARROW_FEATURES,
     NARROW_HELD,
     THREADS,
 )
 from gpuclust._ops.cuda.frames import CardFrame
-from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, multiprocessors, rows_per_block, zeros
+from gpuclust._ops.cuda.runtime import (
+    blocks_for,
+    empty,
+    launch,
+    most_shared_bytes,
+    multiprocessors,
+    rows_per_block,
+    zeros,
+)
 from gpuclust._ops.cuda.sums import binning_arguments, shared_copies
 from gpuclust._ops.exact import Binning, Bins
 from gpuclust._ops.rounding import Frame
-from gpuclust._runtime.arrays import Array, HostArray, placed_like
+from gpuclust._runtime.arrays import Array, HostArray, placed_like, to_host
 
 LEAST_GRID_ROWS = 1 << 18  # with fewer, listing the cells costs more than it saves
-GRID_SIDES = {1: 4096, 2: 128, 3: 32}  # cells along each feature; more prune better, but fall out of the cache
-GRID_MARGIN = 0.35  # of a sample's range, on each side; more leaves fewer rows outside, and makes cells coarser
-GRID_SHARED_SUMS = 2600  # that a block gathers in shared memory
-GRID_SHARED_CENTERS = 512  # counting copies
+LEAST_GRID_CENTERS = 4  # that a cell lists
+MOST_CELLS = {1: 1 << 12, 2: 1 << 14, 3: 36**3}  # by the number of features; more prune little more
+GRID_SAMPLE = 1024  # rows over which the grid is laid
+GRID_MARGIN = 0.05  # of their range, on each side; more leaves fewer rows outside, and makes cells coarser
+GRID_SHARED_SUMS = 2600  # that a block gathers in shared memory, counting copies
+GRID_SHARED_CENTERS = 1024  # likewise
 CENTER_BYTES = 4 * (GRID_FEATURES + 1)
+FIXED_SHARED_BYTES = 12 * GRID_THREADS * (GRID_HELD + 1) + 4 * NARROW_CENTERS  # the kernel's queues and slacks
+LEAST_SHARED_BYTES = 96 << 10  # a card with less has no room for a grid beside all that
 NO_BINNING = Binning(Bins(0.0, 0.0, 0), Bins(0.0, 0.0, 0), 0.0)
 
 
@@ -32,7 +45,9 @@ def is_narrow(X: Array, k: int) -> bool:
 
 
 def suits_grid(X: Array, k: int) -> bool:
-    return X.shape[1] <= GRID_FEATURES and 2 <= k <= NARROW_CENTERS and X.shape[0] >= LEAST_GRID_ROWS
+    n, d = X.shape
+    is_worth_it = d <= GRID_FEATURES and LEAST_GRID_CENTERS <= k <= NARROW_CENTERS and n >= LEAST_GRID_ROWS
+    return is_worth_it and most_shared_bytes(X) >= LEAST_SHARED_BYTES
 
 
 class AllPairsSearch:
@@ -53,39 +68,41 @@ class GridSearch:
     """An `Assignment` that reads the rows once for both the labels and the sums. With no binning, it keeps no sums."""
 
     def __init__(
-        self,
-        X: Array,
-        k: int,
-        frame: CardFrame,
-        sample: HostArray,
-        weights: Array | None = None,
-        binning: Binning | None = None,
+        self, X: Array, k: int, frame: CardFrame, weights: Array | None = None, binning: Binning | None = None
     ) -> None:
-        """The grid is laid over `sample`, which holds a few typical points."""
         n, d = X.shape
         self.X = X
         self.frame = np.int32(d), *frame.arguments
-        side = GRID_SIDES[d]
-        self.grid = *placed_like(_grid_over(sample, frame.on_host, side), X), np.int32(side)
-        self.cells = empty(side**d, np.uint32)
         self.labels = empty(n, np.int32)
         self.has_labels = False
+        self.blocks = min(blocks_for(n, GRID_HELD * GRID_THREADS), multiprocessors(X))
 
         self.table = None if binning is None else zeros((k, binning.table_width(d)), np.float64)
         n_copies = 0 if self.table is None else shared_copies(self.table.size, GRID_SHARED_SUMS)
         self.summing = weights, *binning_arguments(binning or NO_BINNING), np.int32(n_copies), self.table
-        self.n_center_copies = min(8, shared_copies(k, GRID_SHARED_CENTERS))
+        self.n_center_copies = min(8, shared_copies(k, GRID_SHARED_CENTERS))  # eight lanes read at once
         table_bytes = 0 if self.table is None else n_copies * self.table.nbytes
-        self.shared_bytes = self.n_center_copies * k * CENTER_BYTES + table_bytes
-        self.blocks = min(blocks_for(n, 4 * THREADS), GRID_BLOCKS_AT_ONCE * multiprocessors(X))
+        other_bytes = self.n_center_copies * k * CENTER_BYTES + table_bytes
+
+        room = (most_shared_bytes(X) - FIXED_SHARED_BYTES - other_bytes) // 4
+        side = int((min(room, MOST_CELLS[d]) + 0.5) ** (1 / d))
+        self.cells = empty(side**d, np.uint32)
+        self.shared_bytes = other_bytes + self.cells.nbytes
+        grid = _grid_over(to_host(X[:: blocks_for(n, GRID_SAMPLE)]), frame.on_host, side - 1)
+        self.grid = *placed_like(grid, X), np.int32(side), np.int32(side**d), self.cells
 
     def nearest(self, centers: Array) -> Array:
-        X, n_cells = self.X, self.cells.shape[0]
-        search = *self.frame, centers, np.int32(centers.shape[0]), *self.grid
-        launch("nearest_grid.list_cells", blocks_for(n_cells), X, *search, np.int32(n_cells), self.cells)
-        labelling = self.cells, np.int32(self.n_center_copies), self.labels, np.int32(self.has_labels)
+        X, search = self.X, (*self.frame, centers, np.int32(centers.shape[0]), *self.grid)
+        launch("nearest_grid.list_cells", blocks_for(self.cells.shape[0]), X, *search)
+        labelling = np.int32(self.n_center_copies), self.labels, np.int32(self.has_labels)
         arguments = X, X.shape[0], *search, *labelling, *self.summing
-        launch("nearest_grid.nearest_in_grid", self.blocks, *arguments, shared_bytes=self.shared_bytes)
+        launch(
+            "nearest_grid.nearest_in_grid",
+            self.blocks,
+            *arguments,
+            threads=GRID_THREADS,
+            shared_bytes=self.shared_bytes,
+        )
         self.has_labels = self.table is not None
         return self.labels
 
@@ -93,14 +110,16 @@ class GridSearch:
         return self.table
 
 
-def _grid_over(sample: HostArray, frame: Frame, side: int) -> HostArray:
-    """Return a row of the cells in a unit of the frame, and a row of the offsets that nearest_grid.cu describes.
+def _grid_over(sample: HostArray, frame: Frame, n_cells: int) -> HostArray:
+    """Lay this many cells along each feature. Return a row each of nearest_grid.cu's cells per unit, and its offsets.
 
-    The grid covers the sample without its most extreme values, and a margin. A poor grid costs only time.
+    The grid covers the sample but for its most extreme values. A poor grid costs only time.
     """
-    ordered = np.sort((sample.astype(np.float64) - frame.origin) * frame.scale, axis=0).clip(-(2.0**40), 2.0**40)
-    n_extremes = len(ordered) // 32
-    low, high = ordered[n_extremes], ordered[-1 - n_extremes]
-    cells_per_unit = side / np.maximum((1 + 2 * GRID_MARGIN) * (high - low), 2.0**-10)
-    offsets = np.round(side / 2 - cells_per_unit * (low + high) / 2).clip(-(2**20), 2**20)
+    with np.errstate(all="ignore"):  # the rows may not have been validated yet
+        scaled = np.nan_to_num((sample.astype(np.float64) - frame.origin) * frame.scale).clip(-(2.0**40), 2.0**40)
+    low, inner_low, inner_high, high = np.sort(scaled, axis=0)[[len(scaled) * i // 400 for i in (1, 20, 379, 398)]]
+    # Outliers may be too many for the outer quantiles to leave out.
+    low, high = np.maximum(low, 2 * inner_low - inner_high), np.minimum(high, 2 * inner_high - inner_low)
+    cells_per_unit = n_cells / np.maximum((1 + 2 * GRID_MARGIN) * (high - low), 2.0**-10)
+    offsets = np.round((n_cells - 1) / 2 - cells_per_unit * (low + high) / 2).clip(-(2**20), 2**20)
     return np.array([cells_per_unit, offsets], np.float32)

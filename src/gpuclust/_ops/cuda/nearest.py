@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from gpuclust._ops.cuda.frames import CardFrame, card_frame
+from gpuclust._ops.cuda.frames import CardFrame
 from gpuclust._ops.cuda.narrow import AllPairsSearch, GridSearch, is_narrow, suits_grid
 from gpuclust._ops.cuda.staged import StagedSearch
 from gpuclust._ops.cuda.sums import LabelSums
@@ -18,22 +18,21 @@ class PackedCenters:
 
     def __init__(self, centers: Array, dtype: Any) -> None:
         self.centers = centers
-        self.frame = card_frame(frame_of_centers(to_host(sample_of(centers)), dtype), centers)
+        self.frame = CardFrame(frame_of_centers(to_host(sample_of(centers)), dtype), centers)
 
     def nearest(self, X: Array) -> Array:
         k = self.centers.shape[0]
         if suits_grid(X, k):
-            return GridSearch(X, k, self.frame, to_host(sample_of(self.centers))).nearest(self.centers)
+            return GridSearch(X, k, self.frame).nearest(self.centers)
         return _search(X, k, self.frame, keeps_bounds=False).nearest(self.centers)
 
 
 def assignment(
     X: Array, weights: Array | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
 ) -> Assignment:
-    sample = to_host(sample_of(X))
-    frame = card_frame(frame_of(sample), X)
+    frame = CardFrame(frame_of(X), X)
     if suits_grid(X, n_centers):
-        return GridSearch(X, n_centers, frame, sample, weights, binning)
+        return GridSearch(X, n_centers, frame, weights, binning)
     search = _search(X, n_centers, frame, keeps_bounds=cache_bytes_per_row > 0)
     return SearchThenSum(search.nearest, partial(LabelSums, X, weights, n_centers, binning))
 

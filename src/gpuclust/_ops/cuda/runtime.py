@@ -1,7 +1,8 @@
 """Compiling and launching the kernels through CuPy."""
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -16,7 +17,6 @@ from gpuclust._runtime.arrays import Array, contiguous
 from gpuclust._runtime.progress import compiling
 
 NULL = np.uintp(0)
-FREELY_SHARED_BYTES = 16 << 10  # a kernel must ask for more than 48 KB, of which its own arrays may take some
 
 
 def launch(kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = THREADS, shared_bytes: int = 0) -> None:
@@ -24,15 +24,24 @@ def launch(kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = T
 
     A Python int arrives as `long long`, and a float as `double`. None arrives as a null pointer.
     """
+    bound(kernel, blocks, X, *arguments, threads=threads, shared_bytes=shared_bytes)()
+
+
+def bound(
+    kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = THREADS, shared_bytes: int = 0
+) -> Callable[[], None]:
+    """Return a call that does what `launch` would. Repeating it saves the work on the arguments."""
     file, function = kernel.split(".")
     code = source(file, _stored_type(X.dtype))
-    if shared_bytes > FREELY_SHARED_BYTES:
+    if shared_bytes:
         _allow_all_shared_memory(code, function, X.device.id)
-    load_kernel(code, function)((blocks,), (threads,), tuple(map(_argument, (X, *arguments))), shared_mem=shared_bytes)
+    converted = tuple(value if type(value) is np.int32 else _argument(value) for value in (X, *arguments))
+    return partial(load_kernel(code, function), (blocks,), (threads,), converted, shared_mem=shared_bytes)
 
 
 @cache
 def _allow_all_shared_memory(code: str, function: str, card: int) -> None:
+    """A kernel gets more than 48 KB only if it asks, on each card."""
     kernel = _compiled(code, function)
     kernel.max_dynamic_shared_size_bytes = _attributes(card)["MaxSharedMemoryPerBlockOptin"] - kernel.shared_size_bytes
 

@@ -1,15 +1,15 @@
 """Launchers for kernels/sums.cu."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuclust._ops.cuda.constants import FULL_GRID, MOST_WARP_ROWS, THREADS, WARP
-from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, zeros
-from gpuclust._ops.exact import Binning
-from gpuclust._ops.sums import totals_from_table
-from gpuclust._runtime.arrays import Array
+from gpuclust._ops.cuda.runtime import blocks_for, bound, empty, launch, zeros
+from gpuclust._ops.exact import Binning, Totals
+from gpuclust._ops.sums import binning_of
+from gpuclust._runtime.arrays import Array, to_host
 
 MOST_SHARED_SUMS = 4096  # that a block gathers in shared memory; more would leave room for too few blocks
 WARPS = THREADS // WARP
@@ -21,18 +21,25 @@ class LabelSums:
         self.table = zeros((n_labels, binning.table_width(d)), np.float64)
         self.rows = X, n, np.int32(d), weights
         self.earlier = empty(n, np.int32)
-        self.has_earlier = False
         warp_rows = min(MOST_WARP_ROWS, max(blocks_for(WARP, d), n // (FULL_GRID * WARPS)))
         self.blocks = min(blocks_for(n, WARPS * warp_rows), FULL_GRID)
         n_copies = shared_copies(self.table.size, MOST_SHARED_SUMS)
         self.shared_bytes = n_copies * self.table.nbytes
         self.layout = np.int32(warp_rows), np.int32(n_labels), *binning_arguments(binning), np.int32(n_copies)
+        self.labels = None
 
     def update(self, labels: Array) -> Array:
-        arguments = *self.rows, labels, self.earlier, np.int32(self.has_earlier), *self.layout, self.table
-        launch("sums.move_rows", self.blocks, *arguments, shared_bytes=self.shared_bytes)
-        self.has_earlier = True
+        if labels is self.labels:  # a search writes to the same array each time
+            self.repeat()
+        else:
+            self._bound_to(labels, has_earlier=self.labels is not None)()
+            self.labels = labels
+            self.repeat: Callable[[], None] = self._bound_to(labels, has_earlier=True)
         return self.table
+
+    def _bound_to(self, labels: Array, has_earlier: bool) -> Callable[[], None]:
+        arguments = *self.rows, labels, self.earlier, np.int32(has_earlier), *self.layout, self.table
+        return bound("sums.move_rows", self.blocks, *arguments, shared_bytes=self.shared_bytes)
 
 
 def shared_copies(table_size: int, most_sums: int) -> int:
@@ -54,4 +61,12 @@ def cluster_means(table: Array, binning: Binning, centers: Array) -> tuple[Array
     return results
 
 
-totals_by_label = partial(totals_from_table, LabelSums)
+def totals_by_label(values: Array, labels: Array, n_labels: int) -> Totals:
+    n, binning = values.shape[0], binning_of(values[:, None], None)
+    table = zeros((n_labels, binning.table_width(1)), np.float64)
+    n_copies = shared_copies(table.size, MOST_SHARED_SUMS)
+    arguments = values, n, labels, np.int32(n_labels), *binning_arguments(binning), np.int32(n_copies), table
+    launch(
+        "sums.add_values", min(blocks_for(n, 4 * THREADS), FULL_GRID), *arguments, shared_bytes=n_copies * table.nbytes
+    )
+    return Totals(to_host(table)[:, :-1].T)

@@ -1,12 +1,11 @@
 """Exact sums of rows by label."""
 
-from functools import partial
 from operator import add
 
-from gpuclust._ops.exact import Binning, quotient, split, two_product, two_sum
+from gpuclust._ops.exact import Binning, Totals, quotient, split, two_product, two_sum
 from gpuclust._ops.product_filter import reference
-from gpuclust._ops.sums import totals_from_table
-from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
+from gpuclust._ops.sums import binning_of
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, to_host
 from gpuclust._runtime.tiles import fold_tiles
 
 
@@ -72,4 +71,7 @@ def _add_bins(bins: Array, width: int) -> tuple[Array, Array]:
     return total, error
 
 
-totals_by_label = partial(totals_from_table, LabelSums)
+def totals_by_label(values: Array, labels: Array, n_labels: int) -> Totals:
+    column = values[:, None]
+    table = LabelSums(column, None, n_labels, binning_of(column, None)).update(labels)
+    return Totals(to_host(table)[:, :-1].T)

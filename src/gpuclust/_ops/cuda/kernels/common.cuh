@@ -21,18 +21,13 @@ template <class T> __device__ __forceinline__ T sum_across(T value, int width) {
 
 __device__ __forceinline__ double reference_distance(const Stored* row, const double* center, int d) {
   double sum = 0;
+#pragma unroll 8
   for (int feature = 0; feature < d; feature++) sum = add_squared_difference(sum, widen(row[feature]), center[feature]);
   return sum;
 }
 
 // How many of the lanes in the mask come before this one.
 __device__ __forceinline__ int lanes_before(unsigned mask) { return __popc(mask & ((1u << threadIdx.x % WARP) - 1)); }
-
-// Reads a value that will not be needed again, so that it leaves the caches first.
-template <class T> __device__ __forceinline__ Element read_once(const T* value) {
-  if constexpr (sizeof(T) == 2) return T{__ldcs(&value->bits)};
-  else return __ldcs(value);
-}
 
 template <class T> struct alignas(sizeof(T) == 2 ? 8 : 16) Four { T values[4]; };
 

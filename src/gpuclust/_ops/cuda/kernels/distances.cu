@@ -57,24 +57,53 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
   }
 }
 
-// The block reads wide rows together, and stages their terms. Each thread then adds its own in the reference's order.
-extern "C" __global__ void __launch_bounds__(THREADS) squared_distance_to_own(
+// For rows of few features. A thread measures several, so that more loads are in flight.
+extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(
     const Stored* X, Index n, int d, const double* centers, const int* labels, double* result) {
-  __shared__ double terms[SIDE][THREADS + 1];
-  const Index first = Index(blockIdx.x) * THREADS, row = min(first + threadIdx.x, n - 1);
-  double sum = d < SIDE ? reference_distance(X + row * d, centers + Index(labels[row]) * d, d) : 0.0;
-  for (int first_feature = 0; d >= SIDE && first_feature < d; first_feature += SIDE) {
-    __syncthreads();  // the last terms have been added
-    const int feature = min(first_feature + int(threadIdx.x % SIDE), d - 1);
-#pragma unroll 8
-    for (int slot = threadIdx.x / SIDE; slot < THREADS; slot += SIDE) {
-      const Index at = min(first + slot, n - 1);
-      terms[threadIdx.x % SIDE][slot] = add_squared_difference(0, widen(X[at * d + feature]), centers[Index(labels[at]) * d + feature]);
-    }
-    __syncthreads();
-    for (int f = 0; f < min(SIDE, d - first_feature); f++) sum = __dadd_rn(sum, terms[f][threadIdx.x]);
+  const Index first = Index(blockIdx.x) * THREADS * NARROW_HELD + threadIdx.x;
+  const Stored* rows[NARROW_HELD];
+  const double* own[NARROW_HELD];
+  double sums[NARROW_HELD] = {};
+#pragma unroll
+  for (int r = 0; r < NARROW_HELD; r++) {
+    const Index row = min(first + r * THREADS, n - 1);
+    rows[r] = X + row * d, own[r] = centers + Index(labels[row]) * d;
   }
-  if (first + threadIdx.x < n) result[row] = sum;
+#pragma unroll 1
+  for (int feature = 0; feature < d; feature++)
+#pragma unroll
+    for (int r = 0; r < NARROW_HELD; r++) sums[r] = add_squared_difference(sums[r], widen(rows[r][feature]), own[r][feature]);
+#pragma unroll
+  for (int r = 0; r < NARROW_HELD; r++)
+    if (first + r * THREADS < n) result[first + r * THREADS] = sums[r];
+}
+
+// A warp reads its 32 rows together, and stages their terms. Each thread then adds its own in the reference's order.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) squared_distance_to_own(
+    const Stored* X, Index n, int d, const double* centers, const int* labels, double* result) {
+  __shared__ double all_terms[THREADS / WARP][SIDE][WARP + 1];
+  double (&terms)[SIDE][WARP + 1] = all_terms[threadIdx.x / WARP];
+  const int lane = threadIdx.x % WARP, column = lane % SIDE, line = lane / SIDE;
+  const Index first = Index(blockIdx.x) * THREADS + threadIdx.x - lane;
+  if (first >= n) return;
+  const int n_rows = int(min(n - first, Index(WARP))), label = labels[first + min(lane, n_rows - 1)];
+  double sum = 0;
+  for (int first_feature = 0; first_feature < d; first_feature += SIDE) {
+    const int feature = min(first_feature + column, d - 1);
+    Element values[SIDE];
+    double own[SIDE];
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) {
+      values[i] = X[(first + min(2 * i + line, n_rows - 1)) * d + feature];
+      own[i] = centers[Index(__shfl_sync(WHOLE_WARP, label, 2 * i + line)) * d + feature];
+    }
+    __syncwarp();  // the last terms have been added
+#pragma unroll
+    for (int i = 0; i < SIDE; i++) terms[column][2 * i + line] = add_squared_difference(0, widen(values[i]), own[i]);
+    __syncwarp();
+    for (int f = 0; f < min(SIDE, d - first_feature); f++) sum = __dadd_rn(sum, terms[f][lane]);
+  }
+  if (lane < n_rows) result[first + lane] = sum;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(

@@ -60,26 +60,36 @@ struct Table {
 
   __device__ Table(double* sums, unsigned* words, int n_copies, int k, int d, Binning binning)
       : sums(sums), words(words), n_copies(n_copies), d(d), width(binning.table_width(d)), size(n_copies ? k * width : 0), binning(binning) {
-    for (int at = threadIdx.x; at < 2 * n_copies * size; at += THREADS) words[at] = 0;
+    for (int at = threadIdx.x; at < 2 * n_copies * size; at += blockDim.x) words[at] = 0;
     __syncthreads();
   }
 
-  // Moves a row's value from the label that it leaves, which is -1 for none, to the one that it joins.
-  __device__ __forceinline__ void move_value(double value, const double* weight, int feature, int joins, int leaves) const {
-    if (!weight) return move_term(value, binning.values, feature, d, joins, leaves);
-    const Rounded product = two_product(value, *weight * binning.weight_scale);
-    move_term(product.value, binning.values, feature, d, joins, leaves);
-    move_term(product.error, binning.values, feature, d, joins, leaves);
+  // Moves some of a row's values from the label that it leaves, which is negative for none, to the one that it joins. They
+  // are the features from `feature` on, `step` apart. Zeros may stand for features past the last.
+  template <int N> __device__ __forceinline__ void move_values(const Element (&values)[N], const double* weight, int feature, int step, int joins, int leaves) const {
+    double terms[N];
+#pragma unroll 1
+    for (int part = 0; part < (weight ? 2 : 1); part++) {  // a product is its rounded value, and then the error
+#pragma unroll
+      for (int i = 0; i < N; i++) {
+        terms[i] = widen(values[i]);
+        if (!weight) continue;
+        const Rounded product = two_product(terms[i], *weight * binning.weight_scale);
+        terms[i] = part ? product.error : product.value;
+      }
+      move_terms(terms, binning.values, feature, step, d, joins, leaves);
+    }
   }
 
   __device__ __forceinline__ void move_weight(const double* weight, int joins, int leaves) const {
-    move_term(weight ? __dmul_rn(*weight, binning.weight_scale) : 1.0, binning.weights, binning.values.count * d, 1, joins, leaves);
+    double terms[1] = {weight ? __dmul_rn(*weight, binning.weight_scale) : 1.0};
+    move_terms(terms, binning.weights, binning.values.count * d, 0, 1, joins, leaves);
   }
 
   // Adds the block's copies to the table. Every thread of the block must come here.
   __device__ void flush() const {
     __syncthreads();
-    for (int at = threadIdx.x; at < size; at += THREADS) {
+    for (int at = threadIdx.x; at < size; at += blockDim.x) {
       unsigned long long grains = 0;
       for (int copy = 0; copy < n_copies; copy++)
         grains += words[at * n_copies + copy] + (static_cast<unsigned long long>(words[(size + at) * n_copies + copy]) << 32);
@@ -96,27 +106,45 @@ struct Table {
     return __longlong_as_double(__double_as_longlong(splitter) + 1) - splitter;
   }
 
-  __device__ __forceinline__ void move_term(double term, Bins bins, int column, int pitch, int joins, int leaves) const {
+  // Splits the terms, which are `step` columns apart, into bins that are `pitch` apart.
+  template <int N> __device__ __forceinline__ void move_terms(double (&terms)[N], Bins bins, int column, int step, int pitch, int joins, int leaves) const {
     double splitter = bins.first_splitter;
 #pragma unroll 1
-    for (int bin = 0; bin < bins.count && term != 0; bin++, column += pitch, splitter = bins.next_splitter(splitter)) {
-      const double shifted = __dadd_rn(term, splitter), piece = shifted - splitter;
-      term -= piece;
-      if (piece == 0) continue;
-      if (n_copies) {
-        const Index grains = __double_as_longlong(shifted) - __double_as_longlong(splitter);
-        add_grains(joins * width + column, grains);
-        if (leaves >= 0) add_grains(leaves * width + column, -grains);
-      } else {
-        atomicAdd(sums + Index(joins) * width + column, piece);
-        if (leaves >= 0) atomicAdd(sums + Index(leaves) * width + column, -piece);
+    for (int bin = 0; bin < bins.count; bin++, column += pitch, splitter = bins.next_splitter(splitter)) {
+      double pieces[N];
+      Index grains[N];
+      bool has_more = false;
+#pragma unroll
+      for (int i = 0; i < N; i++) {
+        const double shifted = __dadd_rn(terms[i], splitter);
+        grains[i] = __double_as_longlong(shifted) - __double_as_longlong(splitter);
+        pieces[i] = shifted - splitter;
+        terms[i] -= pieces[i];
+        has_more |= terms[i] != 0;
       }
+      if (n_copies) {
+        add_grains<1>(joins * width + column, step, grains);
+        if (leaves >= 0) add_grains<-1>(leaves * width + column, step, grains);
+      } else {
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+          if (grains[i]) atomicAdd(sums + Index(joins) * width + column + i * step, pieces[i]);
+          if (grains[i] && leaves >= 0) atomicAdd(sums + Index(leaves) * width + column + i * step, -pieces[i]);
+        }
+      }
+      if (!has_more) return;
     }
   }
 
-  __device__ __forceinline__ void add_grains(int at, Index grains) const {
-    unsigned* low_word = words + at * n_copies + (threadIdx.x & (n_copies - 1));
-    const unsigned low = unsigned(grains), carry = atomicAdd(low_word, low) + low < low;
-    if (const unsigned high = unsigned(grains >> 32) + carry) atomicAdd(low_word + size * n_copies, high);
+  // All low words are asked for before any carry is waited for.
+  template <int SIGN, int N> __device__ __forceinline__ void add_grains(int first, int step, const Index (&grains)[N]) const {
+    unsigned *low_words = words + first * n_copies + (threadIdx.x & (n_copies - 1)), earlier[N];
+#pragma unroll
+    for (int i = 0; i < N; i++) earlier[i] = grains[i] ? atomicAdd(low_words + i * step * n_copies, unsigned(SIGN * grains[i])) : 0;
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+      const unsigned low = unsigned(SIGN * grains[i]), high = unsigned(SIGN * grains[i] >> 32) + (earlier[i] + low < low);
+      if (high) atomicAdd(low_words + (size + i * step) * n_copies, high);
+    }
   }
 };

@@ -26,16 +26,10 @@ struct TwoLeast {
     best = min(score, best);
   }
 
-  // Gives the same label from both sides, so that threads which join each other's results agree.
-  __device__ __forceinline__ void join(TwoLeast other) {
-    if (other.best == best) label = min(label, other.label);
-    offer_in_order(other.best, other.label);
-    second = min(second, other.second);
-  }
-
   // Bounds on the squared distances from a row of this squared norm: to the best centre, and to any other.
   __device__ __forceinline__ float own_at_most(float norm, float tolerance, const float* slacks) const {
-    return norm < LARGEST_ROW_NORM ? fmaf(1 + tolerance, norm, best) + slacks[label] : infinity();
+    const float bound = fmaf(1 + tolerance, norm, best) + slacks[label];
+    return norm < LARGEST_ROW_NORM ? bound : infinity();
   }
   __device__ __forceinline__ float others_at_least(float norm, float tolerance) const { return fmaf(1 - tolerance, norm, second); }
 

@@ -8,13 +8,14 @@ __device__ __forceinline__ void publish_shared_writes() { asm volatile("fence.pr
 
 __device__ __forceinline__ void sync_group(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
 
-__device__ __forceinline__ void prefetch_to_l2(const void* pointer) { asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer)); }
-
-// A barrier passes from one phase to the next each time that a bulk copy lands.
+// A barrier passes from one phase to the next each time that the bytes that it was told to expect have landed.
 __device__ __forceinline__ void start_barrier(unsigned barrier) { asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier) : "memory"); }
 
-__device__ __forceinline__ void start_bulk_copy(unsigned to, const void* from, unsigned bytes, unsigned barrier) {
+__device__ __forceinline__ void expect_bytes(unsigned barrier, unsigned bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+__device__ __forceinline__ void start_bulk_copy(unsigned to, const void* from, unsigned bytes, unsigned barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to), "l"(from),
                "r"(bytes), "r"(barrier) : "memory");
 }

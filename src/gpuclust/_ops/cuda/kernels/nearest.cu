@@ -4,15 +4,38 @@
 #include "float_filter.cuh"
 
 constexpr int SIDE = 16, OWN_ROWS = TILE_ROWS / SIDE, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
-constexpr int TILE_CENTERS = SIDE * OWN_CENTERS;
-static_assert(SIDE * SIDE == THREADS);
+static_assert(SIDE * SIDE == THREADS && SIDE * OWN_CENTERS == TILE_CENTERS);
 
 // Sixteen features of the tile, transposed. The padding spreads stores over the banks.
 struct alignas(16) Slab {
   float rows[SIDE][TILE_ROWS + 4], centers[SIDE][TILE_CENTERS + 4];
 };
 
-// Scores leave out the row's norm, which is the same for every centre.
+// The two least scores so far with their centres, and the next least score.
+struct ThreeLeast {
+  float best, second, third;
+  int label, second_label;
+
+  __device__ static ThreeLeast of_none() { return {infinity(), infinity(), infinity(), 0, 0}; }
+
+  // A tie leaves both centres in reach of each other, so it doesn't matter which comes first.
+  __device__ __forceinline__ void offer(float score, int candidate) {
+    const int beaten = score < best ? label : candidate;
+    second_label = score < second ? beaten : second_label;
+    label = score < best ? candidate : label;
+    third = min(third, max(score, second));
+    second = min(second, max(score, best));
+    best = min(best, score);
+  }
+
+  __device__ __forceinline__ void join(ThreeLeast other) {
+    offer(other.best, other.label);
+    offer(other.second, other.second_label);
+    third = min(third, other.third);
+  }
+};
+static_assert(sizeof(ThreeLeast) == 4 * RANKING_WORDS);
+
 struct Filter {
   const Stored* X;
   const Element* origin;
@@ -28,21 +51,37 @@ struct Filter {
   __device__ float center(int label, int feature) const { return minus_twice[Index(label) * d + feature]; }
 };
 
-// Afterwards each thread knows the two least scores of its eight rows, among the centres from `start` to `stop`.
-__device__ __forceinline__ void search(const Filter& filter, int start, int stop, Slab& slab, TwoLeast (&least)[OWN_ROWS]) {
+// Ranks the centres from `start` to `stop` for the tile whose row numbers are `rows`, and finds the rows' squared norms.
+__device__ __forceinline__ void search(const Filter& filter, const int* rows, int start, int stop, Slab& slab, ThreeLeast* ranked, float* row_norms) {
   const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
+  ThreeLeast least[OWN_ROWS];
+#pragma unroll
+  for (ThreeLeast& of_row : least) of_row = ThreeLeast::of_none();
+  float norm = 0;
+
   for (int first_label = start; first_label < stop; first_label += TILE_CENTERS) {
     float sums[OWN_ROWS][OWN_CENTERS] = {};
     for (int first_feature = 0; first_feature < filter.d; first_feature += SIDE) {
-      const int features = min(SIDE, filter.d - first_feature);
+      const int features = min(SIDE, filter.d - first_feature), own_feature = min(first_feature + column, filter.d - 1);
+      float values[OWN_ROWS], factors[OWN_CENTERS];
+#pragma unroll
+      for (int i = 0; i < OWN_ROWS; i++)
+        values[i] = float((filter.X[Index(rows[line + SIDE * i]) * filter.d + own_feature] - filter.origin[own_feature]) * filter.scale);
+#pragma unroll
+      for (int i = 0; i < OWN_CENTERS; i++) factors[i] = filter.center(min(first_label + line + SIDE * i, stop - 1), own_feature);
       __syncthreads();  // the last slab has been read
-      if (column < features) {
-        for (int slot = line; slot < TILE_ROWS; slot += SIDE)
-          slab.rows[column][slot] = filter.row(slot, first_feature + column);
-        for (int slot = line; slot < TILE_CENTERS; slot += SIDE)
-          slab.centers[column][slot] = filter.center(min(first_label + slot, stop - 1), first_feature + column);
-      }
+#pragma unroll
+      for (int i = 0; i < OWN_ROWS; i++) slab.rows[column][line + SIDE * i] = values[i];
+#pragma unroll
+      for (int i = 0; i < OWN_CENTERS; i++) slab.centers[column][line + SIDE * i] = factors[i];
       __syncthreads();
+
+      if (first_label == start && threadIdx.x < TILE_ROWS) {
+        float of_slab = 0;
+        for (int feature = 0; feature < features; feature++) of_slab = fmaf(slab.rows[feature][threadIdx.x], slab.rows[feature][threadIdx.x], of_slab);
+        norm += of_slab;
+      }
+#pragma unroll 2
       for (int feature = 0; feature < features; feature++) {
 #pragma unroll
         for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
@@ -54,19 +93,23 @@ __device__ __forceinline__ void search(const Filter& filter, int start, int stop
 #pragma unroll
     for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
       const int r = pair / OWN_CENTERS, c = pair % OWN_CENTERS, label = first_label + column * OWN_CENTERS + c;
-      if (label < stop) least[r].offer_in_order(sums[r][c] + filter.norms[label], label);
+      if (label < stop) least[r].offer(sums[r][c] + filter.norms[label], label);
     }
   }
 
+  if (threadIdx.x < TILE_ROWS) row_norms[threadIdx.x] = norm;
 #pragma unroll
-  for (int r = 0; r < OWN_ROWS; r++)
+  for (int r = 0; r < OWN_ROWS; r++) {
+#pragma unroll
     for (int step = 1; step < SIDE; step *= 2) {
       auto theirs = [&](auto value) { return __shfl_xor_sync(WHOLE_WARP, value, step); };
-      least[r].join({theirs(least[r].best), theirs(least[r].second), theirs(least[r].label)});
+      least[r].join({theirs(least[r].best), theirs(least[r].second), theirs(least[r].third), theirs(least[r].label), theirs(least[r].second_label)});
     }
+    if (column == 0) ranked[line * OWN_ROWS + r] = least[r];
+  }
 }
 
-// One warp moves one centre into the frame. Where bounds are kept, it also notes how far the centre has moved.
+// One warp moves one centre into the frame. It keeps a copy for the later stages, and notes how far the centre has moved.
 // The lists are emptied, and the two lengths after theirs become the numbers of rows and of centres.
 extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* origin, double scale, double tolerance, const double* centers,
                                            int k, int d, float* minus_twice, float* norms, float* slack, double* last_centers,
@@ -79,7 +122,6 @@ extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* 
   double norm = 0, moved = 0;
   for (int feature = lane; feature < d; feature += 32) {
     norm += scaled(feature) * scaled(feature);
-    if (!last_centers) continue;
     const double step = (centers[label * d + feature] - last_centers[label * d + feature]) * scale;
     moved += step * step;
     last_centers[label * d + feature] = centers[label * d + feature];
@@ -131,18 +173,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored
       const float *norms, const float *slack, int k, STAGE_PARAMETERS
 #define FILTER(first) Filter{X, origin, minus_twice, norms, Element(scale), STAGE, first, d}
 
-__device__ __forceinline__ void conclude(const Filter& filter, int slot, TwoLeast least, float norm, float tolerance, const float* slack) {
-  if (filter.first + slot >= filter.stage.count) return;
-  const Bounds found = Bounds::without_rivals(upper_bound(least.own_at_most(norm, tolerance, slack)), lower_bound(least.others_at_least(norm, tolerance)));
-  filter.stage.settle_or_list(filter.stage.row(filter.first + slot), least.label, found);
-}
-
 // Blocks take the tiles of the list in turn. A short list would leave most of them idle, so each of its tiles is shared among
 // several blocks, which take a slice of the centres each. They leave their results in `partial`, and the last joins them.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS, float* partial, unsigned* n_finished) {
   __shared__ Slab slab;
-  __shared__ float row_words[3 * TILE_ROWS];
-  TwoLeast* by_row = reinterpret_cast<TwoLeast*>(row_words);
+  __shared__ ThreeLeast by_row[TILE_ROWS];
+  __shared__ float row_norms[TILE_ROWS];
+  __shared__ int rows[TILE_ROWS];
   __shared__ bool is_last;
   const int n_tiles = (*n_listed + unsigned(TILE_ROWS - 1)) / TILE_ROWS;
   if (n_tiles == 0) return;
@@ -151,30 +188,32 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_P
   for (int task = blockIdx.x; task < n_tiles * n_slices; task += gridDim.x) {
     const int tile = task / n_slices, start = task % n_slices * slice_size;
     const Filter filter = FILTER(Index(tile) * TILE_ROWS);
-    TwoLeast least[OWN_ROWS];
-    search(filter, start, min(start + slice_size, k), slab, least);
-    TwoLeast* results = n_slices > 1 ? reinterpret_cast<TwoLeast*>(partial) + task * TILE_ROWS : by_row;
-#pragma unroll
-    for (int r = 0; r < OWN_ROWS; r++)
-      if (threadIdx.x % SIDE == r) results[threadIdx.x / SIDE * OWN_ROWS + r] = least[r];
-    __threadfence();
+    if (threadIdx.x < TILE_ROWS) rows[threadIdx.x] = int(filter.stage.row(filter.first + threadIdx.x));
     __syncthreads();
-    if (threadIdx.x == 0) is_last = n_slices == 1 || atomicInc(n_finished + tile, n_slices - 1) == n_slices - 1;
-    __threadfence();
+    search(filter, rows, start, min(start + slice_size, k), slab, by_row, row_norms);
     __syncthreads();
-    if (!is_last) continue;
-
-    const int slot = threadIdx.x / 2;  // two threads for each row
-    float norm = 0;
-#pragma unroll 8
-    for (int feature = threadIdx.x % 2; feature < d; feature += 2) norm = fmaf(filter.row(slot, feature), filter.row(slot, feature), norm);
-    norm = sum_across(norm, 2);
-    TwoLeast joined = n_slices > 1 ? TwoLeast{} : by_row[slot];
-    for (int slice = 0; n_slices > 1 && slice < n_slices; slice++) {
-      const float* words = partial + 3 * ((tile * n_slices + slice) * TILE_ROWS + slot);
-      joined.join({__ldcg(words), __ldcg(words + 1), __float_as_int(__ldcg(words + 2))});
+    if (n_slices > 1) {
+      for (int at = threadIdx.x; at < TILE_ROWS * RANKING_WORDS; at += THREADS) partial[task * TILE_ROWS * RANKING_WORDS + at] = reinterpret_cast<float*>(by_row)[at];
+      __threadfence();
+      __syncthreads();
+      if (threadIdx.x == 0) is_last = atomicInc(n_finished + tile, n_slices - 1) == n_slices - 1, __threadfence();
+      __syncthreads();
+      if (!is_last) return;  // no block has a second slice
     }
-    if (threadIdx.x % 2 == 0) conclude(filter, slot, joined, norm, float(tolerance), slack);
+    if (threadIdx.x >= TILE_ROWS || filter.first + threadIdx.x >= filter.stage.count) continue;
+
+    ThreeLeast least = n_slices > 1 ? ThreeLeast::of_none() : by_row[threadIdx.x];
+#pragma unroll 4
+    for (int slice = 0; slice < (n_slices > 1 ? n_slices : 0); slice++) {
+      const float* words = partial + ((tile * n_slices + slice) * TILE_ROWS + threadIdx.x) * RANKING_WORDS;
+      least.join({__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __float_as_int(__ldcg(words + 3)), __float_as_int(__ldcg(words + 4))});
+    }
+    const float norm = row_norms[threadIdx.x];
+    const TwoLeast two{least.best, least.second, least.label};
+    Bounds found = Bounds::without_rivals(upper_bound(two.own_at_most(norm, float(tolerance), slack)), lower_bound(fmaf(1 - float(tolerance), norm, least.third)));
+    found.rivals[0] = lower_bound(two.others_at_least(norm, float(tolerance)));
+    found.rival_labels[0] = least.second_label;
+    filter.stage.settle_or_list(rows[threadIdx.x], least.label, found);
   }
 }
 
@@ -192,7 +231,8 @@ template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter&
     for (int f = 0; f < FEATURES; f++) score = fmaf(row[f], filter.minus_twice[label * FEATURES + f], score);
     least.offer_in_order(score, label);
   }
-  conclude(filter, threadIdx.x, least, norm, tolerance, slack);
+  const Bounds found = Bounds::without_rivals(upper_bound(least.own_at_most(norm, tolerance, slack)), lower_bound(least.others_at_least(norm, tolerance)));
+  filter.stage.settle_or_list(filter.stage.row(filter.first + threadIdx.x), least.label, found);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_narrow(FILTER_PARAMETERS) {

@@ -5,18 +5,20 @@
 #include "exact.cuh"
 #include "narrow.cuh"
 
-constexpr int HELD = 4;                    // rows that a thread asks for before it waits for one
-constexpr int LISTED = 4;                  // centres in a cell: a byte for each, rising, and then the last one repeated
-constexpr unsigned CROWDED = 1;            // a cell with more; no list falls from 1 to 0
-constexpr float ROUNDER = 0x1.8p23f;       // adding this leaves a float's nearest integer in its low bits
+constexpr int HELD = GRID_HELD;
+constexpr int LISTED = 4;             // different centres in a cell's list, a byte for each; those to spare can't win there
+constexpr unsigned CROWDED = 0;       // the list of a cell with more. It names one centre four times, which is a tie
+constexpr float ROUNDER = 0x1.8p23f;  // adding this leaves a float's nearest integer in its low bits
+constexpr float TAG_ERROR = 0x1p-20f; // of the squared norms, from numbering the scores in their two lowest bits
 static_assert(NARROW_CENTERS <= 256);
 
-// Along each feature, cell i lies around (i - offset) / cells_per_unit in the frame. The offsets are whole numbers.
-#define GRID_PARAMETERS const float *cells_per_unit, const float *offsets, int side
+// Along each feature, cell i lies around (i - offset) / cells_per_unit in the frame. The offsets are whole numbers. The last
+// cell stands for all that lies outside the others.
+#define GRID_PARAMETERS const float *cells_per_unit, const float *offsets, int side, int n_cells
 
 // One thread lists one cell's centres: all but those that the centre nearest its middle beats throughout it.
 extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, int d, const Element* origin, double scale, double tolerance,
-                                                                 const double* exact, int k, GRID_PARAMETERS, int n_cells, unsigned* cells) {
+                                                                 const double* exact, int k, GRID_PARAMETERS, unsigned* cells) {
   __shared__ Center<GRID_FEATURES> centers[NARROW_CENTERS];
   __shared__ float slacks[NARROW_CENTERS];
   if (threadIdx.x < k) centers[threadIdx.x] = Center<GRID_FEATURES>(exact + threadIdx.x * d, d, origin, scale, tolerance, slacks[threadIdx.x]);
@@ -26,12 +28,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, 
 
   float middle[GRID_FEATURES] = {}, half_width[GRID_FEATURES] = {}, largest_norm = 0;
   int rest = cell;
+  bool is_outside = false;
 #pragma unroll
   for (int f = GRID_FEATURES - 1; f >= 0; f--) {
     if (f >= d) continue;
     middle[f] = (rest % side - offsets[f]) / cells_per_unit[f];
     half_width[f] = 0.5001f / cells_per_unit[f] + 0x1p-22f * fabsf(middle[f]);  // with room for the rounding of `middle`
     largest_norm += (fabsf(middle[f]) + half_width[f]) * (fabsf(middle[f]) + half_width[f]);
+    is_outside |= rest % side == side - 1;
     rest /= side;
   }
   TwoLeast least;
@@ -40,45 +44,51 @@ extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, 
   // The filter's margin for any row in the cell, and as much again for the rounding here.
   const Center<GRID_FEATURES> nearest = centers[least.label];
   const float margin = largest_norm < LARGEST_ROW_NORM ? 2 * slacks[least.label] + 4 * float(tolerance) * largest_norm : infinity();
-  unsigned list = 0;
-  int count = 0;
+  unsigned list = 0, spares = 0;
+  int count = 0, n_spares = 0;
   for (int label = 0; label < k; label++) {
     const Center<GRID_FEATURES> center = centers[label];
     float least_excess = center.score(middle) - least.best - float(tolerance) * fabsf(center.norm);
 #pragma unroll
     for (int f = 0; f < GRID_FEATURES; f++) least_excess -= fabsf(center.factors[f] - nearest.factors[f]) * half_width[f];
-    if (least_excess > margin) continue;
-    if (count < LISTED) list = (list & ((1u << 8 * count) - 1)) | 0x01010101u * label << 8 * count;
-    count++;
+    if (!(least_excess > margin)) list = list << 8 | label, count++;
+    else if (n_spares < LISTED) spares = spares << 8 | label, n_spares++;
   }
-  cells[cell] = count > LISTED ? CROWDED : list;
+  for (; count < LISTED; count++, spares >>= 8) list = list << 8 | (spares & 255);
+  cells[cell] = count > LISTED || is_outside ? CROWDED : list;
 }
 
-// Rows that wait for a whole warp, each with a label.
-struct Queue {
-  int2* items;
+// Rows that wait for a whole warp.
+template <class Item> struct Queue {
+  Item* items;
   int length = 0;
 
-  __device__ __forceinline__ void push_if(bool is_wanted, int row, int label) {
+  __device__ __forceinline__ void push_if(bool is_wanted, Item item) {
     const unsigned wanted = __ballot_sync(WHOLE_WARP, is_wanted);
-    if (is_wanted) items[length + lanes_before(wanted)] = {row, label};
+    if (is_wanted) items[length + lanes_before(wanted)] = item;
     length += __popc(wanted);
   }
 
-  // Calls take(row, label) for a warp's worth at a time, while at least `least` are waiting.
-  template <class Take> __device__ __forceinline__ void drain(int least, Take take) {
-    while (length >= least) {
-      __syncwarp();
-      if (const int at = length - 1 - threadIdx.x % WARP; at >= 0) take(items[at].x, items[at].y);
-      length = max(length - WARP, 0);
-      __syncwarp();
-    }
+  // Each lane takes an item from the end, and learns whether there was one.
+  __device__ __forceinline__ bool pop(Item& item) {
+    __syncwarp();
+    const int at = length - 1 - threadIdx.x % WARP;
+    if (at >= 0) item = items[at];
+    length = max(length - WARP, 0);
+    __syncwarp();
+    return at >= 0;
   }
+};
+
+// A row that has been given a new label, and the one that it had.
+struct alignas(8) Move {
+  int row;
+  short joins, leaves;
 };
 
 struct GridSearch {
   const Stored* X;
-  Index n;
+  unsigned n;
   int d;
   const Element* origin;
   Element scale;
@@ -86,8 +96,8 @@ struct GridSearch {
   const double* exact;
   int k;
   const unsigned* cells;
-  const float *cells_per_unit, *offsets;
-  int side;
+  const float *cells_per_unit, *rounders;  // the offsets with ROUNDER added
+  unsigned side;
   const Center<GRID_FEATURES>* centers;  // this thread's copy, in which they lie `n_center_copies` apart
   int n_center_copies;
   const float* slacks;
@@ -95,96 +105,133 @@ struct GridSearch {
   bool has_labels;  // from the last search
   const double* weights;
   Table table;
+  Queue<int> unsure;
+  Queue<Move> moved;
 
-  template <int FEATURES> __device__ __forceinline__ void run(Queue unsure, Queue moved) const {
+  template <int FEATURES> __device__ __forceinline__ void run() {
     if constexpr (FEATURES > 1)
-      if (d < FEATURES) return run<FEATURES - 1>(unsure, moved);
-    Element from[FEATURES];
-    float per_unit[FEATURES], rounder[FEATURES];
-#pragma unroll
-    for (int f = 0; f < FEATURES; f++) from[f] = origin[f], per_unit[f] = cells_per_unit[f], rounder[f] = ROUNDER + offsets[f];
-
-    auto relabel = [&](int row, int label) {
-      const int earlier = has_labels ? labels[row] : -1;
-      labels[row] = label;
-      if (!table.sums || label == earlier) return;
-      const double* weight = weights ? weights + row : nullptr;
-#pragma unroll 1
-      for (int f = 0; f < FEATURES; f++) table.move_value(widen(X[Index(row) * FEATURES + f]), weight, f, label, earlier);
-      table.move_weight(weight, label, earlier);
-    };
-    auto search_all = [&](int row, int) {
-      float values[FEATURES];
-#pragma unroll
-      for (int f = 0; f < FEATURES; f++) values[f] = float((X[Index(row) * FEATURES + f] - from[f]) * scale);
-      TwoLeast least;
-#pragma unroll 4
-      for (int label = 0; label < k; label++) least.offer_in_order(center_at(label).score(values), label);
-      relabel(row, least.is_clear(values, tolerance, slacks) ? least.label : nearest_by_reference(X + Index(row) * FEATURES, exact, k, FEATURES));
-    };
-
-    const Index stride = Index(gridDim.x) * THREADS * HELD;
-    for (Index start = (Index(blockIdx.x) * THREADS + threadIdx.x / WARP * WARP) * HELD; start < n; start += stride) {
-      const unsigned first = unsigned(start) + threadIdx.x % WARP;
-      float values[HELD][FEATURES];
+      if (d < FEATURES) return run<FEATURES - 1>();
+    const unsigned stride = gridDim.x * blockDim.x * HELD;
+    for (unsigned start = (blockIdx.x * blockDim.x + threadIdx.x / WARP * WARP) * HELD; start < n; start += stride) {
+      const unsigned first = start + threadIdx.x % WARP;
+      Element given[HELD][FEATURES];
       int earlier[HELD];
-      unsigned lists[HELD];
 #pragma unroll
-      for (int r = 0; r < HELD; r++) {
-        const Index row = min(first + r * WARP, unsigned(n - 1));
-        earlier[r] = has_labels ? __ldcg(labels + row) : -1;
-#pragma unroll
-        for (int f = 0; f < FEATURES; f++) values[r][f] = float((read_once(X + row * FEATURES + f) - from[f]) * scale);
+      for (int r = 0; r < HELD; r++) read(min(first + r * WARP, n - 1), given[r], earlier[r]);
+      if (const unsigned coming = start + stride + threadIdx.x % WARP * HELD; coming < n) {
+        prefetch_to_l2(X + Index(coming) * FEATURES);
+        if (has_labels) prefetch_to_l2(labels + coming);
       }
+      int found[HELD];
+#pragma unroll
+      for (int r = 0; r < HELD; r++) found[r] = search_cell(given[r]);
 #pragma unroll
       for (int r = 0; r < HELD; r++) {
-        unsigned cell = 0, farthest = 0;
-#pragma unroll
-        for (int f = 0; f < FEATURES; f++) {
-          const unsigned place = __float_as_uint(fmaf(values[r][f], per_unit[f], rounder[f])) - __float_as_uint(ROUNDER);
-          cell = cell * side + place, farthest = max(farthest, place);
-        }
-        lists[r] = farthest < side ? __ldg(cells + cell) : CROWDED;
-      }
-#pragma unroll
-      for (int r = 0; r < HELD; r++) {
-        TwoLeast least;
-#pragma unroll
-        for (int i = 0; i < LISTED; i++) {
-          const int label = lists[r] >> 8 * i & 255;
-          const bool is_repeat = i > 0 && label == (lists[r] >> 8 * (i - 1) & 255);
-          least.offer_in_order(is_repeat ? infinity() : center_at(label).score(values[r]), label);
-        }
         const unsigned row = first + r * WARP;
-        const bool is_clear = lists[r] != CROWDED && least.is_clear(values[r], tolerance, slacks);
-        unsure.push_if(row < n && !is_clear, row, 0);
-        if (table.sums) moved.push_if(row < n && is_clear && least.label != earlier[r], row, least.label);
-        else if (row < n && is_clear) labels[row] = least.label;
+        unsure.push_if(row < n && found[r] < 0, row);
+        relabel_if(row < n && found[r] >= 0, row, found[r], earlier[r]);
       }
       const int least_taken = start + stride < n ? WARP : 1;
-      unsure.drain(least_taken, search_all);
-      moved.drain(least_taken, relabel);
+      while (unsure.length >= least_taken || moved.length >= least_taken) {
+        if (moved.length >= least_taken) take_moved<FEATURES>();
+        else take_unsure<FEATURES>();
+      }
     }
+  }
+
+  template <int FEATURES> __device__ __forceinline__ void read(Index row, Element (&given)[FEATURES], int& earlier) const {
+    earlier = has_labels ? labels[row] : -2;
+#pragma unroll
+    for (int f = 0; f < FEATURES; f++) given[f] = X[row * FEATURES + f];
+  }
+
+  template <int FEATURES> __device__ __forceinline__ void scale_row(const Element (&given)[FEATURES], float (&values)[FEATURES]) const {
+#pragma unroll
+    for (int f = 0; f < FEATURES; f++) values[f] = float((given[f] - origin[f]) * scale);
+  }
+
+  // Returns the nearest centre that the row's cell lists, or -1 if that isn't sure.
+  template <int FEATURES> __device__ __forceinline__ int search_cell(const Element (&given)[FEATURES]) const {
+    float values[FEATURES], scores[LISTED];
+    scale_row(given, values);
+    unsigned cell = 0;
+#pragma unroll
+    for (int f = 0; f < FEATURES; f++)
+      cell = cell * side + min(__float_as_uint(fmaf(values[f], cells_per_unit[f], rounders[f])) - __float_as_uint(ROUNDER), side - 1);
+    const unsigned list = cells[cell];
+#pragma unroll
+    for (int i = 0; i < LISTED; i++)
+      scores[i] = __int_as_float(with_low_bits<LISTED>(__float_as_int(center_at(__byte_perm(list, 0, 0x4440 + i)).score(values)), i));
+    const float left = min(scores[0], scores[1]), right = min(scores[2], scores[3]);
+    TwoLeast least{min(left, right), min(max(left, right), min(max(scores[0], scores[1]), max(scores[2], scores[3])))};
+    least.label = __byte_perm(list, 0, with_low_bits<LISTED>(0x4440, __float_as_int(least.best)));
+    return least.is_clear(values, tolerance, slacks) ? least.label : -1;
+  }
+
+  __device__ __forceinline__ void relabel_if(bool is_ours, unsigned row, int label, int earlier) {
+    const bool has_moved = is_ours && label != earlier;
+    if (has_moved) labels[row] = label;
+    moved.push_if(has_moved && table.sums, {int(row), short(label), short(earlier)});
+  }
+
+  template <int FEATURES> __device__ __forceinline__ void take_unsure() {
+    int row = 0, earlier = 0;
+    const bool has_row = unsure.pop(row);
+    Element given[FEATURES] = {};
+    if (has_row) read(row, given, earlier);
+    float values[FEATURES];
+    scale_row(given, values);
+    TwoLeast least;
+#pragma unroll 8
+    for (int label = 0; label < k; label++) least.offer_in_order(center_at(label).score(values), label);
+    if (has_row && !least.is_clear(values, tolerance, slacks)) least.label = nearest_by_reference(X + Index(row) * FEATURES, exact, k, FEATURES);
+    relabel_if(has_row, row, least.label, earlier);
+  }
+
+  template <int FEATURES> __device__ __forceinline__ void take_moved() {
+    Move move;
+    if (!moved.pop(move)) return;
+    Element given[FEATURES];
+#pragma unroll
+    for (int f = 0; f < FEATURES; f++) given[f] = X[Index(move.row) * FEATURES + f];
+    const double* weight = weights ? weights + move.row : nullptr;
+    table.move_values(given, weight, 0, 1, move.joins, move.leaves);
+    table.move_weight(weight, move.joins, move.leaves);
   }
 
   __device__ __forceinline__ Center<GRID_FEATURES> center_at(int label) const { return centers[label * n_center_copies]; }
 };
 
-// `sums` is null where only labels are wanted. Neighbouring lanes read different copies of the centres, in different banks.
-extern "C" __global__ void __launch_bounds__(THREADS, GRID_BLOCKS_AT_ONCE) nearest_in_grid(
-    const Stored* X, Index n, int d, const Element* origin, double scale, double tolerance, const double* exact, int k,
-    GRID_PARAMETERS, const unsigned* cells, int n_center_copies, int* labels, int has_labels, const double* weights,
+// One block stays on each multiprocessor, with the grid in its shared memory. Neighbouring lanes read different copies of the
+// centres, which lie in different banks. `sums` is null where only labels are wanted.
+extern "C" __global__ void __launch_bounds__(GRID_THREADS, 1) nearest_in_grid(
+    const Stored* X, Index n, int d, const Element* origin, double scale, double filter_tolerance, const double* exact, int k,
+    GRID_PARAMETERS, const unsigned* all_cells, int n_center_copies, int* labels, int has_labels, const double* weights,
     BINNING_PARAMETERS, int n_copies, double* sums) {
   extern __shared__ Center<GRID_FEATURES> centers[];
   __shared__ float slacks[NARROW_CENTERS];
-  __shared__ int2 queues[2][THREADS / WARP][(HELD + 1) * WARP];
+  __shared__ int unsure[GRID_THREADS / WARP][(HELD + 1) * WARP];
+  __shared__ Move moved[GRID_THREADS / WARP][(HELD + 1) * WARP];
+  const double tolerance = filter_tolerance + TAG_ERROR;
   if (const int label = threadIdx.x; label < k) {
     const Center<GRID_FEATURES> center(exact + label * d, d, origin, scale, tolerance, slacks[label]);
     for (int copy = 0; copy < n_center_copies; copy++) centers[label * n_center_copies + copy] = center;
   }
-  const Table table(sums, reinterpret_cast<unsigned*>(centers + k * n_center_copies), n_copies, k, d, BINNING);
-  const GridSearch search{X, n, d, origin, Element(scale), float(tolerance), exact, k, cells, cells_per_unit, offsets, side,
-                          centers + threadIdx.x % n_center_copies, n_center_copies, slacks, labels, has_labels != 0, weights, table};
-  search.run<GRID_FEATURES>({queues[0][threadIdx.x / WARP]}, {queues[1][threadIdx.x / WARP]});
+  unsigned* cells = reinterpret_cast<unsigned*>(centers + k * n_center_copies);
+#pragma unroll 8
+  for (int cell = threadIdx.x; cell < n_cells; cell += GRID_THREADS) cells[cell] = all_cells[cell];
+  const Table table(sums, cells + n_cells, n_copies, k, d, BINNING);
+
+  Element own_origin[GRID_FEATURES];
+  float per_unit[GRID_FEATURES], rounders[GRID_FEATURES];
+#pragma unroll
+  for (int f = 0; f < GRID_FEATURES; f++) {
+    const int feature = min(f, d - 1);
+    own_origin[f] = origin[feature], per_unit[f] = cells_per_unit[feature], rounders[f] = ROUNDER + offsets[feature];
+  }
+  GridSearch search{X, unsigned(n), d, own_origin, Element(scale), float(tolerance), exact, k, cells, per_unit, rounders, unsigned(side),
+                    centers + threadIdx.x % n_center_copies, n_center_copies, slacks, labels, has_labels != 0, weights, table,
+                    {unsure[threadIdx.x / WARP]}, {moved[threadIdx.x / WARP]}};
+  search.run<GRID_FEATURES>();
   table.flush();
 }

@@ -20,22 +20,31 @@ extern "C" __global__ void pack_slabs(PACKING_PARAMETERS) {
   });
 }
 
+// What a slot of the ring has beside its slab.
+struct alignas(16) Slot {
+  float lows[HOPPER_TILE];  // of the slab's centres
+  unsigned long long barrier;
+  unsigned n_finished;  // warps that are done with the slab
+};
+
 // The ring of centre slabs, as one warp sees it. The last warp to finish with a slab starts the copy that replaces it.
 struct Ring {
-  unsigned slabs, barriers;  // addresses in shared memory
-  unsigned* n_finished;      // for each slot, the warps that are done with it
+  unsigned slabs;  // an address in shared memory
+  Slot* slots;
+  int n_slots;
   const unsigned* packed;
-  int n_slots, n_packed;
-  Index n_to_fetch;  // by the whole block, from here on
-  int next_to_fetch = 0;
-  int slot = 0;
+  const float* lows;
+  int n_tiles, slabs_per_tile;
+  int passes_to_fetch;                      // by the whole block, from here on
+  int tile_to_fetch = 0, slab_to_fetch = 0;
+  int next = 0;                             // slot
   unsigned parity = 0;
 
   // Every thread of the block must come here.
   __device__ __forceinline__ void start() {
 #pragma unroll 1
     for (int at = 0; at < n_slots; at++) {
-      if (threadIdx.x == 0) n_finished[at] = 0, start_barrier(barriers + 8 * at), publish_shared_writes();
+      if (threadIdx.x == 0) slots[at].n_finished = 0, start_barrier(shared_address(&slots[at].barrier)), publish_shared_writes();
       fetch_if(threadIdx.x == 0, at);
     }
     __syncthreads();
@@ -43,23 +52,29 @@ struct Ring {
 
   // Returns the slot of the next slab, once that has landed.
   __device__ __forceinline__ int acquire() {
-    const int acquired = slot;
-    wait_for_phase(barriers + 8 * slot, parity);
-    if (++slot == n_slots) slot = 0, parity ^= 1;
+    const int acquired = next;
+    wait_for_phase(shared_address(&slots[acquired].barrier), parity);
+    if (++next == n_slots) next = 0, parity ^= 1;
     __syncwarp();
     return acquired;
   }
 
   __device__ __forceinline__ void release(int at) {
     const unsigned last = blockDim.x / WARP - 1;
-    fetch_if(threadIdx.x % WARP == 0 && atomicInc(n_finished + at, last) == last, at);
+    fetch_if(threadIdx.x % WARP == 0 && atomicInc(&slots[at].n_finished, last) == last, at);
   }
 
   __device__ __forceinline__ void fetch_if(bool is_ours, int at) {
-    if (is_ours && n_to_fetch > 0)
-      start_bulk_copy(slabs + at * CENTER_SLAB_BYTES, packed + Index(next_to_fetch) * (CENTER_SLAB_BYTES / 4), CENTER_SLAB_BYTES, barriers + 8 * at);
-    n_to_fetch--;
-    if (++next_to_fetch == n_packed) next_to_fetch = 0;
+    if (is_ours && passes_to_fetch > 0) {
+      const unsigned barrier = shared_address(&slots[at].barrier);
+      const unsigned* slab = packed + Index(tile_to_fetch * slabs_per_tile + slab_to_fetch) * (CENTER_SLAB_BYTES / 4);
+      expect_bytes(barrier, CENTER_SLAB_BYTES + sizeof(Slot::lows));
+      start_bulk_copy(slabs + at * CENTER_SLAB_BYTES, slab, CENTER_SLAB_BYTES, barrier);
+      start_bulk_copy(shared_address(slots[at].lows), lows + tile_to_fetch * HOPPER_TILE, sizeof(Slot::lows), barrier);
+    }
+    if (++slab_to_fetch < slabs_per_tile) return;
+    slab_to_fetch = 0;
+    if (++tile_to_fetch == n_tiles) tile_to_fetch = 0, passes_to_fetch--;
   }
 };
 
@@ -98,22 +113,30 @@ __device__ __forceinline__ void round_rows(const Stored* const (&rows)[2], int d
   norms[0] = sum_across(norms[0], 4), norms[1] = sum_across(norms[1], 4);
 }
 
-// Subtracts the products of the group's rows and the next tile of centres from `sums`.
-__device__ __forceinline__ void multiply_tile(unsigned row_slabs, int n_slabs, Ring& ring, float (&sums)[64]) {
-  int earlier = 0, slab = 0;
+// Finds the scores of the group's rows for the next tile of centres: half of both lows, less the product.
+__device__ __forceinline__ void score_tile(unsigned row_slabs, const float (&half_lows)[2], Ring& ring, float (&scores)[64]) {
+  int slot = ring.acquire();
+  const float2* center_lows = reinterpret_cast<const float2*>(ring.slots[slot].lows) + threadIdx.x % 4;
+#pragma unroll
+  for (int j = 0; j < COLUMNS / 2; j++) {
+    const float2 pair = center_lows[4 * j];
+#pragma unroll
+    for (int i = 0; i < 4; i++) scores[4 * j + i] = fmaf(0.5f, i % 2 ? pair.y : pair.x, half_lows[i / 2]);
+  }
+  int earlier = -1;
 #pragma unroll 1
-  do {
-    const int slot = ring.acquire();
+  for (int slab = 0;; slot = ring.acquire()) {
     const unsigned long long rows = describe(row_slabs + slab * ROW_SLAB_BYTES), centers = describe(ring.slabs + slot * CENTER_SLAB_BYTES);
     open_products();
 #pragma unroll
-    for (int step = 0; step < HOPPER_SLAB_FEATURES / 16; step++) start_product(sums, rows + 2 * step, centers + 2 * step);
+    for (int step = 0; step < HOPPER_SLAB_FEATURES / 16; step++) start_product(scores, rows + 2 * step, centers + 2 * step);
     close_products();
     wait_for_earlier_products();
-    if (slab) ring.release(earlier);
+    if (earlier >= 0) ring.release(earlier);
     earlier = slot;
-  } while (++slab < n_slabs);
-  wait_for_all_products(sums);
+    if (++slab == ring.slabs_per_tile) break;
+  }
+  wait_for_all_products(scores);
   ring.release(earlier);
 }
 
@@ -121,8 +144,7 @@ extern "C" __global__ void __launch_bounds__(MOST_GROUPS * GROUP_THREADS, 1) fil
     const Stored* X, int d, const Element* origin, double scale, float tolerance, float error_floor, int n_slots,
     const unsigned* targets, const float* lows, const float* slacks, int k, STAGE_PARAMETERS) {
   extern __shared__ unsigned char unaligned[];
-  __shared__ unsigned long long barriers[MOST_SLOTS];
-  __shared__ unsigned n_finished[MOST_SLOTS];
+  __shared__ Slot slots[MOST_SLOTS];
   const Stage stage = STAGE;
   const int n_groups = blockDim.x / GROUP_THREADS, group = __shfl_sync(WHOLE_WARP, threadIdx.x / GROUP_THREADS, 0);
   const unsigned block_start = blockIdx.x * n_groups * GROUP_ROWS, stride = gridDim.x * n_groups * GROUP_ROWS;
@@ -132,11 +154,8 @@ extern "C" __global__ void __launch_bounds__(MOST_GROUPS * GROUP_THREADS, 1) fil
 
   unsigned char* memory = unaligned + (-shared_address(unaligned) & 1023);
   unsigned char* row_slabs = memory + n_slots * CENTER_SLAB_BYTES + group * n_slabs * ROW_SLAB_BYTES;
-  Ring ring{shared_address(memory), shared_address(barriers), n_finished, targets, n_slots, n_tiles * n_slabs, Index(n_passes) * n_tiles * n_slabs};
+  Ring ring{shared_address(memory), slots, n_slots, targets, lows, n_tiles, n_slabs, n_passes};
   ring.start();
-#ifdef SKEW
-  if (n_passes > 1) __nanosleep(group * SKEW);
-#endif
 
   const RowError error{tolerance, error_floor};
   const int first_row = threadIdx.x % GROUP_THREADS / WARP * 16 + threadIdx.x % WARP / 4;  // the other is eight further on
@@ -149,28 +168,19 @@ extern "C" __global__ void __launch_bounds__(MOST_GROUPS * GROUP_THREADS, 1) fil
     else round_rows<false>(rows, d, origin, Element(scale), first_row, n_slabs, row_slabs, norms);
     publish_shared_writes();
     sync_group(group);
-#ifndef NO_PREFETCH
     if (const unsigned coming = place + stride + threadIdx.x % 2 * 8; coming < stage.count) {
       const char* row = reinterpret_cast<const char*>(X + stage.row(coming) * d);
       for (int byte = threadIdx.x % 4 / 2 * 64; byte < d * sizeof(Stored); byte += 128) prefetch_to_l2(row + byte);
     }
-#endif
 
     const float half_lows[2] = {error.low(norms[0]) / 2, error.low(norms[1]) / 2};
     Closest<COLUMNS> held[2];
 #pragma unroll 1
     for (int tile = 0; tile < n_tiles; tile++) {
-      float sums[64];
-      const float2* center_lows = reinterpret_cast<const float2*>(lows + tile * HOPPER_TILE) + threadIdx.x % 4;
+      float scores[64];
+      score_tile(shared_address(row_slabs), half_lows, ring, scores);
 #pragma unroll
-      for (int j = 0; j < COLUMNS / 2; j++) {
-        const float2 pair = __ldg(center_lows + 4 * j);
-#pragma unroll
-        for (int i = 0; i < 4; i++) sums[4 * j + i] = fmaf(0.5f, i % 2 ? pair.y : pair.x, half_lows[i / 2]);
-      }
-      multiply_tile(shared_address(row_slabs), n_slabs, ring, sums);
-#pragma unroll
-      for (int r = 0; r < 2; r++) held[r].offer_tile(tile, [&](int column) { return sums[column / 2 * 4 + 2 * r + column % 2]; });
+      for (int r = 0; r < 2; r++) held[r].offer_tile(tile, [&](int column) { return scores[column / 2 * 4 + 2 * r + column % 2]; });
     }
 
     const int own_row = threadIdx.x % 4;

@@ -24,6 +24,8 @@ struct Bfloat16 {
   __device__ __forceinline__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
+__device__ __forceinline__ void prefetch_to_l2(const void* pointer) { asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer)); }
+
 // The value with its remainder by COUNT, a power of two, replaced by the tag's. Written in C, this takes two instructions.
 template <int COUNT> __device__ __forceinline__ int with_low_bits(int value, int tag) {
   int result;

@@ -5,7 +5,7 @@ constexpr int IN_FLIGHT = 4;  // values that a thread asks for before it waits f
 
 // Brings the table up to date for the rows whose label differs from the earlier one, and notes the new labels.
 // A warp lists the rows that moved among `warp_rows` of them, and then shares those out among groups of lanes.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) move_rows(
+extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(
     const Stored* X, Index n, int d, const double* weights, const int* labels, int* earlier, int has_earlier, int warp_rows,
     int k, BINNING_PARAMETERS, int n_copies, double* sums) {
   extern __shared__ unsigned words[];
@@ -42,13 +42,31 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) move_rows(
         Element values[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) values[i] = feature + i * WARP < d ? Element(row[feature + i * WARP]) : 0;
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++)
-          if (feature + i * WARP < d) table.move_value(widen(values[i]), weight, feature + i * WARP, move.joins, move.leaves);
+        if (d > WARP) table.move_values(values, weight, feature, WARP, move.joins, move.leaves);
+        else table.move_values<1>({values[0]}, weight, feature, 0, move.joins, move.leaves);
       }
       if (first_feature == 0) table.move_weight(weight, move.joins, move.leaves);
     }
     __syncwarp();  // the list has been read
+  }
+  table.flush();
+}
+
+// Adds one value for each row to its label's bins.
+extern "C" __global__ void __launch_bounds__(THREADS, 4) add_values(const Stored* values, Index n, const int* labels, int k,
+                                                                    BINNING_PARAMETERS, int n_copies, double* sums) {
+  extern __shared__ unsigned words[];
+  const Table table(sums, words, n_copies, k, 1, BINNING);
+  for (Index first = Index(blockIdx.x) * THREADS * IN_FLIGHT + threadIdx.x; first < n; first += Index(gridDim.x) * THREADS * IN_FLIGHT) {
+    Element found[IN_FLIGHT];
+    int own[IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++) {
+      const Index row = first + i * THREADS;
+      found[i] = row < n ? Element(values[row]) : 0, own[i] = row < n ? labels[row] : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT; i++) table.move_values<1>({found[i]}, nullptr, 0, 0, own[i], -1);
   }
   table.flush();
 }
