@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA_VERSION ?= 13.0.2
 IMAGE ?= gpuclust:cuda$(CUDA_VERSION)
+GPU_RESULTS ?= build/gpu-check.txt
 KERNEL_TESTS := tests/ops tests/test_silhouette.py
 UNPINNED_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
@@ -52,7 +53,8 @@ sanitize: $(VENV)/has-test $(VENV)/has-standin
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
 	$(BIN)/pytest -q -s -n auto --maxprocesses 4 -k "cupy-tuned or cupy-plain" $(KERNEL_TESTS)
 
-# Installs nothing: it uses $(PYTHON) as it is.
+# Installs nothing: it uses $(PYTHON) as it is. FILES= adds real embeddings to the race.
+gpu-check: SHELL := bash -o pipefail
 gpu-check: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check:
 	$(PYTHON) -m gpuclust --require-gpu
@@ -60,7 +62,8 @@ gpu-check:
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
 	    compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest -q -m "gpu and not large" \
 	        tests/ops/test_cuda.py -k "stage or every_kernel or widest" || exit; done; fi
-	$(UNPINNED_BLAS) $(PYTHON) -m bench gpu
+	mkdir -p $(dir $(GPU_RESULTS))
+	$(UNPINNED_BLAS) $(PYTHON) -m bench gpu $(if $(FILES),--files $(FILES)) | tee $(GPU_RESULTS)
 
 docker:
 	docker build --file docker/Dockerfile --build-arg CUDA_VERSION=$(CUDA_VERSION) --tag $(IMAGE) .

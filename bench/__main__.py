@@ -4,12 +4,12 @@ import argparse
 import sys
 from functools import partial
 
-from bench import choose_k, fuzzy, measure, neighbors, pca, silhouette, sparse
+from bench import blas, choose_k, fuzzy, measure, neighbors, pca, silhouette, sparse
 from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
 from bench.gpu.model import gpu_model
-from bench.kmeans import large, lloyd, optimum
+from bench.kmeans import indexes, large, lloyd, optimum
 
 CPU_SUITES = {
     "everyday": everyday,
@@ -17,6 +17,7 @@ CPU_SUITES = {
     "spoiled": lloyd.spoiled_inputs,
     "scaling": lloyd.scaling,
     "seeding": lloyd.seeding,
+    "indexes": indexes.indexes,
     "optimum": optimum.default_fits,
     "mini-batch": optimum.mini_batch,
     "memmap": large.memmap,
@@ -51,8 +52,11 @@ if __name__ == "__main__":
     names = options.suites
     SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files, options.calls)
     SUITES["sparse"] = partial(sparse.sparse, options.files)
+    SUITES["gpu"] = partial(gpu.everything, options.files)
     if unknown := set(names) - set(SUITES):
         sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
+    if set(names) & set(CPU_SUITES):
+        blas.use_best_kernels()
     measure.print_machine(
         [
             "numpy",

@@ -10,19 +10,19 @@ from cards import ON_STANDIN, needs_counts
 from bench import measure
 from bench.everyday import inputs
 from bench.everyday import suite as everyday
-from bench.gpu import model, peers, suite
+from bench.gpu import card, model, peers, suite
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_gpu_suite_reports_every_target(monkeypatch, capsys):
-    monkeypatch.setattr(measure, "MOST_RUNS", 1)
+    monkeypatch.setattr(card, "MOST_RUNS", 1)
     if ON_STANDIN:  # which only CuPy can use
         monkeypatch.setattr(peers, "find_spec", lambda name: None)
     suite.everything(shrink=4000)
     printed = capsys.readouterr().out
-    assert printed.count("met:") + printed.count("MISSED:") >= 6 and not measure.disagreements
+    assert printed.count("met:") + printed.count("MISSED:") >= 10 and not measure.disagreements
 
 
 def test_the_everyday_suite_takes_a_users_files_and_puts_the_worst_first(monkeypatch, tmp_path, capsys):

@@ -65,6 +65,12 @@ class Card:
         slowest = ", ".join(f"{name} {time:.2f} ({counts[name]})" for name, time in totals.most_common(SHOWN_KERNELS))
         print(f"    busy for {totals.total():.2f} ms in {counts.total()} calls: {slowest}", flush=True)
 
+    def report(self, title, work):
+        run = self.run(work)
+        print(f"\n{title}\n  {1e3 * run.seconds:.2f} ms and {run.megabytes:.0f} MB", flush=True)
+        self.print_profile(work)
+        return run
+
     def ceilings(self, size):
         """Return the TFLOP/s of an f16 matrix product, and the GB/s of a copy."""
         matrix, memory = self.noise(size, size).astype(np.float16), self.noise(4 * size, size)

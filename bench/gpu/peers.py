@@ -1,41 +1,37 @@
-"""k-means on a card, by each library that is installed. Each takes CuPy rows and a start.
+"""k-means on a card, by each library that is installed."""
 
-`fit` returns the centres after some iterations. `assign` returns its labels for the start itself.
-"""
-
+from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gpuclust
 
+BOTH_WIDTHS = "float32", "float16"
+
 
 class Contender(NamedTuple):
-    fit: Any
-    assign: Any
+    """Both calls take CuPy rows and a start, in one of `dtypes`."""
+
+    fit: Callable  # also takes a number of iterations
+    assign: Callable  # returns the library's labels for the start itself
+    dtypes: tuple[str, ...] = ("float32",)
 
 
-def ours(kernels):
-    def model(X, start, iterations):
-        with gpuclust.backend.config(kernels=kernels):
-            return gpuclust.KMeans(len(start), init=start, max_iter=iterations, tol=0).fit(X)
-
-    def assign(X, start):
-        with gpuclust.backend.config(kernels=kernels):
-            return model(start, start, 1).predict(X)
-
-    return Contender(lambda *arguments: model(*arguments).cluster_centers_, assign)
+def our_fit(X, start, iterations):
+    return gpuclust.KMeans(len(start), init=start, max_iter=iterations, tol=0).fit(X)
 
 
-def on_torch(lloyd):
-    """`lloyd` takes tensors, and returns the labels that made the last centres, and those centres."""
+def on_torch(lloyd, dtypes):
+    """`lloyd` takes tensors, and returns the labels that made its last centres."""
 
-    def run(X, start, iterations):
+    def fit(X, start, iterations):
         import torch
 
         return lloyd(torch.from_dlpack(X), torch.from_dlpack(start).clone(), iterations)
 
-    return Contender(lambda *arguments: run(*arguments)[1], lambda X, start: run(X, start, 1)[0])
+    return Contender(fit, partial(fit, iterations=1), dtypes)
 
 
 def plain_torch(X, centers, iterations):
@@ -48,30 +44,31 @@ def plain_torch(X, centers, iterations):
         )
         counts = torch.bincount(labels, minlength=len(centers))[:, None]
         centers = torch.where(counts > 0, torch.zeros_like(centers).index_add_(0, labels, X) / counts, centers)
-    return labels, centers
+    return labels
 
 
 def batched(module, function, X, start, iterations):
-    fit = getattr(__import__(module), function)
-    labels, centers = fit(X[None], len(start), max_iters=iterations, tol=0.0, init_centroids=start[None])[:2]
-    return labels[0], centers[0]
+    fit = getattr(import_module(module), function)
+    return fit(X[None], len(start), max_iters=iterations, tol=0.0, init_centroids=start[None])[0][0]
 
 
-def cuml_model(X, start, iterations):
+def cuml_fit(X, start, iterations):
     import cuml
 
     return cuml.KMeans(n_clusters=len(start), init=start, n_init=1, max_iter=iterations, tol=1e-30).fit(X)
 
 
+def predicting(fit):
+    """A fit of the start to itself leaves the centres where they are."""
+    return lambda X, start: fit(start, start, 1).predict(X)
+
+
 def contenders():
     peers = {
-        "torch": on_torch(plain_torch),
-        "flash_kmeans": on_torch(partial(batched, "flash_kmeans", "batch_kmeans_Euclid")),
-        "flashlib": on_torch(partial(batched, "flashlib", "flash_kmeans")),
-        "cuml": Contender(
-            lambda *a: cuml_model(*a).cluster_centers_, lambda X, start: cuml_model(start, start, 1).predict(X)
-        ),
+        "flash_kmeans": on_torch(partial(batched, "flash_kmeans", "batch_kmeans_Euclid"), BOTH_WIDTHS),
+        "flashlib": on_torch(partial(batched, "flashlib", "flash_kmeans"), BOTH_WIDTHS),
+        "torch": on_torch(plain_torch, ("float32",)),
+        "cuml": Contender(cuml_fit, predicting(cuml_fit)),
     }
-    return {"tuned": ours("tuned"), "portable": ours("portable")} | {
-        name: peer for name, peer in peers.items() if find_spec(name)
-    }
+    installed = {name: peer for name, peer in peers.items() if find_spec(name)}
+    return {"gpuclust": Contender(our_fit, predicting(our_fit), BOTH_WIDTHS)} | installed
