@@ -21,9 +21,10 @@ settings.register_profile("stress", settings.get_profile("seeded"), max_examples
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 HOST_PATHS = ["numpy-portable", "numpy-tuned"]
+# "ampere" is a card without Hopper's own instructions, and "plain" one without tensor cores.
 CUPY_PORTABLE, CUPY_TUNED, CUPY_AMPERE, CUPY_PLAIN = (
     pytest.param(f"cupy-{kernels}", marks=pytest.mark.gpu) for kernels in ("portable", "tuned", "ampere", "plain")
-)  # "ampere" is a card without Hopper's own instructions, and "plain" one without tensor cores
+)
 PATHS = [*HOST_PATHS, "strict-portable", CUPY_PORTABLE, CUPY_TUNED]
 
 

@@ -59,17 +59,17 @@ def open_new_dataset(X: Any, sample_weight: Any = None, *, device: str | None, e
 def open_rows_to_label(X: Any, *, device: str | None, embed: Embed | None) -> Dataset:
     """Open new rows whose only use is to find their nearest centres. On a card, that search checks their values too."""
     device = device_if_present(device)
-    if embed is None and device != "cpu" and card_of(X) is not None:
-        if takes_cuda_kernels(matrix := _as_matrix_on(device, X, keeps_16_bits=True)):
-            return UncheckedRows(matrix, source=X)
+    stays_on_card = embed is None and device != "cpu" and card_of(X) is not None
+    if stays_on_card and takes_cuda_kernels(matrix := _as_matrix_on(device, X, keeps_16_bits=True)):
+        return UncheckedRows(matrix, source=X)
     return _open(X, None, device, embed)
 
 
 def _as_matrix_on(device: str | None, X: Any, keeps_16_bits: bool) -> Array:
-    if keeps_16_bits and (short := borrowed_in_16_bits(X)) is not None:
-        if device != "cpu" and takes_cuda_kernels(short):
-            check_shape(short.shape, "X")
-            return contiguous(short if device is None else to_device(short, device))
+    short = borrowed_in_16_bits(X) if keeps_16_bits and device != "cpu" else None
+    if short is not None and takes_cuda_kernels(short):
+        check_shape(short.shape, "X")
+        return contiguous(short if device is None else to_device(short, device))
     return as_matrix(X) if device is None else to_device(as_matrix(X), device)
 
 

@@ -1,7 +1,7 @@
 """Lloyd's algorithm.
 
-Every decision here is a function of exact sums and of the reference's distances. So a fit takes the same course on every
-path, however its rows are cut into blocks.
+Every decision here is a function of exact sums and of the reference's distances. So a fit takes the same course on
+every path, however its rows are cut into blocks.
 """
 
 import math
@@ -59,8 +59,8 @@ def lloyd(
 ) -> Clustering:
     """Alternate means and nearest centres, until the centres move by under `tol` of the within-cluster variance.
 
-    With momentum, each centre runs ahead of its mean, as in Nesterov's method. Where centres creep, that takes a third to
-    a half of the iterations. The last step is always a plain one.
+    With momentum, each centre runs ahead of its mean, as in Nesterov's method. Where centres creep, that takes a third
+    to a half of the iterations. The last step is always a plain one.
 
     It gives up once the inertia falls too slowly to get below `to_beat`. Measuring the inertia takes a pass of its own,
     so it is measured again only when the last measurement would allow a stop.

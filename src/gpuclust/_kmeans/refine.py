@@ -43,8 +43,8 @@ def refine(
 ) -> Clustering:
     """Move the least useful centres to the clusters with the most error, and keep each move that lowers the inertia.
 
-    Each trial spends iterations from a credit, and earns more by what it gains. Refining ends when the credit is gone, or
-    when several trials in a row have failed. A quick search ends at its first trial that fails.
+    Each trial spends iterations from a credit, and earns more by what it gains. Refining ends when the credit is gone,
+    or when several trials in a row have failed. A quick search ends at its first trial that fails.
     """
     rows, k = first.rows, first.centers.shape[0]
     if k < 2 or first.inertia == 0:

@@ -1,7 +1,7 @@
 """A weighted sample that stands for many rows: most are drawn by weight, and far ones by distance too.
 
-A rare, distant group is then in the sample, at about its true weight. It takes two passes. Whether a row is drawn depends on
-the seed and on its own number, so the sample is the same however the rows are cut into blocks.
+A rare, distant group is then in the sample, at about its true weight. It takes two passes. Whether a row is drawn
+depends on the seed and on its own number, so the sample is the same however the rows are cut into blocks.
 """
 
 import math
@@ -60,7 +60,10 @@ def weighted_sample(rows: Dataset, size: int, k: int, rng: np.random.Generator) 
 
 
 def _landmarks(uniform: Rows, count: int, rng: np.random.Generator) -> tuple[PreparedCenters, Array, float]:
-    """Return points among the common groups, the sample's squared distances to them, and the one past which a row is far."""
+    """Return points among the common groups, the sample's squared distances to them, and the *reach*.
+
+    A row is far if its squared distance to the nearest of these points is above the reach.
+    """
     step = -(-uniform.n_rows // LANDMARK_ROWS)
     few = Rows(contiguous(uniform.X[::step, :])) if step > 1 else uniform
     seeds = np.array(spread_rows(few, count, rng, n_trials=1))

@@ -4,7 +4,8 @@ Each term is split into pieces, one for each *bin*. A bin's pieces are whole mul
 and are so short that float64 adds all of them without rounding. So neither the order nor the grouping of the additions
 matters, and subtracting a term undoes it exactly. A sum is rounded only when it is read.
 
-The functions on plain operators serve arrays, and the CPU kernels compile them too. `kernels/exact.cuh` has them in CUDA.
+The functions that use only plain operators serve arrays, and the CPU kernels compile them too. Their CUDA forms are in
+`kernels/exact.cuh`.
 """
 
 import math

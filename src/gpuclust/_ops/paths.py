@@ -1,8 +1,8 @@
 """The choice between the portable path and the tuned ones.
 
-CuPy arrays and sparse rows always take their own kernels. The CPU kernels cost something first: a fraction of a second to
-load, or several seconds to compile. So NumPy work starts on the portable path, and changes over once the time spent there,
-with the work that is in sight, passes that cost. The paths give the same bits, so this changes only the time.
+CuPy arrays and sparse rows always take their own kernels. The CPU kernels cost something first: a fraction of a second
+to load, or several seconds to compile. So NumPy work starts on the portable path. It changes over once the time spent
+there, with the work that is in sight, passes that cost. The paths give the same bits, so this changes only the time.
 """
 
 from functools import cache

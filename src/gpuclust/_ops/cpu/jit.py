@@ -49,7 +49,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 def specialised(kernel: Any, variant: Hashable, *arguments: Any) -> Callable[..., Any]:
     """Return the kernel's code for arguments of these types, to be called without numba's check of each one.
 
-    That check takes longer than a small call does. `variant` must tell apart all the types with which this is asked for.
+    That check takes longer than a small call does. `variant` must tell apart all the types that this is asked for.
     """
     if (kernel, variant) not in _specialised:
         _specialised[kernel, variant] = kernel.compile(tuple(map(numba.typeof, arguments)))

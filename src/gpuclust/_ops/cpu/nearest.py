@@ -99,7 +99,7 @@ class _BoundedSearch:
 
 
 def _sweep(X: HostArray, panels: Panels, labels: HostArray, bounds: Bounds | None) -> Callable[[bool], object]:
-    """Return a call that labels every row. Its argument says whether the bounds hold what the last call left in them."""
+    """Return a call that labels every row. Its argument says whether the bounds still hold the last call's values."""
     d, k = X.shape[1], len(panels.drift)
     if bounds is None and (d < NARROW_FEATURES or max(d, k) <= FEW_FEATURES_AND_CENTERS):
         return _sweep_of_all_pairs(X, panels, labels)

@@ -118,7 +118,7 @@ def reference_distances(X: HostArray, row: int, panels: HostArray, panel: int) -
 
 
 def _columns_of(e: Emitter, four_rows: Sequence[Any]) -> Iterator[Any]:
-    """Transpose four float64 vectors, in blocks of four by four. Yield a vector of four values for each lane in turn."""
+    """Transpose four float64 vectors, in blocks of four by four. Yield a vector of four values for each lane."""
 
     def pick(left: Any, right: Any, lanes: Sequence[int]) -> Any:
         return e.builder.shuffle_vector(left, right, ir.VectorType(_I32, 4)(list(lanes)))
@@ -150,7 +150,7 @@ def _add_lanes_in_order(_: Any, sums: Any, first: Any, second: Any, third: Any, 
 
 @intrinsic
 def _store_in_panel(_: Any, panels: Any, offset: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """Store sixteen features of four rows in a float64 panel. `offset` is the place of the first row's first feature."""
+    """Store sixteen features of four rows in a float64 panel. `offset` is the place of the very first value."""
 
     def body(e: Emitter, panels: Any, offset: Any, *vectors: Any) -> None:
         for feature, column in enumerate(_columns_of(e, vectors)):

@@ -77,7 +77,7 @@ def uses_tensor_cores(X: Array) -> bool:
 
 
 def passes_check(like: Array, kernels: str, fallback: str, is_right: Callable[[Array], bool]) -> bool:
-    """Return whether some kernels give a known answer on the card of `like`. It checks once, and warns if they don't."""
+    """Return whether some kernels give a known answer on the card of `like`. It checks once, and warns if not."""
     card = str(device_of(like))
     if (card, kernels) not in _is_trusted:
         try:

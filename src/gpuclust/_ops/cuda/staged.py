@@ -1,7 +1,7 @@
 """The nearest centre in stages: bounds, f16, float32 and the reference. The host waits for none of them.
 
-Each stage takes the list of rows that the one before could not settle. Lists and their lengths stay on the card. A row whose
-only close centres are its known rivals is *contested*, and skips to a stage that measures just those.
+Each stage takes the list of rows that the one before could not settle. Lists and their lengths stay on the card. A row
+whose only close centres are its known rivals is *contested*, and skips to a stage that measures just those.
 """
 
 from collections.abc import Callable, Iterator
@@ -52,7 +52,7 @@ class RowList(NamedTuple):
 
 
 class StagedSearch:
-    """All stages but the first work on this object's own arrays. So their launches are bound once, and then repeated."""
+    """All stages but the first work on this object's own arrays. So their launches are bound once and repeated."""
 
     def __init__(
         self, X: Array, k: int, frame: CardFrame, keeps_bounds: bool, f16_filter: Callable | None = None
