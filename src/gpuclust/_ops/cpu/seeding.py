@@ -197,7 +197,7 @@ def _accept(
             store(
                 closest, first, minimum(reference_distances(points, best, panels, number - start), load(closest, first))
             )
-            lanes = 0
+            lanes = np.int64(0)
         while lanes:
             row = first + lowest_bit(lanes)
             lanes &= lanes - 1

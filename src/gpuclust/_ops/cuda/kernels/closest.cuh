@@ -1,7 +1,8 @@
 // Picking a row's closest centres from the tensor cores' products.
 //
-// A *score* is half a lower bound on a squared distance, compared as the integer that has its bits. That keeps the order of all
-// but negative scores, and any two of those are a tie. From sm_90 on, one instruction takes the least of three integers.
+// A *score* is half a lower bound on a squared distance, compared as the integer that has its bits. That keeps the
+// order of all but negative scores, and any two of those are a tie. From sm_90 on, one instruction takes the least of
+// three integers.
 #include "results.cuh"
 
 constexpr int NO_SCORE = 0x7e000000;
@@ -10,8 +11,10 @@ __device__ __forceinline__ int least_of(int a, int b, int c) { return min(min(a,
 
 // The least of N values that lie STRIDE apart.
 template <int N, int STRIDE> __device__ __forceinline__ int least_of(const int* values) {
-  if constexpr (N == 2) return min(values[0], values[STRIDE]);
-  else return least_of(least_of<N - 2, STRIDE>(values), values[(N - 2) * STRIDE], values[(N - 1) * STRIDE]);
+  if constexpr (N == 2)
+    return min(values[0], values[STRIDE]);
+  else
+    return least_of(least_of<N - 2, STRIDE>(values), values[(N - 2) * STRIDE], values[(N - 1) * STRIDE]);
 }
 
 // Returns the least of N values, and lowers `next` to the second least.
@@ -43,9 +46,11 @@ template <int COLUMNS> struct Closest {
 #pragma unroll
     for (int column = 0; column < COLUMNS; column++) scores[column] = __float_as_int(score_of(column));
 #pragma unroll
-    for (int line = 0; line < LINES; line++) by_line[line] = with_low_bits<COLUMNS>(least_of<FILES, 1>(scores + FILES * line), FILES * line);
+    for (int line = 0; line < LINES; line++)
+      by_line[line] = with_low_bits<COLUMNS>(least_of<FILES, 1>(scores + FILES * line), FILES * line);
 #pragma unroll
-    for (int file = 0; file < FILES; file++) by_file[file] = with_low_bits<COLUMNS>(least_of<LINES, FILES>(scores + file), file);
+    for (int file = 0; file < FILES; file++)
+      by_file[file] = with_low_bits<COLUMNS>(least_of<LINES, FILES>(scores + file), file);
     const int best = play_off(by_line, rest);
     const int place = with_low_bits<COLUMNS>(tile * COLUMNS, best | play_off(by_file, rest));
 
@@ -82,8 +87,9 @@ struct Ranking {
     return ranking;
   }
 
-  // Settles or lists the row at this place of the stage's list. `low` and `slack` are the row's, and `slacks` the centres'.
-  __device__ __forceinline__ void conclude(Index place, float low, float slack, const float* slacks, int k, const Stage& stage) const {
+  // Settles or lists the row at this place of the list. `low` and `slack` are the row's, and `slacks` the centres'.
+  __device__ __forceinline__ void conclude(Index place, float low, float slack, const float* slacks, int k,
+                                           const Stage& stage) const {
     // In a near tie, a line and a file of different centres can cross past the last one. `rest` then shows the tie.
     const int label = min(labels[0], k - 1);
     const float own = low < LARGEST_F16_QUERY ? 2 * __int_as_float(scores[0]) + slack + slacks[label] : infinity();
@@ -98,7 +104,8 @@ struct Ranking {
 };
 
 // Picks one of the rows that a thread shares with its three neighbours, so that each of them can conclude another.
-template <int COLUMNS, int ROWS> __device__ __forceinline__ Ranking ranking_of_row(const Closest<COLUMNS> (&held)[ROWS], int wanted) {
+template <int COLUMNS, int ROWS>
+__device__ __forceinline__ Ranking ranking_of_row(const Closest<COLUMNS> (&held)[ROWS], int wanted) {
   Ranking ranking = Ranking::of(held[0]);
 #pragma unroll
   for (int r = 1; r < ROWS; r++)

@@ -1,5 +1,5 @@
-// runtime.py declares the constants of constants.py, rounding.py and tree.py, and two types. Stored is that of the rows in
-// memory, and Element the one in which they are computed with. They differ only for rows of 16-bit floats.
+// runtime.py declares the constants of constants.py, rounding.py and tree.py, and two types. Stored is that of the rows
+// in memory, and Element the one in which they are computed with. They differ only for rows of 16-bit floats.
 #include "ptx.cuh"
 using Index = long long;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
@@ -29,7 +29,9 @@ __device__ __forceinline__ double reference_distance(const Stored* row, const do
 // How many of the lanes in the mask come before this one.
 __device__ __forceinline__ int lanes_before(unsigned mask) { return __popc(mask & ((1u << threadIdx.x % WARP) - 1)); }
 
-template <class T> struct alignas(sizeof(T) == 2 ? 8 : 16) Four { T values[4]; };
+template <class T> struct alignas(sizeof(T) == 2 ? 8 : 16) Four {
+  T values[4];
+};
 
 // Four features of a row, with zeros past its end. If rows are aligned to four values, they come in one load.
 template <class T> __device__ __forceinline__ Four<T> four_of(const T* row, int feature, int d, bool is_aligned) {
@@ -42,7 +44,8 @@ template <class T> __device__ __forceinline__ Four<T> four_of(const T* row, int 
 }
 
 // Moves four features into the frame, and adds their squares to the norm.
-__device__ __forceinline__ void scale_four(Four<Stored> given, Four<Element> origin, Element scale, float (&scaled)[4], float& norm) {
+__device__ __forceinline__ void scale_four(Four<Stored> given, Four<Element> origin, Element scale, float (&scaled)[4],
+                                           float& norm) {
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     scaled[i] = float((given.values[i] - origin.values[i]) * scale);
@@ -65,7 +68,8 @@ __device__ __forceinline__ double reference_distance(Points a, Index a_row, Poin
   double sum = 0;
   if (!a.divisors) {
 #pragma unroll 4
-    for (int feature = 0; feature < d; feature++) sum = add_squared_difference(sum, widen(a.X[a_row * d + feature]), widen(b.X[b_row * d + feature]));
+    for (int feature = 0; feature < d; feature++)
+      sum = add_squared_difference(sum, widen(a.X[a_row * d + feature]), widen(b.X[b_row * d + feature]));
     return sum;
   }
 #pragma unroll 1

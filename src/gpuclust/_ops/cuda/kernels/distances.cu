@@ -4,16 +4,20 @@ constexpr int SIDE = 16, OWN = DISTANCE_TILE / SIDE;  // threads form a square, 
 __device__ __noinline__ double float64_distance(const Stored* row, const double* center, const double* scales, int d) {
   double sum = 0;
 #pragma unroll 1
-  for (int f = 0; f < d; f++) sum = add_squared_difference(sum, (widen(row[f]) - center[f]) * (scales ? scales[f] : 1.0), 0);
+  for (int f = 0; f < d; f++)
+    sum = add_squared_difference(sum, (widen(row[f]) - center[f]) * (scales ? scales[f] : 1.0), 0);
   return sqrt(sum);
 }
 
 // Each row's distance to each centre, times `unit`. Features are measured from `origin` and multiplied by `scales`, if
-// any. For float32 rows a centre is held as its nearest float and the rest, so that a difference loses no digits to an offset.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
-    const Stored* X, Index n, int d, const double* centers, int k, const double* origin, const double* scales, double scale,
-    double unit, Element* result) {
-  __shared__ struct alignas(16) { Element rows[SIDE][DISTANCE_TILE + 4], highs[SIDE][DISTANCE_TILE + 4], lows[SIDE][DISTANCE_TILE + 4]; } slab;
+// any. For float32 rows a centre is held as its nearest float and the rest, so that an offset costs no digits.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(const Stored* X, Index n, int d,
+                                                                          const double* centers, int k,
+                                                                          const double* origin, const double* scales,
+                                                                          double scale, double unit, Element* result) {
+  __shared__ struct alignas(16) {
+    Element rows[SIDE][DISTANCE_TILE + 4], highs[SIDE][DISTANCE_TILE + 4], lows[SIDE][DISTANCE_TILE + 4];
+  } slab;
   __shared__ Element factors[SIDE];
   const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE, across = (k + DISTANCE_TILE - 1) / DISTANCE_TILE;
   const Index first_row = Index(blockIdx.x / across) * DISTANCE_TILE, first_label = blockIdx.x % across * DISTANCE_TILE;
@@ -27,7 +31,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
       for (int slot = line; slot < DISTANCE_TILE; slot += SIDE) {
         const double center = centers[min(first_label + slot, Index(k - 1)) * d + feature] - shift;
         slab.rows[column][slot] = X[min(first_row + slot, n - 1) * d + feature] - shift;
-        slab.highs[column][slot] = Element(center), slab.lows[column][slot] = Element((widen(Element(center)) - center) * factor);
+        slab.highs[column][slot] = Element(center);
+        slab.lows[column][slot] = Element((widen(Element(center)) - center) * factor);
       }
     }
     __syncthreads();
@@ -36,7 +41,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
 #pragma unroll
       for (int pair = 0; pair < OWN * OWN; pair++) {
         const int r = pair / OWN, c = pair % OWN;
-        const Element gap = (slab.rows[f][line * OWN + r] - slab.highs[f][column * OWN + c]) * factors[f] + slab.lows[f][column * OWN + c];
+        const Element gap = (slab.rows[f][line * OWN + r] - slab.highs[f][column * OWN + c]) * factors[f] +
+                            slab.lows[f][column * OWN + c];
         part[r][c] += gap * gap;
       }
 #pragma unroll
@@ -52,14 +58,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(
     redone |= unsigned(!is_in_range(sums[pair / OWN][pair % OWN])) << pair;
   }
   for (; redone; redone &= redone - 1) {
-    const Index row = first_row + line * OWN + (__ffs(redone) - 1) / OWN, label = first_label + column * OWN + (__ffs(redone) - 1) % OWN;
+    const Index row = first_row + line * OWN + (__ffs(redone) - 1) / OWN;
+    const Index label = first_label + column * OWN + (__ffs(redone) - 1) % OWN;
     result[row * k + label] = Element(float64_distance(X + row * d, centers + label * d, scales, d) * unit);
   }
 }
 
 // For rows of few features. A thread measures several, so that more loads are in flight.
-extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(
-    const Stored* X, Index n, int d, const double* centers, const int* labels, double* result) {
+extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(const Stored* X, Index n, int d,
+                                                                             const double* centers, const int* labels,
+                                                                             double* result) {
   const Index first = Index(blockIdx.x) * THREADS * NARROW_HELD + threadIdx.x;
   const Stored* rows[NARROW_HELD];
   const double* own[NARROW_HELD];
@@ -72,15 +80,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(
 #pragma unroll 1
   for (int feature = 0; feature < d; feature++)
 #pragma unroll
-    for (int r = 0; r < NARROW_HELD; r++) sums[r] = add_squared_difference(sums[r], widen(rows[r][feature]), own[r][feature]);
+    for (int r = 0; r < NARROW_HELD; r++)
+      sums[r] = add_squared_difference(sums[r], widen(rows[r][feature]), own[r][feature]);
 #pragma unroll
   for (int r = 0; r < NARROW_HELD; r++)
     if (first + r * THREADS < n) result[first + r * THREADS] = sums[r];
 }
 
 // A warp reads its 32 rows together, and stages their terms. Each thread then adds its own in the reference's order.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) squared_distance_to_own(
-    const Stored* X, Index n, int d, const double* centers, const int* labels, double* result) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) squared_distance_to_own(const Stored* X, Index n, int d,
+                                                                                 const double* centers,
+                                                                                 const int* labels, double* result) {
   __shared__ double all_terms[THREADS / WARP][SIDE][WARP + 1];
   double (&terms)[SIDE][WARP + 1] = all_terms[threadIdx.x / WARP];
   const int lane = threadIdx.x % WARP, column = lane % SIDE, line = lane / SIDE;
@@ -106,23 +116,28 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) squared_distance_to_own
   if (lane < n_rows) result[first + lane] = sum;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(
-    const Stored* A, const double* a_divisors, const Index* a_rows, const Stored* B, const double* b_divisors,
-    const Index* b_rows, int d, Index n, double* result) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(const Stored* A, const double* a_divisors,
+                                                                        const Index* a_rows, const Stored* B,
+                                                                        const double* b_divisors, const Index* b_rows,
+                                                                        int d, Index n, double* result) {
   const Index pair = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (pair < n) result[pair] = reference_distance({A, a_divisors}, a_rows[pair], {B, b_divisors}, b_rows[pair], d);
 }
 
 __device__ __forceinline__ unsigned unsigned_bits(float value) { return __float_as_uint(value) & 0x7fffffffu; }
-__device__ __forceinline__ unsigned long long unsigned_bits(double value) { return __double_as_longlong(value) & 0x7fffffffffffffff; }
+__device__ __forceinline__ unsigned long long unsigned_bits(double value) {
+  return __double_as_longlong(value) & 0x7fffffffffffffff;
+}
 __device__ __forceinline__ Index double_bits(unsigned bits) { return unsigned_bits(widen(__uint_as_float(bits))); }
 __device__ __forceinline__ Index double_bits(unsigned long long bits) { return bits; }
 
-// Raises `found[0]` to the bits of the largest magnitude as a double, and `found[1]` to infinity's bits less those of the
-// smallest that isn't 0. The bits of floats without their signs rise with their values, and NaN's are above infinity's.
+// Raises `found[0]` to the bits of the largest magnitude as a double, and `found[1]` to infinity's bits less those of
+// the smallest that isn't 0. Without its sign, a float's bits rise with its value, and NaN's are above infinity's.
 extern "C" __global__ void __launch_bounds__(THREADS) magnitudes(const Stored* values, Index count, Index* found) {
   constexpr int PER_LOAD = 16 / sizeof(Stored);
-  struct alignas(16) Load { Stored values[PER_LOAD]; };
+  struct alignas(16) Load {
+    Stored values[PER_LOAD];
+  };
   using Bits = decltype(unsigned_bits(Element()));
   Bits largest = 0, below_smallest = ~Bits(0);  // taking 1 from a zero's bits wraps around
   auto note = [&](Element value) {
@@ -131,7 +146,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) magnitudes(const Stored* v
   };
 
   const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x, n_threads = Index(gridDim.x) * THREADS;
-  const Index n_before = min(count, Index(-Index(values) & 15) / Index(sizeof(Stored))), n_loads = (count - n_before) / PER_LOAD;
+  const Index n_before = min(count, Index(-Index(values) & 15) / Index(sizeof(Stored)));
+  const Index n_loads = (count - n_before) / PER_LOAD;
 #pragma unroll 4
   for (Index at = thread; at < n_loads; at += n_threads) {
     const Load load = reinterpret_cast<const Load*>(values + n_before)[at];

@@ -1,9 +1,10 @@
-// The arithmetic of exact sums, as in exact.py, and the tables that take them. Since nothing is rounded, atomics may add
-// the pieces in any order. The intrinsics keep the compiler from fusing a product with a sum.
-#define BINNING_PARAMETERS                                                                                 \
+// The arithmetic of exact sums, as in exact.py, and the tables that take them. Since nothing is rounded, atomics may
+// add the pieces in any order. The intrinsics keep the compiler from fusing a product with a sum.
+#define BINNING_PARAMETERS \
   double value_splitter, double value_ratio, int value_bins, double weight_splitter, double weight_ratio, \
       int weight_bins, double weight_scale
-#define BINNING Binning{{value_splitter, value_ratio, value_bins}, {weight_splitter, weight_ratio, weight_bins}, weight_scale}
+#define BINNING \
+  Binning { {value_splitter, value_ratio, value_bins}, {weight_splitter, weight_ratio, weight_bins}, weight_scale }
 
 struct Bins {
   double first_splitter, ratio;
@@ -21,7 +22,9 @@ struct Binning {
 };
 
 // A rounded value, and the error of that rounding.
-struct Rounded { double value, error; };
+struct Rounded {
+  double value, error;
+};
 
 __device__ __forceinline__ Rounded two_sum(double a, double b) {
   const double rounded = __dadd_rn(a, b), part_of_b = rounded - a;
@@ -45,28 +48,38 @@ __device__ __forceinline__ Rounded two_product(double a, double b) {
 __device__ __forceinline__ double quotient(Rounded total, Rounded weight) {
   const double estimate = total.value / weight.value;
   const Rounded product = two_product(estimate, weight.value);
-  const double remainder = (((total.value - product.value) - product.error) + total.error) - __dmul_rn(estimate, weight.error);
+  const double remainder =
+      (((total.value - product.value) - product.error) + total.error) - __dmul_rn(estimate, weight.error);
   return estimate + remainder / weight.value;
 }
 
-// A table of sums in global memory. A block may gather its changes in copies of the table in shared memory, and then adds
-// those to it at the end. There a sum is a count of grains in two 32-bit words, because wider shared atomics are retry loops.
+// A table of sums in global memory. A block may gather its changes in copies of the table in shared memory, and then
+// adds those to it at the end. There a sum is a count of grains in two 32-bit words, because wider shared atomics are
+// retry loops.
 struct Table {
   double* sums;
   unsigned* words;  // the low words of all copies, and then their high words
-  int n_copies;     // a power of two, or 0; more copies make threads collide less
+  int n_copies;  // a power of two, or 0; more copies make threads collide less
   int d, width, size;
   Binning binning;
 
   __device__ Table(double* sums, unsigned* words, int n_copies, int k, int d, Binning binning)
-      : sums(sums), words(words), n_copies(n_copies), d(d), width(binning.table_width(d)), size(n_copies ? k * width : 0), binning(binning) {
+      : sums(sums),
+        words(words),
+        n_copies(n_copies),
+        d(d),
+        width(binning.table_width(d)),
+        size(n_copies ? k * width : 0),
+        binning(binning) {
     for (int at = threadIdx.x; at < 2 * n_copies * size; at += blockDim.x) words[at] = 0;
     __syncthreads();
   }
 
-  // Moves some of a row's values from the label that it leaves, which is negative for none, to the one that it joins. They
-  // are the features from `feature` on, `step` apart. Zeros may stand for features past the last.
-  template <int N> __device__ __forceinline__ void move_values(const Element (&values)[N], const double* weight, int feature, int step, int joins, int leaves) const {
+  // Moves some of a row's values from the label that it leaves, which is negative for none, to the one that it joins.
+  // They are the features from `feature` on, `step` apart. Zeros may stand for features past the last.
+  template <int N>
+  __device__ __forceinline__ void move_values(const Element (&values)[N], const double* weight, int feature, int step,
+                                              int joins, int leaves) const {
     double terms[N];
 #pragma unroll 1
     for (int part = 0; part < (weight ? 2 : 1); part++) {  // a product is its rounded value, and then the error
@@ -92,7 +105,8 @@ struct Table {
     for (int at = threadIdx.x; at < size; at += blockDim.x) {
       unsigned long long grains = 0;
       for (int copy = 0; copy < n_copies; copy++)
-        grains += words[at * n_copies + copy] + (static_cast<unsigned long long>(words[(size + at) * n_copies + copy]) << 32);
+        grains +=
+            words[at * n_copies + copy] + (static_cast<unsigned long long>(words[(size + at) * n_copies + copy]) << 32);
       if (grains) atomicAdd(sums + at, double(Index(grains)) * grain_of(at % width));
     }
   }
@@ -102,12 +116,15 @@ struct Table {
     const int n_values = binning.values.count * d;
     const Bins bins = column < n_values ? binning.values : binning.weights;
     double splitter = bins.first_splitter;
-    for (int bin = column < n_values ? column / d : column - n_values; bin > 0; bin--) splitter = bins.next_splitter(splitter);
+    for (int bin = column < n_values ? column / d : column - n_values; bin > 0; bin--)
+      splitter = bins.next_splitter(splitter);
     return __longlong_as_double(__double_as_longlong(splitter) + 1) - splitter;
   }
 
   // Splits the terms, which are `step` columns apart, into bins that are `pitch` apart.
-  template <int N> __device__ __forceinline__ void move_terms(double (&terms)[N], Bins bins, int column, int step, int pitch, int joins, int leaves) const {
+  template <int N>
+  __device__ __forceinline__ void move_terms(double (&terms)[N], Bins bins, int column, int step, int pitch, int joins,
+                                             int leaves) const {
     double splitter = bins.first_splitter;
 #pragma unroll 1
     for (int bin = 0; bin < bins.count; bin++, column += pitch, splitter = bins.next_splitter(splitter)) {
@@ -137,13 +154,16 @@ struct Table {
   }
 
   // All low words are asked for before any carry is waited for.
-  template <int SIGN, int N> __device__ __forceinline__ void add_grains(int first, int step, const Index (&grains)[N]) const {
+  template <int SIGN, int N>
+  __device__ __forceinline__ void add_grains(int first, int step, const Index (&grains)[N]) const {
     unsigned *low_words = words + first * n_copies + (threadIdx.x & (n_copies - 1)), earlier[N];
 #pragma unroll
-    for (int i = 0; i < N; i++) earlier[i] = grains[i] ? atomicAdd(low_words + i * step * n_copies, unsigned(SIGN * grains[i])) : 0;
+    for (int i = 0; i < N; i++)
+      earlier[i] = grains[i] ? atomicAdd(low_words + i * step * n_copies, unsigned(SIGN * grains[i])) : 0;
 #pragma unroll
     for (int i = 0; i < N; i++) {
-      const unsigned low = unsigned(SIGN * grains[i]), high = unsigned(SIGN * grains[i] >> 32) + (earlier[i] + low < low);
+      const unsigned low = unsigned(SIGN * grains[i]);
+      const unsigned high = unsigned(SIGN * grains[i] >> 32) + (earlier[i] + low < low);
       if (high) atomicAdd(low_words + (size + i * step) * n_copies, high);
     }
   }

@@ -3,15 +3,19 @@
 #include "packing.cuh"
 
 extern "C" __global__ void pack_f16(PACKING_PARAMETERS) {
-  pack_slot(PACKING_ARGUMENTS, [](int word) { return first_feature_of(word); }, [&](Index slot, int word) { return slot * words + word; });
+  pack_slot(
+      PACKING_ARGUMENTS, [](int word) { return first_feature_of(word); },
+      [&](Index slot, int word) { return slot * words + word; });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) plain_products(Element* products, const unsigned* queries,
-                                                                        const unsigned* targets, int words, int n_targets) {
+                                                                        const unsigned* targets, int words,
+                                                                        int n_targets) {
   __shared__ F16Slabs slabs;
   tile_products(queries, targets, nullptr, words, n_targets / TILE_TARGETS, slabs, [&](int tile, Products& found) {
 #pragma unroll
     for (int pair = 0; pair < HELD_ROWS * 16; pair++)
-      products[held_row(pair / 16) * n_targets + tile * TILE_TARGETS + Products::target(pair % 16)] = found.at(pair / 16, pair % 16);
+      products[held_row(pair / 16) * n_targets + tile * TILE_TARGETS + Products::target(pair % 16)] =
+          found.at(pair / 16, pair % 16);
   });
 }

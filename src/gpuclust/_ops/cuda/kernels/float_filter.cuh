@@ -31,9 +31,12 @@ struct TwoLeast {
     const float bound = fmaf(1 + tolerance, norm, best) + slacks[label];
     return norm < LARGEST_ROW_NORM ? bound : infinity();
   }
-  __device__ __forceinline__ float others_at_least(float norm, float tolerance) const { return fmaf(1 - tolerance, norm, second); }
+  __device__ __forceinline__ float others_at_least(float norm, float tolerance) const {
+    return fmaf(1 - tolerance, norm, second);
+  }
 
-  template <int FEATURES> __device__ __forceinline__ bool is_clear(const float (&row)[FEATURES], float tolerance, const float* slacks) const {
+  template <int FEATURES>
+  __device__ __forceinline__ bool is_clear(const float (&row)[FEATURES], float tolerance, const float* slacks) const {
     float norm = 0;
 #pragma unroll
     for (int f = 0; f < FEATURES; f++) norm = fmaf(row[f], row[f], norm);

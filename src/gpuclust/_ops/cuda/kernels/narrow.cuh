@@ -33,6 +33,7 @@ __device__ __noinline__ int nearest_by_reference(const Stored* row, const double
   double best = reference_distance(row, centers, d);
   int winner = 0;
   for (int label = 1; label < k; label++)
-    if (const double squared = reference_distance(row, centers + label * d, d); squared < best) best = squared, winner = label;
+    if (const double squared = reference_distance(row, centers + label * d, d); squared < best)
+      best = squared, winner = label;
   return winner;
 }

@@ -3,7 +3,8 @@
 #include "results.cuh"
 #include "float_filter.cuh"
 
-constexpr int SIDE = 16, OWN_ROWS = TILE_ROWS / SIDE, OWN_CENTERS = 4;  // threads form a square, and each holds 8 x 4 pairs
+// Threads form a square, and each holds 8 x 4 pairs.
+constexpr int SIDE = 16, OWN_ROWS = TILE_ROWS / SIDE, OWN_CENTERS = 4;
 static_assert(SIDE * SIDE == THREADS && SIDE * OWN_CENTERS == TILE_CENTERS);
 
 // Sixteen features of the tile, transposed. The padding spreads stores over the banks.
@@ -51,8 +52,9 @@ struct Filter {
   __device__ float center(int label, int feature) const { return minus_twice[Index(label) * d + feature]; }
 };
 
-// Ranks the centres from `start` to `stop` for the tile whose row numbers are `rows`, and finds the rows' squared norms.
-__device__ __forceinline__ void search(const Filter& filter, const int* rows, int start, int stop, Slab& slab, ThreeLeast* ranked, float* row_norms) {
+// Ranks the centres from `start` to `stop` for the tile of these `rows`, and finds the rows' squared norms.
+__device__ __forceinline__ void search(const Filter& filter, const int* rows, int start, int stop, Slab& slab,
+                                       ThreeLeast* ranked, float* row_norms) {
   const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
   ThreeLeast least[OWN_ROWS];
 #pragma unroll
@@ -66,9 +68,12 @@ __device__ __forceinline__ void search(const Filter& filter, const int* rows, in
       float values[OWN_ROWS], factors[OWN_CENTERS];
 #pragma unroll
       for (int i = 0; i < OWN_ROWS; i++)
-        values[i] = float((filter.X[Index(rows[line + SIDE * i]) * filter.d + own_feature] - filter.origin[own_feature]) * filter.scale);
+        values[i] =
+            float((filter.X[Index(rows[line + SIDE * i]) * filter.d + own_feature] - filter.origin[own_feature]) *
+                  filter.scale);
 #pragma unroll
-      for (int i = 0; i < OWN_CENTERS; i++) factors[i] = filter.center(min(first_label + line + SIDE * i, stop - 1), own_feature);
+      for (int i = 0; i < OWN_CENTERS; i++)
+        factors[i] = filter.center(min(first_label + line + SIDE * i, stop - 1), own_feature);
       __syncthreads();  // the last slab has been read
 #pragma unroll
       for (int i = 0; i < OWN_ROWS; i++) slab.rows[column][line + SIDE * i] = values[i];
@@ -78,7 +83,8 @@ __device__ __forceinline__ void search(const Filter& filter, const int* rows, in
 
       if (first_label == start && threadIdx.x < TILE_ROWS) {
         float of_slab = 0;
-        for (int feature = 0; feature < features; feature++) of_slab = fmaf(slab.rows[feature][threadIdx.x], slab.rows[feature][threadIdx.x], of_slab);
+        for (int feature = 0; feature < features; feature++)
+          of_slab = fmaf(slab.rows[feature][threadIdx.x], slab.rows[feature][threadIdx.x], of_slab);
         norm += of_slab;
       }
 #pragma unroll 2
@@ -86,7 +92,8 @@ __device__ __forceinline__ void search(const Filter& filter, const int* rows, in
 #pragma unroll
         for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {
           const int r = pair / OWN_CENTERS, c = pair % OWN_CENTERS;
-          sums[r][c] = fmaf(slab.rows[feature][line * OWN_ROWS + r], slab.centers[feature][column * OWN_CENTERS + c], sums[r][c]);
+          sums[r][c] = fmaf(slab.rows[feature][line * OWN_ROWS + r], slab.centers[feature][column * OWN_CENTERS + c],
+                            sums[r][c]);
         }
       }
     }
@@ -103,18 +110,20 @@ __device__ __forceinline__ void search(const Filter& filter, const int* rows, in
 #pragma unroll
     for (int step = 1; step < SIDE; step *= 2) {
       auto theirs = [&](auto value) { return __shfl_xor_sync(WHOLE_WARP, value, step); };
-      least[r].join({theirs(least[r].best), theirs(least[r].second), theirs(least[r].third), theirs(least[r].label), theirs(least[r].second_label)});
+      least[r].join({theirs(least[r].best), theirs(least[r].second), theirs(least[r].third), theirs(least[r].label),
+                     theirs(least[r].second_label)});
     }
     if (column == 0) ranked[line * OWN_ROWS + r] = least[r];
   }
 }
 
-// One warp moves one centre into the frame. It keeps a copy for the later stages, and notes how far the centre has moved.
-// The lists are emptied, and the two lengths after theirs become the numbers of rows and of centres.
-extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* origin, double scale, double tolerance, const double* centers,
-                                           int k, int d, float* minus_twice, float* norms, float* slack, double* last_centers,
-                                           float* drifts, int* list_lengths) {
-  if (blockIdx.x == 0 && threadIdx.x < LISTS + 2) list_lengths[threadIdx.x] = threadIdx.x < LISTS ? 0 : threadIdx.x == LISTS ? n : k;
+// One warp moves one centre into the frame. It keeps a copy for the later stages, and notes how far the centre has
+// moved. The lists are emptied, and the two lengths after theirs become the numbers of rows and of centres.
+extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* origin, double scale, double tolerance,
+                                           const double* centers, int k, int d, float* minus_twice, float* norms,
+                                           float* slack, double* last_centers, float* drifts, int* list_lengths) {
+  if (blockIdx.x == 0 && threadIdx.x < LISTS + 2)
+    list_lengths[threadIdx.x] = threadIdx.x < LISTS ? 0 : threadIdx.x == LISTS ? n : k;
   const Index label = (Index(blockIdx.x) * THREADS + threadIdx.x) / 32;
   const int lane = threadIdx.x % 32;
   if (label >= k) return;
@@ -128,13 +137,15 @@ extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* 
   }
   const ScaledCenter center(sum_across(norm, 32), tolerance);
   moved = sum_across(moved, 32);
-  for (int feature = lane; feature < d; feature += 32) minus_twice[label * d + feature] = center.factor(scaled(feature));
+  for (int feature = lane; feature < d; feature += 32)
+    minus_twice[label * d + feature] = center.factor(scaled(feature));
   if (lane == 0) norms[label] = center.norm, slack[label] = center.slack, drifts[label] = float(sqrt(moved)) * UP;
 }
 
-// Loosens every row's bounds by how far the centres have moved, as Hamerly does, and as Elkan does for the rivals. It lists
-// the open rows as unsure, and the contested ones. The first parameter only picks the build that the stages use.
-extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored*, const float* drifts, int k, STAGE_PARAMETERS) {
+// Loosens every row's bounds by how far the centres have moved, as Hamerly does, and as Elkan does for the rivals. It
+// lists the open rows as unsure, and the contested ones. The first parameter only picks the build that the stages use.
+extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored*, const float* drifts, int k,
+                                                                    STAGE_PARAMETERS) {
   __shared__ int largest_bits, found[2][LOOSENED_ROWS], n_found[2], starts[2];
   const Stage stage = STAGE;
   if (threadIdx.x < 2) n_found[threadIdx.x] = 0;
@@ -153,7 +164,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored
     loose.own = (loose.own + drifts[labels[row]] + FLOAT32_FLOOR) * UP;
     loose.rest = (loose.rest - __int_as_float(largest_bits) - FLOAT32_FLOOR) * DOWN;
 #pragma unroll
-    for (int rival = 0; rival < RIVALS; rival++) loose.rivals[rival] = (loose.rivals[rival] - drifts[loose.rival_labels[rival]] - FLOAT32_FLOOR) * DOWN;
+    for (int rival = 0; rival < RIVALS; rival++)
+      loose.rivals[rival] = (loose.rivals[rival] - drifts[loose.rival_labels[rival]] - FLOAT32_FLOOR) * DOWN;
     if (loose.is_open()) {
       found[0][atomicAdd(n_found, 1)] = int(row);
       continue;
@@ -168,14 +180,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored
   for (int at = threadIdx.x; at < n_found[1]; at += THREADS) contested[starts[1] + at] = found[1][at];
 }
 
-#define FILTER_PARAMETERS                                                                                      \
-  const Stored *X, int d, const Element *origin, double scale, double tolerance, const float *minus_twice,     \
+#define FILTER_PARAMETERS \
+  const Stored *X, int d, const Element *origin, double scale, double tolerance, const float *minus_twice, \
       const float *norms, const float *slack, int k, STAGE_PARAMETERS
-#define FILTER(first) Filter{X, origin, minus_twice, norms, Element(scale), STAGE, first, d}
+#define FILTER(first) \
+  Filter { X, origin, minus_twice, norms, Element(scale), STAGE, first, d }
 
-// Blocks take the tiles of the list in turn. A short list would leave most of them idle, so each of its tiles is shared among
-// several blocks, which take a slice of the centres each. They leave their results in `partial`, and the last joins them.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS, float* partial, unsigned* n_finished) {
+// Blocks take the tiles of the list in turn. A short list would leave most of them idle, so each of its tiles is shared
+// among several blocks, which take a slice of the centres each. They leave their results in `partial`, and the last
+// joins them.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS, float* partial,
+                                                                        unsigned* n_finished) {
   __shared__ Slab slab;
   __shared__ ThreeLeast by_row[TILE_ROWS];
   __shared__ float row_norms[TILE_ROWS];
@@ -184,7 +199,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_P
   const int n_tiles = (*n_listed + unsigned(TILE_ROWS - 1)) / TILE_ROWS;
   if (n_tiles == 0) return;
   const int center_tiles = (k + TILE_CENTERS - 1) / TILE_CENTERS, most_slices = max(1, int(gridDim.x) / n_tiles);
-  const int slice_size = (center_tiles + most_slices - 1) / most_slices * TILE_CENTERS, n_slices = (k + slice_size - 1) / slice_size;
+  const int slice_size = (center_tiles + most_slices - 1) / most_slices * TILE_CENTERS;
+  const int n_slices = (k + slice_size - 1) / slice_size;
   for (int task = blockIdx.x; task < n_tiles * n_slices; task += gridDim.x) {
     const int tile = task / n_slices, start = task % n_slices * slice_size;
     const Filter filter = FILTER(Index(tile) * TILE_ROWS);
@@ -193,7 +209,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_P
     search(filter, rows, start, min(start + slice_size, k), slab, by_row, row_norms);
     __syncthreads();
     if (n_slices > 1) {
-      for (int at = threadIdx.x; at < TILE_ROWS * RANKING_WORDS; at += THREADS) partial[task * TILE_ROWS * RANKING_WORDS + at] = reinterpret_cast<float*>(by_row)[at];
+      for (int at = threadIdx.x; at < TILE_ROWS * RANKING_WORDS; at += THREADS)
+        partial[task * TILE_ROWS * RANKING_WORDS + at] = reinterpret_cast<float*>(by_row)[at];
       __threadfence();
       __syncthreads();
       if (threadIdx.x == 0) is_last = atomicInc(n_finished + tile, n_slices - 1) == n_slices - 1, __threadfence();
@@ -206,11 +223,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_P
 #pragma unroll 4
     for (int slice = 0; slice < (n_slices > 1 ? n_slices : 0); slice++) {
       const float* words = partial + ((tile * n_slices + slice) * TILE_ROWS + threadIdx.x) * RANKING_WORDS;
-      least.join({__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __float_as_int(__ldcg(words + 3)), __float_as_int(__ldcg(words + 4))});
+      least.join({__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __float_as_int(__ldcg(words + 3)),
+                  __float_as_int(__ldcg(words + 4))});
     }
     const float norm = row_norms[threadIdx.x];
     const TwoLeast two{least.best, least.second, least.label};
-    Bounds found = Bounds::without_rivals(upper_bound(two.own_at_most(norm, float(tolerance), slack)), lower_bound(fmaf(1 - float(tolerance), norm, least.third)));
+    Bounds found = Bounds::without_rivals(upper_bound(two.own_at_most(norm, float(tolerance), slack)),
+                                          lower_bound(fmaf(1 - float(tolerance), norm, least.third)));
     found.rivals[0] = lower_bound(two.others_at_least(norm, float(tolerance)));
     found.rival_labels[0] = least.second_label;
     filter.stage.settle_or_list(rows[threadIdx.x], least.label, found);
@@ -218,7 +237,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_P
 }
 
 // With under 8 features a thread keeps its row in registers, and the whole warp reads each centre together.
-template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter& filter, int k, float tolerance, const float* slack) {
+template <int FEATURES>
+__device__ __forceinline__ void filter_few(const Filter& filter, int k, float tolerance, const float* slack) {
   if constexpr (FEATURES > 1)
     if (filter.d < FEATURES) return filter_few<FEATURES - 1>(filter, k, tolerance, slack);
   float row[FEATURES], norm = 0;
@@ -231,19 +251,22 @@ template <int FEATURES> __device__ __forceinline__ void filter_few(const Filter&
     for (int f = 0; f < FEATURES; f++) score = fmaf(row[f], filter.minus_twice[label * FEATURES + f], score);
     least.offer_in_order(score, label);
   }
-  const Bounds found = Bounds::without_rivals(upper_bound(least.own_at_most(norm, tolerance, slack)), lower_bound(least.others_at_least(norm, tolerance)));
+  const Bounds found = Bounds::without_rivals(upper_bound(least.own_at_most(norm, tolerance, slack)),
+                                              lower_bound(least.others_at_least(norm, tolerance)));
   filter.stage.settle_or_list(filter.stage.row(filter.first + threadIdx.x), least.label, found);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_narrow(FILTER_PARAMETERS) {
   const Filter filter = FILTER(Index(blockIdx.x) * THREADS);
-  if (filter.first + threadIdx.x < filter.stage.count) filter_few<NARROW_FEATURES - 1>(filter, k, float(tolerance), slack);
+  if (filter.first + threadIdx.x < filter.stage.count)
+    filter_few<NARROW_FEATURES - 1>(filter, k, float(tolerance), slack);
 }
 
 // Eight lanes decide between a contested row's own centre and its rivals in reach. They share out the features for the
 // float32 filter, and then the first four take a centre each. A near tie goes to the reference.
 template <bool IS_ALIGNED>
-__device__ __forceinline__ void settle_contest(const Filter& filter, Index place, const double* centers, double scale, float tolerance, const float* slack) {
+__device__ __forceinline__ void settle_contest(const Filter& filter, Index place, const double* centers, double scale,
+                                               float tolerance, const float* slack) {
   constexpr int LANES = 8, ENTRANTS = 1 + RIVALS;
   static_assert(ENTRANTS == 4);
   const Stage& stage = filter.stage;
@@ -263,10 +286,12 @@ __device__ __forceinline__ void settle_contest(const Filter& filter, Index place
 #pragma unroll 2
   for (int feature = 4 * lane; feature < d; feature += 4 * LANES) {
     float scaled[4];
-    scale_four(four_of(filter.X + row * d, feature, d, IS_ALIGNED), four_of(filter.origin, feature, d, IS_ALIGNED), filter.scale, scaled, norm);
+    scale_four(four_of(filter.X + row * d, feature, d, IS_ALIGNED), four_of(filter.origin, feature, d, IS_ALIGNED),
+               filter.scale, scaled, norm);
 #pragma unroll
     for (int e = 0; e < ENTRANTS; e++) {
-      const Four<float> factors = four_of(filter.minus_twice + Index(measured[e]) * d, feature, measured[e] < 0 ? 0 : d, IS_ALIGNED);
+      const Four<float> factors =
+          four_of(filter.minus_twice + Index(measured[e]) * d, feature, measured[e] < 0 ? 0 : d, IS_ALIGNED);
 #pragma unroll
       for (int i = 0; i < 4; i++) products[e] = fmaf(scaled[i], factors.values[i], products[e]);
     }
@@ -281,10 +306,13 @@ __device__ __forceinline__ void settle_contest(const Filter& filter, Index place
     value = min(value, __shfl_xor_sync(WHOLE_WARP, value, 1));
     return min(value, __shfl_xor_sync(WHOLE_WARP, value, 2));
   };
-  auto entrants_with = [](bool is_true) { return __ballot_sync(WHOLE_WARP, is_true) >> threadIdx.x % WARP / LANES * LANES & 15; };
+  auto entrants_with = [](bool is_true) {
+    return __ballot_sync(WHOLE_WARP, is_true) >> threadIdx.x % WARP / LANES * LANES & 15;
+  };
   const bool is_filtered = is_in_reach && norm < LARGEST_ROW_NORM;
   if (is_filtered) lower = lower_bound(fmaf(1 - tolerance, norm, score));
-  float reach = least_of_entrants(is_filtered ? upper_bound(fmaf(1 + tolerance, norm, score) + slack[label]) : infinity());
+  float reach =
+      least_of_entrants(is_filtered ? upper_bound(fmaf(1 + tolerance, norm, score) + slack[label]) : infinity());
   const bool could_win = is_in_reach && !(lower > reach), is_close = __popc(entrants_with(could_win)) > 1;
 
   double squared = could_win ? 0 : infinity();
@@ -316,19 +344,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) settle_contests(FILTER_
   const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x / WARP * WARP) / 8;
   for (Index start = first; start < *n_contested; start += Index(gridDim.x) * THREADS / 8) {
     const Index place = start + threadIdx.x % WARP / 8;
-    if (d % 4 == 0 && Index(X) % 16 == 0) settle_contest<true>(filter, place, centers, scale, float(tolerance), slack);
-    else settle_contest<false>(filter, place, centers, scale, float(tolerance), slack);
+    if (d % 4 == 0 && Index(X) % 16 == 0)
+      settle_contest<true>(filter, place, centers, scale, float(tolerance), slack);
+    else
+      settle_contest<false>(filter, place, centers, scale, float(tolerance), slack);
   }
 }
 
 // One block settles one row. Groups of lanes filter a centre each, and the reference measures those that could win.
-__device__ __forceinline__ void settle_row(const Filter& filter, const double* centers, int k, double scale, float tolerance) {
+__device__ __forceinline__ void settle_row(const Filter& filter, const double* centers, int k, double scale,
+                                           float tolerance) {
   __shared__ double bests[THREADS];
   __shared__ int winners[THREADS];
-  const int d = filter.d, width = d > 16 ? WARP : d > 8 ? 16 : d > 2 ? 8 : 2, lane = threadIdx.x % width, group = threadIdx.x / width;
+  const int d = filter.d;
+  const int width = d > 16 ? WARP : d > 8 ? 16 : d > 2 ? 8 : 2;  // lanes in a group
+  const int lane = threadIdx.x % width, group = threadIdx.x / width;
   const Index row = filter.stage.row(filter.first);
   float norm = 0;
-  for (int feature = lane; feature < d; feature += width) norm = fmaf(filter.row(0, feature), filter.row(0, feature), norm);
+  for (int feature = lane; feature < d; feature += width)
+    norm = fmaf(filter.row(0, feature), filter.row(0, feature), norm);
   norm = sum_across(norm, width);
   int winner = filter.stage.labels[row];
   double best = reference_distance(filter.X + row * d, centers + Index(winner) * d, d);
@@ -339,12 +373,15 @@ __device__ __forceinline__ void settle_row(const Filter& filter, const double* c
     for (int feature = lane; feature < d; feature += width) {
       const float value = filter.row(0, feature);
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; i++) products[i] = fmaf(value, filter.center(min(first_label + i, k - 1), feature), products[i]);
+      for (int i = 0; i < AT_ONCE; i++)
+        products[i] = fmaf(value, filter.center(min(first_label + i, k - 1), feature), products[i]);
     }
     unsigned close = 0;
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; i++)
-      close |= unsigned(!(fmaf(1 - tolerance, norm, sum_across(products[i], width) + filter.norms[min(first_label + i, k - 1)]) > reach)) << i;
+    for (int i = 0; i < AT_ONCE; i++) {
+      const float score = sum_across(products[i], width) + filter.norms[min(first_label + i, k - 1)];
+      close |= unsigned(!(fmaf(1 - tolerance, norm, score) > reach)) << i;
+    }
     for (; close; close &= close - 1) {
       const int label = first_label + __ffs(close) - 1;
       if (label >= k || label == winner) continue;
@@ -357,9 +394,11 @@ __device__ __forceinline__ void settle_row(const Filter& filter, const double* c
   __syncthreads();
   if (threadIdx.x) return;
   for (int other = 1; other < THREADS / width; other++)
-    if (bests[other] < best || (bests[other] == best && winners[other] < winner)) best = bests[other], winner = winners[other];
+    if (bests[other] < best || (bests[other] == best && winners[other] < winner))
+      best = bests[other], winner = winners[other];
   const bool is_refused = !(norm < LARGEST_ROW_NORM) && !is_valid(filter.X + row * d, d);
-  filter.stage.settle(row, is_refused ? -1 : winner, Bounds::without_rivals(upper_bound(float(best * scale * scale)), 0));
+  filter.stage.settle(row, is_refused ? -1 : winner,
+                      Bounds::without_rivals(upper_bound(float(best * scale * scale)), 0));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) settle_nearest(FILTER_PARAMETERS, const double* centers) {

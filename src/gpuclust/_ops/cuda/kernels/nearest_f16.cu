@@ -7,33 +7,38 @@ using Held = Closest<TILE_TARGETS / 4>[HELD_ROWS];
 #define F16_STAGE_PARAMETERS const unsigned *targets, const float *lows, const float *slacks, int k, STAGE_PARAMETERS
 
 // The products start from minus half the centres' lows, so they lack only the rows' own.
-__device__ __forceinline__ void offer_tile(Held& held, int tile, Products& products, const float (&row_lows)[HELD_ROWS]) {
+__device__ __forceinline__ void offer_tile(Held& held, int tile, Products& products,
+                                           const float (&row_lows)[HELD_ROWS]) {
 #pragma unroll
-  for (int r = 0; r < HELD_ROWS; r++) held[r].offer_tile(tile, [&](int column) { return fmaf(0.5f, row_lows[r], -products.at(r, column)); });
+  for (int r = 0; r < HELD_ROWS; r++)
+    held[r].offer_tile(tile, [&](int column) { return fmaf(0.5f, row_lows[r], -products.at(r, column)); });
 }
 
 // For rows that have been packed.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_f16(
-    const Stored*, Index first, Index stop, int words, const unsigned* rows, const float* all_row_lows, const float* row_slacks,
-    F16_STAGE_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_f16(const Stored*, Index first, Index stop, int words,
+                                                                    const unsigned* rows, const float* all_row_lows,
+                                                                    const float* row_slacks, F16_STAGE_PARAMETERS) {
   __shared__ F16Slabs slabs;
   const Index start = Index(blockIdx.x) * THREADS;
   if (first + start >= *n_listed) return;
   Held held;
-  tile_products(rows + start * words, targets, lows, words, (k + TILE_TARGETS - 1) / TILE_TARGETS, slabs, [&](int tile, Products& products) {
-    float row_lows[HELD_ROWS];
+  tile_products(rows + start * words, targets, lows, words, (k + TILE_TARGETS - 1) / TILE_TARGETS, slabs,
+                [&](int tile, Products& products) {
+                  float row_lows[HELD_ROWS];
 #pragma unroll
-    for (int r = 0; r < HELD_ROWS; r++) row_lows[r] = all_row_lows[start + held_row(r)];
-    offer_tile(held, tile, products, row_lows);
-  });
+                  for (int r = 0; r < HELD_ROWS; r++) row_lows[r] = all_row_lows[start + held_row(r)];
+                  offer_tile(held, tile, products, row_lows);
+                });
   const Ranking ranking = ranking_of_row(held, threadIdx.x % 4);
   const Index slot = start + held_row(threadIdx.x % 4);
-  if (first + slot < min(stop, Index(*n_listed))) ranking.conclude(first + slot, all_row_lows[slot], row_slacks[slot], slacks, k, STAGE);
+  if (first + slot < min(stop, Index(*n_listed)))
+    ranking.conclude(first + slot, all_row_lows[slot], row_slacks[slot], slacks, k, STAGE);
 }
 
 template <int SLABS, bool IS_ALIGNED>
-__device__ __forceinline__ void read_rows(const Stored* X, int d, const Element* origin, Element scale, const Stage& stage,
-                                          unsigned (&queries)[2 * SLABS][2][4], float (&norms)[HELD_ROWS]) {
+__device__ __forceinline__ void read_rows(const Stored* X, int d, const Element* origin, Element scale,
+                                          const Stage& stage, unsigned (&queries)[2 * SLABS][2][4],
+                                          float (&norms)[HELD_ROWS]) {
   const Stored* rows[HELD_ROWS];
 #pragma unroll
   for (int r = 0; r < HELD_ROWS; r++) rows[r] = X + stage.row(Index(blockIdx.x) * THREADS + held_row(r)) * d;
@@ -46,37 +51,45 @@ __device__ __forceinline__ void read_rows(const Stored* X, int d, const Element*
     for (int r = 0; r < HELD_ROWS; r++) {
       float scaled[4];
       scale_four(four_of(rows[r], feature, d, IS_ALIGNED), from, scale, scaled, norms[r]);
-      queries[step][r / 2][r % 2] = two_f16(scaled[0], scaled[1]), queries[step][r / 2][r % 2 + 2] = two_f16(scaled[2], scaled[3]);
+      queries[step][r / 2][r % 2] = two_f16(scaled[0], scaled[1]),
+                               queries[step][r / 2][r % 2 + 2] = two_f16(scaled[2], scaled[3]);
     }
   }
 }
 
 template <int SLABS>
-__device__ __forceinline__ void search_resident(const Stored* X, int d, const Element* origin, Element scale, RowError error,
-                                                const unsigned* targets, const float* lows, int k, const Stage& stage, F16Tile* tiles,
-                                                Held& held, float (&norms)[HELD_ROWS]) {
+__device__ __forceinline__ void search_resident(const Stored* X, int d, const Element* origin, Element scale,
+                                                RowError error, const unsigned* targets, const float* lows, int k,
+                                                const Stage& stage, F16Tile* tiles, Held& held,
+                                                float (&norms)[HELD_ROWS]) {
   if constexpr (SLABS > 1)
-    if (d <= 32 * (SLABS - 1)) return search_resident<SLABS - 1>(X, d, origin, scale, error, targets, lows, k, stage, tiles, held, norms);
+    if (d <= 32 * (SLABS - 1))
+      return search_resident<SLABS - 1>(X, d, origin, scale, error, targets, lows, k, stage, tiles, held, norms);
   ResidentTiles<SLABS> stream(tiles, targets, lows);
   unsigned queries[2 * SLABS][2][4];
-  if (d % 4 == 0 && Index(X) % 16 == 0) read_rows<SLABS, true>(X, d, origin, scale, stage, queries, norms);
-  else read_rows<SLABS, false>(X, d, origin, scale, stage, queries, norms);
+  if (d % 4 == 0 && Index(X) % 16 == 0)
+    read_rows<SLABS, true>(X, d, origin, scale, stage, queries, norms);
+  else
+    read_rows<SLABS, false>(X, d, origin, scale, stage, queries, norms);
   float row_lows[HELD_ROWS];
 #pragma unroll
   for (int r = 0; r < HELD_ROWS; r++) norms[r] = sum_across(norms[r], 4), row_lows[r] = error.low(norms[r]);
-  stream.multiply(queries, (k + TILE_TARGETS - 1) / TILE_TARGETS, [&](int tile, Products& products) { offer_tile(held, tile, products, row_lows); });
+  stream.multiply(queries, (k + TILE_TARGETS - 1) / TILE_TARGETS,
+                  [&](int tile, Products& products) { offer_tile(held, tile, products, row_lows); });
 }
 
 // For rows of few enough features to stay in registers, unless they are float64. They need no packed copy.
-extern "C" __global__ void __launch_bounds__(THREADS, 1) filter_resident(
-    const Stored* X, int d, const Element* origin, double scale, double tolerance, double error_floor, F16_STAGE_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) filter_resident(const Stored* X, int d, const Element* origin,
+                                                                         double scale, double tolerance,
+                                                                         double error_floor, F16_STAGE_PARAMETERS) {
   __shared__ F16Tile tiles[2];
   const Stage stage = STAGE;
   if (sizeof(Element) == 8 || Index(blockIdx.x) * THREADS >= stage.count) return;
   const RowError error{float(tolerance), float(error_floor)};
   Held held;
   float norms[HELD_ROWS] = {};
-  search_resident<RESIDENT_FEATURES / 32>(X, d, origin, Element(scale), error, targets, lows, k, stage, tiles, held, norms);
+  search_resident<RESIDENT_FEATURES / 32>(X, d, origin, Element(scale), error, targets, lows, k, stage, tiles, held,
+                                          norms);
   const Ranking ranking = ranking_of_row(held, threadIdx.x % 4);
   const float norm = value_of_row(norms, threadIdx.x % 4);
   const Index place = Index(blockIdx.x) * THREADS + held_row(threadIdx.x % 4);

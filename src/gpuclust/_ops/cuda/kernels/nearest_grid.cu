@@ -1,27 +1,31 @@
 // The nearest of a few hundred centres in up to three features, and the sums by label, in one pass over the rows.
 //
-// A grid covers the usual rows. Each cell lists the centres that can be nearest somewhere in it, and most cells have four
-// or fewer. Rows that this doesn't settle, and rows that change label, wait in queues until a whole warp can take them.
+// A grid covers the usual rows. Each cell lists the centres that can be nearest somewhere in it, and most cells have
+// four or fewer. Rows that this doesn't settle, and rows that change label, wait in queues until a whole warp can take
+// them.
 #include "exact.cuh"
 #include "narrow.cuh"
 
 constexpr int HELD = GRID_HELD;
-constexpr int LISTED = 4;             // different centres in a cell's list, a byte for each; those to spare can't win there
-constexpr unsigned CROWDED = 0;       // the list of a cell with more. It names one centre four times, which is a tie
+constexpr int LISTED = 4;  // different centres in a cell's list, a byte for each; those to spare can't win there
+constexpr unsigned CROWDED = 0;  // the list of a cell with more. It names one centre four times, which is a tie
 constexpr float ROUNDER = 0x1.8p23f;  // adding this leaves a float's nearest integer in its low bits
-constexpr float TAG_ERROR = 0x1p-20f; // of the squared norms, from numbering the scores in their two lowest bits
+constexpr float TAG_ERROR = 0x1p-20f;  // of the squared norms, from numbering the scores in their two lowest bits
 static_assert(NARROW_CENTERS <= 256);
 
-// Along each feature, cell i lies around (i - offset) / cells_per_unit in the frame. The offsets are whole numbers. The last
-// cell stands for all that lies outside the others.
+// Along each feature, cell i lies around (i - offset) / cells_per_unit in the frame. The offsets are whole numbers. The
+// last cell stands for all that lies outside the others.
 #define GRID_PARAMETERS const float *cells_per_unit, const float *offsets, int side, int n_cells
 
 // One thread lists one cell's centres: all but those that the centre nearest its middle beats throughout it.
-extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, int d, const Element* origin, double scale, double tolerance,
-                                                                 const double* exact, int k, GRID_PARAMETERS, unsigned* cells) {
+extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, int d, const Element* origin,
+                                                                 double scale, double tolerance, const double* exact,
+                                                                 int k, GRID_PARAMETERS, unsigned* cells) {
   __shared__ Center<GRID_FEATURES> centers[NARROW_CENTERS];
   __shared__ float slacks[NARROW_CENTERS];
-  if (threadIdx.x < k) centers[threadIdx.x] = Center<GRID_FEATURES>(exact + threadIdx.x * d, d, origin, scale, tolerance, slacks[threadIdx.x]);
+  if (threadIdx.x < k)
+    centers[threadIdx.x] =
+        Center<GRID_FEATURES>(exact + threadIdx.x * d, d, origin, scale, tolerance, slacks[threadIdx.x]);
   __syncthreads();
   const int cell = blockIdx.x * THREADS + threadIdx.x;
   if (cell >= n_cells) return;
@@ -33,7 +37,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, 
   for (int f = GRID_FEATURES - 1; f >= 0; f--) {
     if (f >= d) continue;
     middle[f] = (rest % side - offsets[f]) / cells_per_unit[f];
-    half_width[f] = 0.5001f / cells_per_unit[f] + 0x1p-22f * fabsf(middle[f]);  // with room for the rounding of `middle`
+    half_width[f] =
+        0.5001f / cells_per_unit[f] + 0x1p-22f * fabsf(middle[f]);  // with room for the rounding of `middle`
     largest_norm += (fabsf(middle[f]) + half_width[f]) * (fabsf(middle[f]) + half_width[f]);
     is_outside |= rest % side == side - 1;
     rest /= side;
@@ -43,16 +48,20 @@ extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, 
 
   // The filter's margin for any row in the cell, and as much again for the rounding here.
   const Center<GRID_FEATURES> nearest = centers[least.label];
-  const float margin = largest_norm < LARGEST_ROW_NORM ? 2 * slacks[least.label] + 4 * float(tolerance) * largest_norm : infinity();
+  const float margin =
+      largest_norm < LARGEST_ROW_NORM ? 2 * slacks[least.label] + 4 * float(tolerance) * largest_norm : infinity();
   unsigned list = 0, spares = 0;
   int count = 0, n_spares = 0;
   for (int label = 0; label < k; label++) {
     const Center<GRID_FEATURES> center = centers[label];
     float least_excess = center.score(middle) - least.best - float(tolerance) * fabsf(center.norm);
 #pragma unroll
-    for (int f = 0; f < GRID_FEATURES; f++) least_excess -= fabsf(center.factors[f] - nearest.factors[f]) * half_width[f];
-    if (!(least_excess > margin)) list = list << 8 | label, count++;
-    else if (n_spares < LISTED) spares = spares << 8 | label, n_spares++;
+    for (int f = 0; f < GRID_FEATURES; f++)
+      least_excess -= fabsf(center.factors[f] - nearest.factors[f]) * half_width[f];
+    if (!(least_excess > margin))
+      list = list << 8 | label, count++;
+    else if (n_spares < LISTED)
+      spares = spares << 8 | label, n_spares++;
   }
   for (; count < LISTED; count++, spares >>= 8) list = list << 8 | (spares & 255);
   cells[cell] = count > LISTED || is_outside ? CROWDED : list;
@@ -133,19 +142,23 @@ struct GridSearch {
       }
       const int least_taken = start + stride < n ? WARP : 1;
       while (unsure.length >= least_taken || moved.length >= least_taken) {
-        if (moved.length >= least_taken) take_moved<FEATURES>();
-        else take_unsure<FEATURES>();
+        if (moved.length >= least_taken)
+          take_moved<FEATURES>();
+        else
+          take_unsure<FEATURES>();
       }
     }
   }
 
-  template <int FEATURES> __device__ __forceinline__ void read(Index row, Element (&given)[FEATURES], int& earlier) const {
+  template <int FEATURES>
+  __device__ __forceinline__ void read(Index row, Element (&given)[FEATURES], int& earlier) const {
     earlier = has_labels ? labels[row] : -2;
 #pragma unroll
     for (int f = 0; f < FEATURES; f++) given[f] = X[row * FEATURES + f];
   }
 
-  template <int FEATURES> __device__ __forceinline__ void scale_row(const Element (&given)[FEATURES], float (&values)[FEATURES]) const {
+  template <int FEATURES>
+  __device__ __forceinline__ void scale_row(const Element (&given)[FEATURES], float (&values)[FEATURES]) const {
 #pragma unroll
     for (int f = 0; f < FEATURES; f++) values[f] = float((given[f] - origin[f]) * scale);
   }
@@ -157,11 +170,13 @@ struct GridSearch {
     unsigned cell = 0;
 #pragma unroll
     for (int f = 0; f < FEATURES; f++)
-      cell = cell * side + min(__float_as_uint(fmaf(values[f], cells_per_unit[f], rounders[f])) - __float_as_uint(ROUNDER), side - 1);
+      cell = cell * side +
+             min(__float_as_uint(fmaf(values[f], cells_per_unit[f], rounders[f])) - __float_as_uint(ROUNDER), side - 1);
     const unsigned list = cells[cell];
 #pragma unroll
     for (int i = 0; i < LISTED; i++)
-      scores[i] = __int_as_float(with_low_bits<LISTED>(__float_as_int(center_at(__byte_perm(list, 0, 0x4440 + i)).score(values)), i));
+      scores[i] = __int_as_float(
+          with_low_bits<LISTED>(__float_as_int(center_at(__byte_perm(list, 0, 0x4440 + i)).score(values)), i));
     const float left = min(scores[0], scores[1]), right = min(scores[2], scores[3]);
     TwoLeast least{min(left, right), min(max(left, right), min(max(scores[0], scores[1]), max(scores[2], scores[3])))};
     least.label = __byte_perm(list, 0, with_low_bits<LISTED>(0x4440, __float_as_int(least.best)));
@@ -184,7 +199,8 @@ struct GridSearch {
     TwoLeast least;
 #pragma unroll 8
     for (int label = 0; label < k; label++) least.offer_in_order(center_at(label).score(values), label);
-    if (has_row && !least.is_clear(values, tolerance, slacks)) least.label = nearest_by_reference(X + Index(row) * FEATURES, exact, k, FEATURES);
+    if (has_row && !least.is_clear(values, tolerance, slacks))
+      least.label = nearest_by_reference(X + Index(row) * FEATURES, exact, k, FEATURES);
     relabel_if(has_row, row, least.label, earlier);
   }
 
@@ -199,15 +215,17 @@ struct GridSearch {
     table.move_weight(weight, move.joins, move.leaves);
   }
 
-  __device__ __forceinline__ Center<GRID_FEATURES> center_at(int label) const { return centers[label * n_center_copies]; }
+  __device__ __forceinline__ Center<GRID_FEATURES> center_at(int label) const {
+    return centers[label * n_center_copies];
+  }
 };
 
-// One block stays on each multiprocessor, with the grid in its shared memory. Neighbouring lanes read different copies of the
-// centres, which lie in different banks. `sums` is null where only labels are wanted.
+// One block stays on each multiprocessor, with the grid in its shared memory. Neighbouring lanes read different copies
+// of the centres, which lie in different banks. `sums` is null where only labels are wanted.
 extern "C" __global__ void __launch_bounds__(GRID_THREADS, 1) nearest_in_grid(
-    const Stored* X, Index n, int d, const Element* origin, double scale, double filter_tolerance, const double* exact, int k,
-    GRID_PARAMETERS, const unsigned* all_cells, int n_center_copies, int* labels, int has_labels, const double* weights,
-    BINNING_PARAMETERS, int n_copies, double* sums) {
+    const Stored* X, Index n, int d, const Element* origin, double scale, double filter_tolerance, const double* exact,
+    int k, GRID_PARAMETERS, const unsigned* all_cells, int n_center_copies, int* labels, int has_labels,
+    const double* weights, BINNING_PARAMETERS, int n_copies, double* sums) {
   extern __shared__ Center<GRID_FEATURES> centers[];
   __shared__ float slacks[NARROW_CENTERS];
   __shared__ int unsure[GRID_THREADS / WARP][(HELD + 1) * WARP];
@@ -229,9 +247,27 @@ extern "C" __global__ void __launch_bounds__(GRID_THREADS, 1) nearest_in_grid(
     const int feature = min(f, d - 1);
     own_origin[f] = origin[feature], per_unit[f] = cells_per_unit[feature], rounders[f] = ROUNDER + offsets[feature];
   }
-  GridSearch search{X, unsigned(n), d, own_origin, Element(scale), float(tolerance), exact, k, cells, per_unit, rounders, unsigned(side),
-                    centers + threadIdx.x % n_center_copies, n_center_copies, slacks, labels, has_labels != 0, weights, table,
-                    {unsure[threadIdx.x / WARP]}, {moved[threadIdx.x / WARP]}};
+  GridSearch search{X,
+                    unsigned(n),
+                    d,
+                    own_origin,
+                    Element(scale),
+                    float(tolerance),
+                    exact,
+                    k,
+                    cells,
+                    per_unit,
+                    rounders,
+                    unsigned(side),
+                    centers + threadIdx.x % n_center_copies,
+                    n_center_copies,
+                    slacks,
+                    labels,
+                    has_labels != 0,
+                    weights,
+                    table,
+                    {unsure[threadIdx.x / WARP]},
+                    {moved[threadIdx.x / WARP]}};
   search.run<GRID_FEATURES>();
   table.flush();
 }

@@ -8,10 +8,12 @@ static_assert(NARROW_CENTERS <= THREADS && NARROW_CENTERS % GROUP == 0);
 using NarrowCenter = Center<NARROW_FEATURES - 1>;
 
 template <int FEATURES>
-__device__ __forceinline__ void label_rows(const Stored* X, Index n, Index block_rows, int d, const Element* origin, Element scale, float tolerance,
-                                           const double* exact, const NarrowCenter* centers, const float* slacks, int k, int* labels) {
+__device__ __forceinline__ void label_rows(const Stored* X, Index n, Index block_rows, int d, const Element* origin,
+                                           Element scale, float tolerance, const double* exact,
+                                           const NarrowCenter* centers, const float* slacks, int k, int* labels) {
   if constexpr (FEATURES > 1)
-    if (d < FEATURES) return label_rows<FEATURES - 1>(X, n, block_rows, d, origin, scale, tolerance, exact, centers, slacks, k, labels);
+    if (d < FEATURES)
+      return label_rows<FEATURES - 1>(X, n, block_rows, d, origin, scale, tolerance, exact, centers, slacks, k, labels);
   const Index start = Index(blockIdx.x) * block_rows, stop = min(start + block_rows, n);
   for (Index first = start + threadIdx.x; first < stop; first += THREADS * HELD) {
     float rows[HELD][FEATURES];
@@ -19,7 +21,8 @@ __device__ __forceinline__ void label_rows(const Stored* X, Index n, Index block
 #pragma unroll
     for (int r = 0; r < HELD; r++)
 #pragma unroll
-      for (int f = 0; f < FEATURES; f++) rows[r][f] = float((X[min(first + r * THREADS, n - 1) * FEATURES + f] - origin[f]) * scale);
+      for (int f = 0; f < FEATURES; f++)
+        rows[r][f] = float((X[min(first + r * THREADS, n - 1) * FEATURES + f] - origin[f]) * scale);
 #pragma unroll 1
     for (int group = 0; group < k; group += GROUP) {
       float of_group[HELD];
@@ -27,7 +30,8 @@ __device__ __forceinline__ void label_rows(const Stored* X, Index n, Index block
       for (int member = 0; member < GROUP; member++) {
         const NarrowCenter center = centers[group + member];
 #pragma unroll
-        for (int r = 0; r < HELD; r++) of_group[r] = member ? min(of_group[r], center.score(rows[r])) : center.score(rows[r]);
+        for (int r = 0; r < HELD; r++)
+          of_group[r] = member ? min(of_group[r], center.score(rows[r])) : center.score(rows[r]);
       }
 #pragma unroll
       for (int r = 0; r < HELD; r++) least[r].offer_in_order(of_group[r], group);
@@ -56,9 +60,10 @@ __device__ __forceinline__ void label_rows(const Stored* X, Index n, Index block
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) nearest_narrow(
-    const Stored* X, Index n, Index block_rows, int d, const Element* origin, double scale, double tolerance,
-    const double* exact, int k, int* labels) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) nearest_narrow(const Stored* X, Index n, Index block_rows,
+                                                                        int d, const Element* origin, double scale,
+                                                                        double tolerance, const double* exact, int k,
+                                                                        int* labels) {
   __shared__ NarrowCenter centers[NARROW_CENTERS];
   __shared__ float slacks[NARROW_CENTERS];
   if (const int label = threadIdx.x; label < k) {
@@ -68,5 +73,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) nearest_narrow(
     centers[label].norm = slacks[label] = infinity();
   }
   __syncthreads();
-  label_rows<NARROW_FEATURES - 1>(X, n, block_rows, d, origin, Element(scale), float(tolerance), exact, centers, slacks, k, labels);
+  label_rows<NARROW_FEATURES - 1>(X, n, block_rows, d, origin, Element(scale), float(tolerance), exact, centers, slacks,
+                                  k, labels);
 }

@@ -24,9 +24,12 @@ struct Bfloat16 {
   __device__ __forceinline__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
-__device__ __forceinline__ void prefetch_to_l2(const void* pointer) { asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer)); }
+__device__ __forceinline__ void prefetch_to_l2(const void* pointer) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
+}
 
-// The value with its remainder by COUNT, a power of two, replaced by the tag's. Written in C, this takes two instructions.
+// The value with its remainder by COUNT, a power of two, replaced by the tag's. Written in C, this takes two
+// instructions.
 template <int COUNT> __device__ __forceinline__ int with_low_bits(int value, int tag) {
   int result;
   asm("lop3.b32 %0, %1, %2, %3, 0xd8;" : "=r"(result) : "r"(value), "r"(tag), "n"(COUNT - 1));
@@ -53,12 +56,14 @@ __device__ __forceinline__ void multiply_f16(float (&sums)[4], const unsigned (&
 __device__ __forceinline__ void load_matrices(unsigned (&words)[4], const unsigned* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(unsigned(__cvta_generic_to_shared(row))) : "memory");
+               : "r"(unsigned(__cvta_generic_to_shared(row)))
+               : "memory");
 }
 
 // Copies of 16 bytes into shared memory, which land by the time that their group has been waited for.
 __device__ __forceinline__ void start_copy(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from)
+               : "memory");
 }
 __device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_group 0;" ::: "memory"); }

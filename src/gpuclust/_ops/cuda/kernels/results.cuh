@@ -1,21 +1,26 @@
 // What every stage of the nearest-centre search reads and writes: a list of rows, their labels and bounds, and lists of
 // the rows that it leaves to later stages. The order of a list changes no result.
-#define STAGE_PARAMETERS                                                                                             \
-  const int *listed, const int *n_listed, int *labels, float *bounds, int keeps_bounds, int *contested, int *n_contested, \
-      int *unsure, int *n_unsure
+#define STAGE_PARAMETERS \
+  const int *listed, const int *n_listed, int *labels, float *bounds, int keeps_bounds, int *contested, \
+      int *n_contested, int *unsure, int *n_unsure
 #define STAGE \
-  Stage{listed, *n_listed, labels, reinterpret_cast<Bounds*>(bounds), keeps_bounds != 0, contested, n_contested, unsure, n_unsure}
+  Stage { \
+    listed, *n_listed, labels, reinterpret_cast<Bounds*>(bounds), keeps_bounds != 0, contested, n_contested, unsure, \
+        n_unsure \
+  }
 
 constexpr float UP = 1 + 0x1p-20f, DOWN = 1 - 0x1p-20f, LARGEST_SQUARE = 0x1p120f;
 
 // From bounds on squared distances to bounds on distances, rounded outward. A NaN gives a lower bound of 0.
 __device__ __forceinline__ float upper_bound(float squared) { return sqrtf(squared + FLOAT32_FLOOR) * UP; }
-__device__ __forceinline__ float lower_bound(float squared) { return sqrtf(min(max(squared - FLOAT32_FLOOR, 0.f), LARGEST_SQUARE)) * DOWN; }
+__device__ __forceinline__ float lower_bound(float squared) {
+  return sqrtf(min(max(squared - FLOAT32_FLOOR, 0.f), LARGEST_SQUARE)) * DOWN;
+}
 
 // A row's distances to the centres, in the frame's units. Its *rivals* are the centres that came nearest after its own.
 struct alignas(16) Bounds {
-  float own;             // at least the distance to its own centre
-  float rest;            // at most the distance to any centre but that one and the rivals
+  float own;  // at least the distance to its own centre
+  float rest;  // at most the distance to any centre but that one and the rivals
   float rivals[RIVALS];  // at most the distance to each rival
   int rival_labels[RIVALS];
 

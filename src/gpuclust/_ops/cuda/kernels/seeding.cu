@@ -3,9 +3,10 @@
 constexpr int SLAB_FEATURES = 128 / sizeof(Element);
 static_assert(STRIPE_ROWS == THREADS);
 
-// The bins of `mass_bins` in seeding.py. Sums in them are exact, so atomics may add in any order. The parameters are the
-// largest mass, and the bins for one between a half and 1.
-#define MASS_PARAMETERS const double *weights, double *closest, const double *largest, double unit_splitter, double ratio
+// The bins of `mass_bins` in seeding.py. Sums in them are exact, so atomics may add in any order. The parameters are
+// the largest mass, and the bins for one between a half and 1.
+#define MASS_PARAMETERS \
+  const double *weights, double *closest, const double *largest, double unit_splitter, double ratio
 #define MASSES Masses(weights, closest, largest, unit_splitter, ratio)
 
 struct Masses {
@@ -18,7 +19,9 @@ struct Masses {
     splitter = max(ldexp(unit_splitter, exponent), 0x1.8p-1022);
   }
 
-  __device__ double weighted(double squared, Index row) const { return weights ? __dmul_rn(squared, weights[row]) : squared; }
+  __device__ double weighted(double squared, Index row) const {
+    return weights ? __dmul_rn(squared, weights[row]) : squared;
+  }
   __device__ double first_piece(Index row) const { return (weighted(closest[row], row) + splitter) - splitter; }
 };
 
@@ -35,15 +38,19 @@ __device__ __forceinline__ int best_candidate(const double* gains, int count) {
   return best;
 }
 
-// One block adds, for a stripe of rows, the mass that each candidate would remove. It marks in `improved` the rows to which
-// a candidate is nearer than their seed. Differences in the rows' own type rule out most pairs, and the reference measures
-// the others.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(
-    const Stored* X, Index n, int d, double scale, double relative_error, MASS_PARAMETERS,
-    const Index* candidates, int n_candidates, double* gains, unsigned* improved, double* next_largest) {
+// One block adds, for a stripe of rows, the mass that each candidate would remove. It marks in `improved` the rows to
+// which a candidate is nearer than their seed. Differences in the rows' own type rule out most pairs, and the reference
+// measures the others.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(const Stored* X, Index n, int d, double scale,
+                                                                          double relative_error, MASS_PARAMETERS,
+                                                                          const Index* candidates, int n_candidates,
+                                                                          double* gains, unsigned* improved,
+                                                                          double* next_largest) {
   __shared__ double by_warp[MASS_BINS][MOST_CANDIDATES][THREADS / WARP];
   __shared__ Element rows[SLAB_FEATURES][THREADS + 1];
-  __shared__ struct alignas(16) { Element values[MOST_CANDIDATES]; } points[SLAB_FEATURES];
+  __shared__ struct alignas(16) {
+    Element values[MOST_CANDIDATES];
+  } points[SLAB_FEATURES];
   const Index start = Index(blockIdx.x) * THREADS, row = min(start + threadIdx.x, n - 1);
   if (start + threadIdx.x == 0) *next_largest = 0;
   const Masses masses = MASSES;
@@ -57,7 +64,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(
       __syncthreads();  // the last slab has been read
 #pragma unroll 4
       for (unsigned at = threadIdx.x; at < THREADS * features; at += THREADS)
-        rows[at % features][at / features] = X[min(start + at / features, n - 1) * d + first_feature + at % features] * Element(scale);
+        rows[at % features][at / features] =
+            X[min(start + at / features, n - 1) * d + first_feature + at % features] * Element(scale);
       if (const unsigned c = threadIdx.x / features, f = threadIdx.x % features; c < MOST_CANDIDATES)
         points[f].values[c] = X[candidates[first + min(int(c), count - 1)] * d + first_feature + f] * Element(scale);
       __syncthreads();
@@ -65,17 +73,21 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(
       for (int f = 0; f < features; f++) {
         const Element value = rows[f][threadIdx.x];
 #pragma unroll
-        for (int c = 0; c < MOST_CANDIDATES; c++) squared[c] += (value - points[f].values[c]) * (value - points[f].values[c]);
+        for (int c = 0; c < MOST_CANDIDATES; c++)
+          squared[c] += (value - points[f].values[c]) * (value - points[f].values[c]);
       }
     }
     unsigned in_reach = 0;
 #pragma unroll
-    for (int c = 0; c < MOST_CANDIDATES; c++) in_reach |= unsigned(so_far > 0 && !(is_in_range(squared[c]) && squared[c] > reach)) << c;
+    for (int c = 0; c < MOST_CANDIDATES; c++)
+      in_reach |= unsigned(so_far > 0 && !(is_in_range(squared[c]) && squared[c] > reach)) << c;
 #pragma unroll 1
     for (int c = 0; c < count; c++) {
-      const double squared = in_reach >> c & 1 ? reference_distance({X, nullptr}, row, {X, nullptr}, candidates[first + c], d) : so_far;
+      const double squared =
+          in_reach >> c & 1 ? reference_distance({X, nullptr}, row, {X, nullptr}, candidates[first + c], d) : so_far;
       const unsigned marks = __ballot_sync(WHOLE_WARP, squared < so_far);
-      if (threadIdx.x % WARP == 0) improved[(Index(first + c) * gridDim.x * THREADS + start + threadIdx.x) / WARP] = marks;
+      if (threadIdx.x % WARP == 0)
+        improved[(Index(first + c) * gridDim.x * THREADS + start + threadIdx.x) / WARP] = marks;
       double gain[MASS_BINS] = {};
       if (squared < so_far) {
         double before = masses.weighted(so_far, row), after = masses.weighted(squared, row), splitter = masses.splitter;
@@ -89,7 +101,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(
       double total = 0;
 #pragma unroll
       for (int bin = 0; bin < MASS_BINS; bin++)
-        if (const double of_warp = marks ? sum_across(gain[bin], WARP) : 0.0; threadIdx.x % WARP == bin) total = of_warp;
+        if (const double of_warp = marks ? sum_across(gain[bin], WARP) : 0.0; threadIdx.x % WARP == bin)
+          total = of_warp;
       if (threadIdx.x % WARP < MASS_BINS) by_warp[threadIdx.x % WARP][c][threadIdx.x / WARP] = total;
     }
     __syncthreads();
@@ -101,10 +114,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(
   }
 }
 
-// Makes a seed of the best candidate, and finds the largest mass that is left. For the very first seed, `gains` is null.
-extern "C" __global__ void __launch_bounds__(THREADS) accept_best(
-    const Stored* X, Index n, int d, MASS_PARAMETERS, const Index* candidates, int n_candidates, const double* gains,
-    const unsigned* improved, double* next_largest, Index* chosen) {
+// Makes a seed of the best candidate, and finds the largest mass that is left. For the first seed, `gains` is null.
+extern "C" __global__ void __launch_bounds__(THREADS) accept_best(const Stored* X, Index n, int d, MASS_PARAMETERS,
+                                                                  const Index* candidates, int n_candidates,
+                                                                  const double* gains, const unsigned* improved,
+                                                                  double* next_largest, Index* chosen) {
   __shared__ int best;
   if (threadIdx.x == 0) best = gains ? best_candidate(gains, n_candidates) : 0;
   __syncthreads();
@@ -122,14 +136,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) accept_best(
 }
 
 // One block adds up one stripe's masses. The first parameter only picks the build.
-extern "C" __global__ void __launch_bounds__(THREADS) sum_stripes(const Stored*, Index n, MASS_PARAMETERS, double* stripe_masses) {
+extern "C" __global__ void __launch_bounds__(THREADS) sum_stripes(const Stored*, Index n, MASS_PARAMETERS,
+                                                                  double* stripe_masses) {
   __shared__ double by_warp[THREADS / WARP];
   const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
   const double total = sum_block(row < n ? MASSES.first_piece(row) : 0.0, by_warp);
   if (threadIdx.x == 0) stripe_masses[blockIdx.x] = total;
 }
 
-// The item at which the running mass passes the target, or else the last that has any. Takes what came before it off the target.
+// The item at which the running mass passes the target, or else the last that has any. Takes what came before it off
+// the target.
 template <class Mass> __device__ Index pass(Index start, Index stop, double& target, Mass mass_of) {
   Index found = start;
   double rest = target;
@@ -139,12 +155,14 @@ template <class Mass> __device__ Index pass(Index start, Index stop, double& tar
   return found;
 }
 
-// The same, by a whole block: each thread adds up a run of items. With `is_fraction`, the target is a fraction of the total.
-template <class Mass> __device__ Index pass_together(Index start, Index stop, double& target, bool is_fraction, Mass mass_of) {
+// The same, by a whole block: each thread adds up a run of items. With `is_fraction`, the target is a share of all.
+template <class Mass>
+__device__ Index pass_together(Index start, Index stop, double& target, bool is_fraction, Mass mass_of) {
   __shared__ double by_warp[THREADS / WARP], rest;
   __shared__ int chosen;
   __shared__ Index found;
-  const Index length = (stop - start + THREADS - 1) / THREADS, first = start + threadIdx.x * length, last = min(first + length, stop);
+  const Index length = (stop - start + THREADS - 1) / THREADS, first = start + threadIdx.x * length;
+  const Index last = min(first + length, stop);
   double own = 0;
   for (Index item = first; item < last; item++) own += mass_of(item);
   double running = own, total = 0;
@@ -153,25 +171,33 @@ template <class Mass> __device__ Index pass_together(Index start, Index stop, do
   if (threadIdx.x % WARP == WARP - 1) by_warp[threadIdx.x / WARP] = running;
   if (threadIdx.x == 0) chosen = 2 * THREADS, found = start, rest = 0;
   __syncthreads();
-  for (int warp = 0; warp < THREADS / WARP; warp++) running += warp == threadIdx.x / WARP ? total : 0.0, total += by_warp[warp];
+  for (int warp = 0; warp < THREADS / WARP; warp++)
+    running += warp == threadIdx.x / WARP ? total : 0.0, total += by_warp[warp];
   if (is_fraction) target = __dmul_rn(target, total);
   const int rank = running > target ? threadIdx.x : 2 * THREADS - 1 - threadIdx.x;
   if (own > 0) atomicMin(&chosen, rank);
   __syncthreads();
-  if (rank == chosen) target = max(target - (running - own), 0.0), found = pass(first, last, target, mass_of), rest = target;
+  if (rank == chosen) {
+    target = max(target - (running - own), 0.0);
+    found = pass(first, last, target, mass_of);
+    rest = target;
+  }
   __syncthreads();
   target = rest;
   return found;
 }
 
 // One block draws one row, and clears its gain.
-extern "C" __global__ void __launch_bounds__(THREADS) draw_rows(const Stored*, Index n, MASS_PARAMETERS, const double* stripe_masses,
-                                                                const double* fractions, Index* drawn, double* gains) {
+extern "C" __global__ void __launch_bounds__(THREADS) draw_rows(const Stored*, Index n, MASS_PARAMETERS,
+                                                                const double* stripe_masses, const double* fractions,
+                                                                Index* drawn, double* gains) {
   const Masses masses = MASSES;
   double target = fractions[blockIdx.x];
   const Index n_stripes = (n + STRIPE_ROWS - 1) / STRIPE_ROWS;
-  const Index start = STRIPE_ROWS * pass_together(0, n_stripes, target, true, [&](Index stripe) { return stripe_masses[stripe]; });
-  const Index row = pass_together(start, min(start + STRIPE_ROWS, n), target, false, [&](Index at) { return masses.first_piece(at); });
+  const Index start =
+      STRIPE_ROWS * pass_together(0, n_stripes, target, true, [&](Index stripe) { return stripe_masses[stripe]; });
+  const Index row = pass_together(start, min(start + STRIPE_ROWS, n), target, false,
+                                  [&](Index at) { return masses.first_piece(at); });
   if (threadIdx.x == 0) drawn[blockIdx.x] = row;
   if (threadIdx.x < MASS_BINS) gains[threadIdx.x * gridDim.x + blockIdx.x] = 0;
 }

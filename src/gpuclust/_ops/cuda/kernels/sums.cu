@@ -5,11 +5,14 @@ constexpr int IN_FLIGHT = 4;  // values that a thread asks for before it waits f
 
 // Brings the table up to date for the rows whose label differs from the earlier one, and notes the new labels.
 // A warp lists the rows that moved among `warp_rows` of them, and then shares those out among groups of lanes.
-extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(
-    const Stored* X, Index n, int d, const double* weights, const int* labels, int* earlier, int has_earlier, int warp_rows,
-    int k, BINNING_PARAMETERS, int n_copies, double* sums) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(const Stored* X, Index n, int d,
+                                                                   const double* weights, const int* labels,
+                                                                   int* earlier, int has_earlier, int warp_rows, int k,
+                                                                   BINNING_PARAMETERS, int n_copies, double* sums) {
   extern __shared__ unsigned words[];
-  __shared__ struct Move { int row, joins, leaves; } moves[THREADS / WARP][MOST_WARP_ROWS];
+  __shared__ struct Move {
+    int row, joins, leaves;
+  } moves[THREADS / WARP][MOST_WARP_ROWS];
   const Table table(sums, words, n_copies, k, d, BINNING);
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
   int width = 1;  // lanes for each row
@@ -42,8 +45,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(
         Element values[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) values[i] = feature + i * WARP < d ? Element(row[feature + i * WARP]) : 0;
-        if (d > WARP) table.move_values(values, weight, feature, WARP, move.joins, move.leaves);
-        else table.move_values<1>({values[0]}, weight, feature, 0, move.joins, move.leaves);
+        if (d > WARP)
+          table.move_values(values, weight, feature, WARP, move.joins, move.leaves);
+        else
+          table.move_values<1>({values[0]}, weight, feature, 0, move.joins, move.leaves);
       }
       if (first_feature == 0) table.move_weight(weight, move.joins, move.leaves);
     }
@@ -53,11 +58,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(
 }
 
 // Adds one value for each row to its label's bins.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) add_values(const Stored* values, Index n, const int* labels, int k,
-                                                                    BINNING_PARAMETERS, int n_copies, double* sums) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) add_values(const Stored* values, Index n, const int* labels,
+                                                                    int k, BINNING_PARAMETERS, int n_copies,
+                                                                    double* sums) {
   extern __shared__ unsigned words[];
   const Table table(sums, words, n_copies, k, 1, BINNING);
-  for (Index first = Index(blockIdx.x) * THREADS * IN_FLIGHT + threadIdx.x; first < n; first += Index(gridDim.x) * THREADS * IN_FLIGHT) {
+  for (Index first = Index(blockIdx.x) * THREADS * IN_FLIGHT + threadIdx.x; first < n;
+       first += Index(gridDim.x) * THREADS * IN_FLIGHT) {
     Element found[IN_FLIGHT];
     int own[IN_FLIGHT];
 #pragma unroll
@@ -81,8 +88,9 @@ __device__ __forceinline__ Rounded add_bins(const double* sums, int pitch, int n
 }
 
 // One warp makes one label's mean. `figures` has a row for the weights, and one for the centres' squared movements.
-extern "C" __global__ void __launch_bounds__(THREADS) cluster_means(const double* centers, int k, int d, const double* table,
-                                                                    BINNING_PARAMETERS, double* means, double* figures) {
+extern "C" __global__ void __launch_bounds__(THREADS) cluster_means(const double* centers, int k, int d,
+                                                                    const double* table, BINNING_PARAMETERS,
+                                                                    double* means, double* figures) {
   const Index label = (Index(blockIdx.x) * THREADS + threadIdx.x) / WARP;
   if (label >= k) return;
   const double* sums = table + label * BINNING.table_width(d);
@@ -96,7 +104,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) cluster_means(const double
       means[label * d + feature] = mean;
       term = add_squared_difference(0, mean, center);
     }
-    for (int lane = 0; lane < min(WARP, d - first); lane++) movement += __shfl_sync(WHOLE_WARP, term, lane);  // in the reference's order
+    for (int lane = 0; lane < min(WARP, d - first); lane++)
+      movement += __shfl_sync(WHOLE_WARP, term, lane);  // in the reference's order
   }
   if (threadIdx.x % WARP) return;
   figures[label] = (weight.value + weight.error) / weight_scale;
