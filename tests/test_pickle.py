@@ -6,6 +6,7 @@ import pickle
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 from pickles.write import MODELS, X, Y
@@ -52,6 +53,17 @@ def test_stored_pickles_load_whole(model):
         for name in (name for name in vars(fresh) if name.endswith("_")):
             assert getattr(loaded, name) == pytest.approx(getattr(fresh, name), abs=1e-9)
         assert_allclose(answers(loaded, X + 0.3), answers(fresh, X + 0.3), atol=1e-9)
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_a_stored_stream_goes_on(number):
+    loaded = pickle.loads((Path(__file__).parent / f"pickles/MiniBatchKMeans-format{number}.pickle").read_bytes())
+    labels = np.r_[loaded.predict(X), loaded.predict(X[:3] + 0.01)]
+    rows = np.r_[X, X[:3] + 0.01]
+    means = np.array([rows[labels == label].mean(axis=0) for label in range(loaded.n_clusters)])
+    loaded.partial_fit(rows[len(X) :])
+    assert_allclose(loaded.cluster_centers_, means)
+    assert loaded.inertia_ == pytest.approx(((rows - means[labels]) ** 2).sum())
 
 
 def test_an_unknown_format_is_refused():

@@ -8,6 +8,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -16,15 +17,14 @@ import numpy as np
 
 import gpuclust
 from bench.measure import target
-from bench.workloads import DBSCAN, DBSCAN_GROUPS, KMEANS_ITERATIONS, MIN_SAMPLES, mixture
-from gpuclust._ops.cuda import nearest, sums
+from bench.workloads import DBSCAN, DBSCAN_GROUPS, KMEANS_ITERATIONS, MIN_SAMPLES, mixture, noise
+from gpuclust._ops.cuda import narrow, staged, sums
 
 # For each second on an H100 SXM: bytes, float32 and float64 instructions, and a thread's part of an mma.sync, which
-# reaches about 63% of the tensor cores' peak (arXiv 2501.12084).
+# reaches about 63% of the tensor cores' peak (arXiv 2501.12084). Hopper's own products are counted at that rate too.
 RATES = np.array([3.35e12, 33.5e12, 16.7e12, 0.63 * 989e12 / 128])
 SHOWN_KERNELS = 3
 TRIAL_ITERATIONS = 5  # a small trial would converge before 20
-REPEATS = KMEANS_ITERATIONS // TRIAL_ITERATIONS
 
 
 class Workload(NamedTuple):
@@ -35,11 +35,24 @@ class Workload(NamedTuple):
     rows: Callable
     work: Callable
     goal: float  # seconds
-    repeats: int = 1  # of the trial's work, in the whole
+    shorter: Callable | None = None  # the work without its last step
+    repeats: int = 0  # of that step, which the whole has beyond the trial
 
 
-def lloyd(k):
-    return lambda X: gpuclust.KMeans(k, init=X[:k] + 0.01, max_iter=TRIAL_ITERATIONS, tol=0).fit(X)
+def lloyd(name, n_rows, trial_rows, rows, k, goal):
+    """The trial's last iteration stands for those that it leaves out, which errs high."""
+
+    def fit(X, max_iter=TRIAL_ITERATIONS):
+        return gpuclust.KMeans(k, init=X[:k] + 0.01, max_iter=max_iter, tol=0).fit(X)
+
+    repeats = KMEANS_ITERATIONS - TRIAL_ITERATIONS
+    return Workload(name, n_rows, trial_rows, 1, rows, fit, goal, partial(fit, max_iter=TRIAL_ITERATIONS - 1), repeats)
+
+
+def predict(X):
+    model = gpuclust.KMeans()
+    model.cluster_centers_ = X[:1024] + 0.01
+    return model.predict(X)
 
 
 def dbscan(name, n_rows, case, goal):
@@ -56,27 +69,10 @@ def silhouette(X):
 
 
 WORKLOADS = [
-    # flash-kmeans took 1.7 ms an iteration on an H200.
-    Workload(
-        "k-means 1M x 128, k=1024",
-        10**6,
-        8192,
-        1,
-        lambda n: mixture(n, 128, 512),
-        lloyd(1024),
-        KMEANS_ITERATIONS * 0.85e-3,
-        REPEATS,
-    ),
-    Workload(
-        "k-means 100M x 3, k=64",
-        10**8,
-        20_000,
-        1,
-        lambda n: mixture(n, 3, 32),
-        lloyd(64),
-        KMEANS_ITERATIONS * 2e-3,
-        REPEATS,
-    ),
+    lloyd("k-means 1M x 128, k=1024", 10**6, 8192, lambda n: mixture(n, 128, 512), 1024, 0.010),
+    lloyd("k-means 100M x 3, k=64", 10**8, 20_000, lambda n: mixture(n, 3, 32), 64, 0.020),
+    lloyd("k-means on noise, 1M x 128, k=1024", 10**6, 8192, lambda n: noise(n, 128), 1024, 0.016),
+    Workload("predict 1M x 128, k=1024", 10**6, 8192, 1, lambda n: mixture(n, 128, 512), predict, 0.0008),
     dbscan("DBSCAN 1M x 2", 10**6, DBSCAN[0], 0.02),
     dbscan("DBSCAN 10M x 3", 10**7, DBSCAN[1], 0.1),
     Workload("silhouette 1M x 32", 10**6, 2560, 2, lambda n: mixture(n, 32, 10), silhouette, 2),
@@ -92,50 +88,61 @@ WORKLOADS = [
 ]
 
 
-def counted(workload, n_rows):
-    """The calls, the host's seconds, and each kernel's work."""
-    import cupy
+class Counts(NamedTuple):
+    host: np.ndarray  # device calls, waits and the host's seconds
+    by_kernel: dict  # bytes, and float32, float64 and tensor-core instructions
+
+
+def counted(work, X):
     import standin
 
-    X, by_kernel = cupy.asarray(workload.rows(n_rows)), defaultdict(lambda: np.zeros(4))
-    started = time.perf_counter()
+    by_kernel, started = defaultdict(lambda: np.zeros(4)), time.perf_counter()
     with standin.record() as calls:
-        workload.work(X)
+        work(X)
     seconds = time.perf_counter() - started - calls.seconds_inside
     for launch in calls.launches:
         by_kernel[launch.name] += launch.work
     by_kernel["sorts and products"] += np.sum(calls.library_work or [[0] * 4], axis=0)
-    return calls, seconds, by_kernel
+    return Counts(np.array([calls.device_calls, calls.waits, seconds]), by_kernel)
+
+
+def trial(workload, n_rows):
+    """Return the counts of the whole workload on this many rows."""
+    import cupy
+
+    def extended(whole, shorter):
+        return whole + workload.repeats * np.maximum(whole - shorter, 0)
+
+    X = cupy.asarray(workload.rows(n_rows))
+    whole = counted(workload.work, X)
+    shorter = counted(workload.shorter, X) if workload.shorter else whole
+    by_kernel = {name: extended(work, shorter.by_kernel[name]) for name, work in whole.by_kernel.items()}
+    return Counts(extended(whole.host, shorter.host), by_kernel)
 
 
 def report(workload):
     n = workload.trial_rows
-    counted(workload, n)  # compiles
-    (_, _, small), (calls, host_seconds, large) = counted(workload, n), counted(workload, 2 * n)
+    trial(workload, n)  # compiles
+    small, large = trial(workload, n), trial(workload, 2 * n)
     powers = np.array([1, *[workload.power] * 3])
     stretch = ((workload.n_rows / n) ** powers - 2**powers) / (2**powers - 1)
     full = {
-        name: workload.repeats * (work + np.maximum(work - small[name], 0) * stretch) for name, work in large.items()
+        name: work + np.maximum(work - small.by_kernel.get(name, 0), 0) * stretch
+        for name, work in large.by_kernel.items()
     }
-    host_seconds *= workload.repeats
     seconds = {name: (work / RATES).max() for name, work in full.items()}
+    n_calls, n_waits, host_seconds = large.host
     n_bytes, float32, float64, tensor = sum(full.values())
     print(
-        f"\n{workload.name}: {workload.repeats * calls.device_calls:,} device calls, {workload.repeats * calls.waits} "
-        "waits, "
-        f"{1e3 * host_seconds:.0f} ms on the host"
+        f"\n{workload.name}: {n_calls:,.0f} device calls, {n_waits:.0f} waits, {1e3 * host_seconds:.0f} ms on the host"
     )
     print(
         f"  {n_bytes / 1e9:.1f} GB; {float32:.1e} float32 and {float64:.1e} float64 instructions; "
         f"{128 * tensor:.1e} tensor operations"
     )
-    print(
-        "  "
-        + ", ".join(
-            f"{name} {1e3 * seconds[name]:.1f} ms" for name in sorted(seconds, key=seconds.get)[::-1][:SHOWN_KERNELS]
-        )
-    )
-    target("modelled least seconds", max(sum(seconds.values()), host_seconds), at_most=workload.goal)
+    slowest = sorted(seconds, key=seconds.get, reverse=True)[:SHOWN_KERNELS]
+    print("  " + ", ".join(f"{name} {1e3 * seconds[name]:.1f} ms" for name in slowest))
+    target("modelled least seconds on the card", sum(seconds.values()), at_most=workload.goal)
 
 
 def gpu_model(workloads=WORKLOADS):
@@ -144,7 +151,12 @@ def gpu_model(workloads=WORKLOADS):
 
     standin.install()
     print("\nA MODEL of an H100, not a measurement. Calls, waits and host time are those of the larger trial.")
-    # Small trials then give each block as many rows as the full size does.
-    with mock.patch.object(nearest, "FULL_GRID", 1), mock.patch.object(sums, "TABLE_BLOCKS", 4):
+    # Small trials then take the kernels that the full size does, and give each block many rows.
+    few_blocks = {"multiprocessors": lambda X: 2}
+    with (
+        mock.patch.multiple(narrow, LEAST_GRID_ROWS=1, **few_blocks),
+        mock.patch.multiple(staged, **few_blocks),
+        mock.patch.object(sums, "FULL_GRID", 4),
+    ):
         for workload in workloads:
             report(workload)

@@ -13,9 +13,9 @@ from numpy.testing import assert_array_equal
 
 import gpuclust.__main__ as command
 from gpuclust import KMeans, backend, kmeans_plusplus
+from gpuclust._kmeans import lloyd
 from gpuclust._ops import cpu, paths
 from gpuclust._ops.paths import path_name
-from gpuclust._ops.sums import Moments
 from gpuclust._runtime.settings import settings, thread_count
 
 X = np.random.default_rng(0).random((60, 3))
@@ -115,15 +115,31 @@ def test_threads_follow_omp_num_threads(monkeypatch):
     assert thread_count() == 5
 
 
-def test_auto_chooses_by_the_whole_job_where_bits_could_differ():
-    assert path_name(np.empty((1797, 64)), 10) == "portable"
-    assert path_name(np.empty((1797, 64)), 10, passes=100) == path_name(np.empty((273_280, 3)), 64) == "cpu"
-
-
-def test_auto_loads_kernels_once_portable_calls_have_cost_as_much(monkeypatch):
+@pytest.fixture
+def new_process(monkeypatch):
     monkeypatch.setattr(paths, "_portable_work", 0)
-    chosen = [path_name(X, 3, same_bits=True) for _ in range(5000)]
+    monkeypatch.setattr(paths, "_in_use", set())
+
+
+@pytest.mark.parametrize(("is_compiled", "expected"), [(False, "portable"), (True, "cpu")])
+def test_auto_loads_kernels_for_less_work_than_it_compiles_them(new_process, monkeypatch, is_compiled, expected):
+    monkeypatch.setattr(paths, "_is_compiled", lambda primitive: is_compiled)
+    assert path_name("nearest", np.empty((1797, 64)), 10, passes=10) == "portable"
+    assert path_name("nearest", np.empty((273_280, 3)), 64, passes=10) == expected
+    assert path_name("nearest", np.empty((273_280, 3)), 64, passes=100) == "cpu"
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_loop_of_small_calls_reaches_the_kernels(new_process, monkeypatch, is_compiled):
+    monkeypatch.setattr(paths, "_is_compiled", lambda primitive: is_compiled)
+    chosen = [path_name("nearest", X, 3) for _ in range(20_000)]
     assert chosen[0] == "portable" and chosen[-1] == "cpu" and chosen == sorted(chosen, reverse=True)
+
+
+def test_work_whose_bits_could_differ_goes_by_its_size_alone(monkeypatch):
+    monkeypatch.setattr(paths, "_portable_work", 10**15)
+    assert "portable" in paths.kernels_by_size("fuzzy", np.empty((1797, 64)), 10).__name__
+    assert "cpu" in paths.kernels_by_size("fuzzy", np.empty((1797, 64)), 10, passes=100).__name__
 
 
 @pytest.fixture
@@ -146,7 +162,8 @@ def test_the_command_checks_each_path(no_gpu, no_warm_up, capsys):
 
 
 def test_the_command_fails_on_a_wrong_answer(no_gpu, monkeypatch, capsys):
-    monkeypatch.setattr(Moments, "means", lambda self, where_empty: where_empty)
+    right = lloyd.cluster_means
+    monkeypatch.setattr(lloyd, "cluster_means", lambda *arguments: (arguments[2], right(*arguments)[1]))
     assert command.main([]) == 1
     assert "FAILED" in capsys.readouterr().out
 

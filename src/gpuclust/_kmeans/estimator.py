@@ -17,12 +17,15 @@ class KMeans(CenterModel):
     On large X, the search for a good start runs on a weighted sample, and Lloyd's loop then finishes on
     all rows. X may also be sparse, a memory-mapped array of any size, or a Dask array.
 
+    Sums over rows are exact. So under "euclidean" and "cosine", a seed gives the same bits on the CPU and
+    on a card.
+
     Parameters
     ----------
     n_clusters : int, default=8
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
-        Greedy k-means++, rows drawn by weight, the given centres, or the centres that
-        `init(X, n_clusters, random_state=...)` returns. The callable gets the rows of positive
+        Greedy k-means++ (in rounds, above 128 clusters), rows drawn by weight, the given centres, or the
+        centres that `init(X, n_clusters, random_state=...)` returns. The callable gets the rows of positive
         weight, on the device that computes, and a `RandomState`. Of data beyond memory, it gets a sample.
     n_init : int or "auto", default="auto"
         How many starts to try; the lowest inertia is kept. "auto" is 10 for "random" and for a
@@ -33,7 +36,8 @@ class KMeans(CenterModel):
         *within* clusters, per feature. At 0, stop when no label changes.
     refine : bool or "auto", default="auto"
         After Lloyd converges, try moving the least useful centres to the worst-served clusters, and
-        keep what lowers the inertia. "auto" does so unless you give the start. False is plain Lloyd.
+        keep what lowers the inertia. Later iterations then use momentum. "auto" refines unless you give the
+        start. False is plain Lloyd.
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
         "cosine" is spherical k-means: centres have length 1, and distances and the inertia are 1 - cos.
         "haversine" takes latitude and longitude in radians, and gives centres so. Distances are angles, and

@@ -51,7 +51,8 @@ def config(
         Where to compute when a call names no device. The default is `GPUCLUST_DEVICE`, or
         else where the data lies.
     kernels : {"auto", "portable", "tuned"}
-        "auto", the default, takes the tuned kernels for all but small NumPy inputs.
+        "auto", the default, takes the tuned kernels, except for NumPy work that would be over
+        before they had loaded or compiled.
     n_threads : int
         The default is `OMP_NUM_THREADS`, or else the cores that this process may use.
     memory_limit : int or str
