@@ -48,7 +48,7 @@ class Card:
         """Return each kernel's name and milliseconds, in the order of launch. torch's profiler also sees CuPy's."""
         from torch.profiler import ProfilerActivity, profile
 
-        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
             work()
             self.device.synchronize()
         events = [event for event in profiler.events() if event.device_type.name == "CUDA"]

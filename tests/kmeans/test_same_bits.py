@@ -8,7 +8,7 @@ from reference import awkward_matrices, awkward_rows, blobs
 
 from gpuclust import KMeans, backend, kmeans_plusplus
 from gpuclust._data import in_memory, opening, streamed
-from gpuclust._kmeans import fit, seeding_rounds
+from gpuclust._kmeans import fit, refine, seeding_rounds
 from gpuclust._ops import paths
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -48,6 +48,8 @@ def test_a_fit_that_samples_seeds_in_rounds_and_refines(path, monkeypatch, metri
     monkeypatch.setattr(seeding_rounds, "LEAST_SEEDING_ROWS", 100)
     monkeypatch.setattr(seeding_rounds, "SEEDING_ROWS_PER_CLUSTER", 1)
     monkeypatch.setattr(seeding_rounds, "MOST_SINGLE_SEEDS", 5)
+    monkeypatch.setattr(refine, "FEW_CENTERS", 5)
+    monkeypatch.setattr(refine, "MOST_TERMS_ON_HOST", 0)
     X = np.random.default_rng(d).standard_t(2, (2000, d)).astype(np.float32)
     check_against_other_cpu_path(
         path, KMeans(k, max_iter=6, metric=metric, random_state=d), X, weights_for(X, weighted)

@@ -3,7 +3,9 @@
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import ml_dtypes
 import numpy as np
@@ -26,6 +28,7 @@ from gpuclust import (
     kmeans_plusplus,
     silhouette_samples,
 )
+from gpuclust._ops import cuda
 from gpuclust._ops.cuda import f16, narrow, runtime, staged
 from gpuclust._ops.cuda import neighbors as walks
 from gpuclust._ops.cuda.frames import CardFrame
@@ -242,6 +245,8 @@ def limit_allocations(monkeypatch, most_bytes):
             raise MemoryError(f"Out of memory allocating {4 * np.prod(shape):,} bytes.")
         return empty(shape, dtype)
 
+    for found in iter_modules(cuda.__path__):  # one that was first imported during the test would keep `scarce`
+        import_module(f"{cuda.__name__}.{found.name}")
     monkeypatch.setattr(runtime, "empty", scarce)
     return refused
 

@@ -137,7 +137,7 @@ class _Steps:
             means, of_step = _projected_means(table, self.binning, centers, self.metric)
             next_centers = means
             if self.has_momentum and earlier_means is not None:
-                next_centers = self.metric.project(means + MOMENTUM * (means - earlier_means), where_undefined=means)
+                next_centers = self.metric.project(means + (means - earlier_means) * MOMENTUM, where_undefined=means)
             queued.append((centers, means, next_centers))
             figures.append(of_step)
             centers, earlier_means = next_centers, means

@@ -13,8 +13,10 @@ from gpuclust._data.dataset import Dataset
 from gpuclust._kmeans.assignment import FarRow, farthest_rows
 from gpuclust._kmeans.lloyd import Clustering, lloyd
 from gpuclust._metrics import Metric
+from gpuclust._ops.distances import squared_distances_between
 from gpuclust._ops.neighbors import NeighborIndex
-from gpuclust._runtime.arrays import HostArray, to_host
+from gpuclust._runtime.arrays import Array, HostArray, namespace, to_host
+from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.progress import progress
 
 # Effort is counted in iterations, so it is the same on every machine, with or without bounds.
@@ -28,6 +30,8 @@ SPLIT_STEP = 0.01  # of a cluster's radius
 MOST_FAILURES = 4  # in a row, when moving a single centre
 LEAST_GAIN = 1e-9
 FEW_CENTERS, MOST_TERMS_ON_HOST = 48, 1 << 21  # for the distances between all centres; past both, an index is quicker
+PARTNERS_TRIED = 5  # nearest centres, where not all are compared
+MOST_SORTED_CENTERS = 2048  # on a card, where sorting all their distances takes fewer calls than building an index
 
 
 class _Clusters(NamedTuple):
@@ -98,7 +102,7 @@ def _describe(found: Clustering) -> _Clusters:
     if k <= FEW_CENTERS or k * k * d <= MOST_TERMS_ON_HOST:
         squared, others = squareform(pdist(centers, "sqeuclidean")), np.broadcast_to(np.arange(k), (k, k))
     else:
-        squared, others = map(to_host, NeighborIndex(found.centers).k_nearest(min(5, k)))
+        squared, others = map(to_host, _nearest_centers(found, min(PARTNERS_TRIED, k)))
     together = weights[:, None] + weights[others]
     # Ward's cost, with the same bits from both ends, so that rounding doesn't choose which centre is spare.
     costs = squared * (weights[:, None] * weights[others]) / np.where(together > 0, together, 1)
@@ -107,30 +111,52 @@ def _describe(found: Clustering) -> _Clusters:
     return _Clusters(centers, weights, found.errors.by_label(), others[cheapest], costs[cheapest])
 
 
+def _nearest_centers(found: Clustering, count: int) -> tuple[Array, Array]:
+    """Return the squared distances and the numbers of the centres nearest each centre, itself among them."""
+    xp, k = namespace(found.centers), found.centers.shape[0]
+    if not (found.rows.queues_work and k <= min(MOST_SORTED_CENTERS, tile_rows(found.centers, 40 * k))):
+        return NeighborIndex(found.centers).k_nearest(count)
+    between = squared_distances_between(found.centers)
+    nearest = xp.argsort(between, axis=1, stable=True)[:, :count]
+    return xp.take_along_axis(between, nearest, axis=1), nearest
+
+
 def _moved(
     clusters: _Clusters, n_moves: int, failures: int, far_rows: list[FarRow], rng: np.random.Generator
 ) -> HostArray:
-    """New centres: the cheapest pairs merge, and the spare centres split the worst clusters or take the far row.
+    """Return new centres: the cheapest pairs merge, and the spare centres split the worst clusters or take the far row.
 
     With each failure, more random noise goes into the ranking of both.
     """
     centers, weights = clusters.centers.copy(), clusters.weights
     noise = np.exp(0.15 * failures * rng.standard_normal((2, len(centers))))
-    worst = np.argsort(-clusters.errors * noise[0], kind="stable")[:n_moves].tolist()
-    touched = set() if far_rows else set(worst)
-    for spare in np.argsort(clusters.merge_costs * noise[1], kind="stable").tolist():
-        partner = int(clusters.partners[spare])
-        if not worst or spare in touched or (partner in touched and n_moves > 1):
-            continue
-        touched |= {spare, partner}
-        centers[partner] += (
-            (centers[spare] - centers[partner]) * weights[spare] / (weights[spare] + weights[partner] or 1)
-        )
-        if far_rows:
-            centers[spare] = far_rows[0].values
-            break
-        split = worst.pop(0)
-        radius = np.sqrt(clusters.errors[split] / (weights[split] or 1) / centers.shape[1])
-        step = SPLIT_STEP * radius * rng.standard_normal(centers.shape[1])
-        centers[spare], centers[split] = centers[split] + step, centers[split] - step
+    worst = np.argsort(-clusters.errors * noise[0], kind="stable")[:n_moves]
+    by_cost = np.argsort(clusters.merge_costs * noise[1], kind="stable")
+    spares = _spare_centers(by_cost, clusters.partners, [] if far_rows else worst.tolist(), 1 if far_rows else n_moves)
+
+    partners = clusters.partners[spares]
+    together = weights[spares] + weights[partners]
+    shares = weights[spares] / np.where(together > 0, together, 1)
+    centers[partners] += (centers[spares] - centers[partners]) * shares[:, None]
+    if far_rows:
+        centers[spares] = far_rows[0].values
+        return centers
+
+    split = worst[: len(spares)]
+    radii = np.sqrt(clusters.errors[split] / np.where(weights[split] > 0, weights[split], 1) / centers.shape[1])
+    steps = SPLIT_STEP * radii[:, None] * rng.standard_normal((len(split), centers.shape[1]))
+    centers[spares] = centers[split] + steps
+    centers[split] -= steps
     return centers
+
+
+def _spare_centers(by_cost: HostArray, partners: HostArray, to_split: list[int], count: int) -> list[int]:
+    """Return up to `count` centres to merge into their partners. Among several moves, no centre takes part twice."""
+    touched, spares = set(to_split), []
+    for spare, partner in zip(by_cost.tolist(), partners[by_cost].tolist(), strict=True):
+        if spare not in touched and (partner not in touched or count == 1):
+            touched |= {spare, partner}
+            spares.append(spare)
+            if len(spares) == count:
+                break
+    return spares

@@ -41,7 +41,8 @@ class _Drawn(NamedTuple):
 
     def sample_weights(self) -> Array:
         """Return weights that make up for the rows that were not drawn."""
-        return self.weights / namespace(self.chances).where(self.chances < 1, self.chances, 1.0)
+        xp = namespace(self.chances)
+        return self.weights / xp.minimum(self.chances, xp.ones_like(self.chances))
 
 
 def weighted_sample(rows: Dataset, size: int, k: int, rng: np.random.Generator) -> Rows:
@@ -65,7 +66,7 @@ def _landmarks(uniform: Rows, count: int, rng: np.random.Generator) -> tuple[Pre
     A row is far if its squared distance to the nearest of these points is above the reach.
     """
     step = -(-uniform.n_rows // LANDMARK_ROWS)
-    few = Rows(contiguous(uniform.X[::step, :])) if step > 1 else uniform
+    few = Rows(contiguous(uniform.X[::step, :]))
     seeds = np.array(spread_rows(few, count, rng, n_trials=1))
     landmarks = PreparedCenters(as_float64(few.take(seeds)))
     labels, squared = landmarks.nearest_and_squared(uniform.X)
@@ -91,19 +92,24 @@ def uniform_sample(rows: Dataset, size: int, rng: np.random.Generator) -> Rows:
 def _draw_evenly(block: Block, rate: float, seed: int) -> _Drawn:
     """Draw one row from each run of 1 / rate, without a pass over the others."""
     xp, rate = namespace(block.X), min(rate, 1.0)
-    first_run, last_run = math.floor(block.start * rate) - 1, math.ceil((block.start + block.n_rows) * rate)
-    runs = xp.arange(max(first_run, 0), last_run + 1, dtype=xp.int64, device=device_of(block.X))
-    tickets = _tickets(runs, seed)
-    places = xp.astype((as_float64(runs) + tickets) * (1 / rate), xp.int64) - block.start
-    places = places[(places >= 0) & (places < block.n_rows)]
+
+    def rows_drawn_from(runs: Array) -> Array:
+        return namespace(runs).astype((as_float64(runs) + _tickets(runs, seed)) * (1 / rate), namespace(runs).int64)
+
+    def first_run_to_reach(row: int) -> int:
+        runs = max(math.floor(row * rate) - 1, 0) + np.arange(4)
+        return int(runs[np.searchsorted(rows_drawn_from(runs), row)])
+
+    first, stop = first_run_to_reach(block.start), first_run_to_reach(block.start + block.n_rows)
+    places = rows_drawn_from(xp.arange(first, stop, dtype=xp.int64, device=device_of(block.X))) - block.start
     ones = xp.ones_like(places, dtype=xp.float64)
-    return _Drawn(xp.take(block.X, places, axis=0), ones, rate * ones, 0 * ones)
+    return _Drawn(xp.take(block.X, places, axis=0), ones, ones * rate, xp.zeros_like(ones))
 
 
 def _draw_by_weight(block: Block, rate: float, seed: int) -> _Drawn:
     places = row_numbers(block.X)
     weights = _weights_at(block, places)
-    return _draw(block, places, weights, rate * weights, seed)
+    return _draw(block, places, weights, weights * rate, seed)
 
 
 def _draw_far_rows(block: Block, landmarks: PreparedCenters, reach: float, rate: float, most: int, seed: int) -> _Drawn:
@@ -111,7 +117,7 @@ def _draw_far_rows(block: Block, landmarks: PreparedCenters, reach: float, rate:
     xp, squared = namespace(block.X), landmarks.nearest_and_squared(block.X)[1]
     (far,) = xp.nonzero(block.where_present(squared, 0.0) > reach)
     weights = _weights_at(block, far)
-    pulls = rate * weights * xp.take(squared, far)
+    pulls = weights * rate * xp.take(squared, far)
     limit = reach * MOST_CHANCE
     chances = xp.where(pulls < limit, pulls, limit) / reach if reach > 0 else xp.full_like(pulls, MOST_CHANCE)
     return _draw(block, far, weights, chances, seed, most)
@@ -154,4 +160,4 @@ def _tickets(numbers: Array, seed: int) -> Array:
 
     So a sample follows sorted rows closely. The product wraps around.
     """
-    return as_float64(((numbers * GOLDEN_STEP + 2 * (seed - 2**62)) >> 11) & (2**53 - 1)) * 2.0**-53
+    return as_float64(numbers * GOLDEN_STEP + 2 * (seed - 2**62)) * 2.0**-64 + 0.5

@@ -9,14 +9,12 @@ import numpy as np
 from gpuclust._data.in_memory import Rows
 from gpuclust._kmeans.seeding import random_rows, spread_rows
 from gpuclust._ops.centers import PreparedCenters
-from gpuclust._ops.distances import pair_distances, squared_distance_to_own
-from gpuclust._ops.points import Points
+from gpuclust._ops.distances import squared_distance_to_own, squared_distances_between
 from gpuclust._ops.seeding import draw_rows
 from gpuclust._ops.sums import totals_by_label
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, namespace, to_host
-from gpuclust._runtime.memory import tile_rows
+from gpuclust._runtime.arrays import HostArray, as_float64, device_of, to_host
 from gpuclust._runtime.progress import progress
-from gpuclust._runtime.threads import spans
+from gpuclust._runtime.sparse import dense
 
 SEEDING_ROWS_PER_CLUSTER = 32  # more rows change the final inertia by under 0.2%
 LEAST_SEEDING_ROWS = 4000  # from fewer, seeding would be no quicker
@@ -58,7 +56,8 @@ def _spread_in_rounds(rows: Rows, k: int, rng: np.random.Generator) -> list[int]
                 to_host(draw_rows(closest if rows.weights is None else closest * rows.weights, fractions))
             )
 
-            points = as_float64(rows.take(candidates))
+            places = rows.on_device(candidates)
+            points = as_float64(dense(xp.take(rows.X, places, axis=0)))
             labels, squared = PreparedCenters(points).nearest_and_squared(rows.X)
             # Of equal candidates the first takes all the rows, so the others gain nothing.
             gains = totals_by_label(
@@ -68,10 +67,12 @@ def _spread_in_rounds(rows: Rows, k: int, rng: np.random.Generator) -> list[int]
                 break
             kept = np.flatnonzero(gains)
             if is_choosy:
-                between = _squared_distances_between(points)
-                kept = _best_candidates(gains, between, to_host(xp.take(closest, rows.on_device(candidates))), wanted)
+                between = squared_distances_between(points)
+                covers = to_host(between <= COVERED_SHARE * xp.take(closest, places))
+                kept = _best_candidates(gains, covers, wanted)
                 # To save a search, a row is measured only from the new seed that is nearest its own candidate.
-                nearest_kept = rows.on_device(kept[between[:, kept].argmin(axis=1)].astype(np.int32))
+                seeds = rows.on_device(kept.astype(np.int32))
+                nearest_kept = xp.take(seeds, xp.argmin(xp.take(between, seeds, axis=1), axis=1))
                 squared = squared_distance_to_own(rows.X, points, xp.take(nearest_kept, labels))
             chosen += candidates[kept].tolist()
             closest = xp.minimum(closest, squared)
@@ -88,24 +89,14 @@ def _planned_seeds(k: int, n_rounds: int) -> int:
     return round(k * done * done * (3 - 2 * done))
 
 
-def _squared_distances_between(points: Array) -> HostArray:
-    xp, count = namespace(points), points.shape[0]
-    between = np.empty((count, count))
-    for part in spans(count, tile_rows(points, 40 * count)):
-        pairs = xp.arange(part.start * count, part.stop * count, dtype=xp.int64, device=device_of(points))
-        squared = pair_distances(Points(points), pairs // count, Points(points), pairs % count)
-        between[part] = to_host(squared).reshape(-1, count)
-    return between
-
-
-def _best_candidates(gains: HostArray, between: HostArray, closest: HostArray, wanted: int) -> HostArray:
+def _best_candidates(gains: HostArray, covers: HostArray, wanted: int) -> HostArray:
     """Return the places of up to `wanted` candidates that gain much, and that lie apart.
 
     Candidates from one group share its rows, so their own gains understate the group, and they could all be kept. One
-    candidate *covers* another if it would remove most of that one's squared distance to the seeds, which is `closest`.
-    It then counts the other's gain as its own, and only the better of the two may be kept.
+    candidate *covers* another if it would remove most of that one's squared distance to the seeds. It then counts
+    the other's gain as its own, and only the better of the two may be kept. `covers` has a row for each candidate.
     """
-    covering, covered = np.nonzero(between <= COVERED_SHARE * closest)
+    covering, covered = np.divmod(np.flatnonzero(covers), len(gains))
     joint_gains = np.bincount(covering, gains[covered], len(gains))
     order = np.lexsort((-gains, -joint_gains))
     ranks = np.argsort(order)

@@ -6,7 +6,9 @@ from typing import Any, Protocol
 from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.paths import kernels_by_size, kernels_for
 from gpuclust._ops.points import Points
-from gpuclust._runtime.arrays import Array, device_of, namespace
+from gpuclust._runtime.arrays import Array, device_of, joined, namespace
+from gpuclust._runtime.memory import tile_rows
+from gpuclust._runtime.threads import spans
 
 
 class Measure(IntEnum):
@@ -56,6 +58,18 @@ def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
     """The reference's float64 squared distances, for pairs of int64 row numbers. A and B are in one form."""
     kernels: Kernels = kernels_for("distances", A.X, a_rows.shape[0] // A.X.shape[0])
     return kernels.pair_distances(A, a_rows, B, b_rows)
+
+
+def squared_distances_between(points: Array) -> Array:
+    """Return the reference's squared distance between every two of some float64 points, as a square matrix."""
+    xp, count = namespace(points), points.shape[0]
+
+    def from_rows(rows: slice) -> Array:
+        pairs = xp.arange(rows.start * count, rows.stop * count, dtype=xp.int64, device=device_of(points))
+        squared = pair_distances(Points(points), pairs // count, Points(points), pairs % count)
+        return xp.reshape(squared, (-1, count))
+
+    return joined(list(map(from_rows, spans(count, tile_rows(points, 40 * count)))))
 
 
 def squared_lengths(X: Array) -> Array:

@@ -59,7 +59,9 @@ def draw_rows(mass: Array, fractions: Array) -> Array:
     A row of mass 0 is never drawn, unless all are, and then the result is row 0.
     """
     xp = namespace(mass)
-    splitter = mass_bins(float(xp.max(mass)), mass.shape[0]).first_splitter
+    if (largest := float(xp.max(mass))) == 0:
+        return xp.zeros_like(fractions, dtype=xp.int64)
+    splitter = mass_bins(largest, mass.shape[0]).first_splitter
     running = xp.cumulative_sum((mass + splitter) - splitter)
     drawn = xp.searchsorted(running, fractions * running[-1], side="right")
-    return xp.astype(drawn, xp.int64, copy=False) % mass.shape[0]
+    return xp.astype(drawn, xp.int64, copy=False)

@@ -18,7 +18,7 @@ def capacity(on: Array) -> int:
     """All the memory of the device of `on`. What is free now must not steer a result."""
     if compat.is_cupy_array(on):
         with on.device as card:
-            return int(min(card.mem_info[1], _pool().get_limit() or math.inf))
+            return int(min(_card_bytes(card.id), _pool().get_limit() or math.inf))
     return _machine_bytes()
 
 
@@ -43,6 +43,14 @@ def _pool() -> Any:
     import cupy
 
     return cupy.get_default_memory_pool()
+
+
+@cache
+def _card_bytes(card: int) -> int:
+    """Asking the driver takes as long as a pass over a million rows."""
+    import cupy
+
+    return cupy.cuda.Device(card).mem_info[1]
 
 
 @cache

@@ -26,7 +26,7 @@ MOST_SLOTS = 9  # in the ring of slabs; more let the groups drift further apart
 
 GRID_FEATURES = 3  # with more, a grid that fits the cache is too coarse to prune
 GRID_THREADS = 768  # in the one block on each multiprocessor; more would not have the registers
-GRID_HELD = 4  # rows that a thread asks for before it waits for one
+GRID_HELD = 2  # rows that a thread asks for before it waits for one
 
 MOST_WARP_ROWS = 128  # that a warp checks for new labels at once
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cuda.constants import DISTANCE_TILE, FULL_GRID, NARROW_FEATURES, NARROW_HELD, THREADS
+from gpuclust._ops.cuda.constants import DISTANCE_TILE, FULL_GRID, NARROW_FEATURES, NARROW_HELD
 from gpuclust._ops.cuda.distance_sums import DistanceSums as DistanceSums
-from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, zeros
+from gpuclust._ops.cuda.runtime import blocks_for, blocks_to_fill, empty, launch, zeros
 from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.points import Points
 from gpuclust._ops.rounding import frame_of_centers, sample_of
@@ -42,7 +42,7 @@ def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
     result = empty(n, np.float64)
     arguments = X, n, np.int32(d), centers, labels, result
     if d < NARROW_FEATURES:
-        launch("distances.narrow_distance_to_own", blocks_for(n, THREADS * NARROW_HELD), *arguments)
+        launch("distances.narrow_distance_to_own", blocks_to_fill(n, NARROW_HELD), *arguments)
     else:
         launch("distances.squared_distance_to_own", blocks_for(n), *arguments)
     return result
@@ -57,6 +57,6 @@ def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
 
 def magnitudes_of(X: Array) -> Magnitudes:
     found = zeros(2, np.int64)
-    launch("distances.magnitudes", min(blocks_for(X.size, 4 * THREADS), FULL_GRID), X, X.size, found)
+    launch("distances.magnitudes", min(blocks_for(X.size), FULL_GRID), X, X.size, found)
     largest, under_infinity = to_host(found).tolist()
     return Magnitudes(*np.array([INFINITY_BITS - under_infinity, largest]).view(np.float64).tolist())

@@ -29,7 +29,7 @@ from gpuclust._runtime.arrays import Array, HostArray, placed_like, to_host
 
 LEAST_GRID_ROWS = 1 << 18  # with fewer, listing the cells costs more than it saves
 LEAST_GRID_CENTERS = 4  # that a cell lists
-MOST_CELLS = {1: 1 << 12, 2: 1 << 14, 3: 36**3}  # by the number of features; more prune little more
+MOST_CELLS = {1: 1 << 12, 2: 1 << 14, 3: 30**3}  # by the number of features; more leave too little cache
 GRID_SAMPLE = 1024  # rows over which the grid is laid
 GRID_MARGIN = 0.05  # of their range, on each side; more leaves fewer rows outside, and makes cells coarser
 GRID_SHARED_SUMS = 2600  # that a block gathers in shared memory, counting copies

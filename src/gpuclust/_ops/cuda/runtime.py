@@ -81,6 +81,11 @@ def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
     return -(-n_items // items_per_block)
 
 
+def blocks_to_fill(n_items: int, items_per_thread: int) -> int:
+    """Return the blocks for a pass whose threads take up to this many items: fewer items, if that fills the card."""
+    return max(blocks_for(n_items, THREADS * items_per_thread), min(blocks_for(n_items), FULL_GRID))
+
+
 def rows_per_block(n_rows: int, most_blocks: int = FULL_GRID) -> int:
     """For a pass whose blocks each have set-up or a result: as few whole rounds of the threads as will do."""
     return THREADS * blocks_for(n_rows, THREADS * most_blocks)

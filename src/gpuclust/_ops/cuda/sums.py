@@ -19,7 +19,7 @@ class LabelSums:
     def __init__(self, X: Array, weights: Array | None, n_labels: int, binning: Binning) -> None:
         n, d = X.shape
         self.table = zeros((n_labels, binning.table_width(d)), np.float64)
-        self.rows = X, n, np.int32(d), weights
+        self.rows = X, np.uint32(n), np.int32(d), weights
         self.earlier = empty(n, np.int32)
         warp_rows = min(MOST_WARP_ROWS, max(blocks_for(WARP, d), n // (FULL_GRID * WARPS)))
         self.blocks = min(blocks_for(n, WARPS * warp_rows), FULL_GRID)
@@ -66,7 +66,5 @@ def totals_by_label(values: Array, labels: Array, n_labels: int) -> Totals:
     table = zeros((n_labels, binning.table_width(1)), np.float64)
     n_copies = shared_copies(table.size, MOST_SHARED_SUMS)
     arguments = values, n, labels, np.int32(n_labels), *binning_arguments(binning), np.int32(n_copies), table
-    launch(
-        "sums.add_values", min(blocks_for(n, 4 * THREADS), FULL_GRID), *arguments, shared_bytes=n_copies * table.nbytes
-    )
+    launch("sums.add_values", min(blocks_for(n), FULL_GRID), *arguments, shared_bytes=n_copies * table.nbytes)
     return Totals(to_host(table)[:, :-1].T)

@@ -68,13 +68,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(const 
 extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(const Stored* X, Index n, int d,
                                                                              const double* centers, const int* labels,
                                                                              double* result) {
-  const Index first = Index(blockIdx.x) * THREADS * NARROW_HELD + threadIdx.x;
+  const Index first = Index(blockIdx.x) * THREADS + threadIdx.x, n_threads = Index(gridDim.x) * THREADS;
   const Stored* rows[NARROW_HELD];
   const double* own[NARROW_HELD];
   double sums[NARROW_HELD] = {};
 #pragma unroll
   for (int r = 0; r < NARROW_HELD; r++) {
-    const Index row = min(first + r * THREADS, n - 1);
+    const Index row = min(first + r * n_threads, n - 1);
     rows[r] = X + row * d, own[r] = centers + Index(labels[row]) * d;
   }
 #pragma unroll 1
@@ -84,13 +84,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(con
       sums[r] = add_squared_difference(sums[r], widen(rows[r][feature]), own[r][feature]);
 #pragma unroll
   for (int r = 0; r < NARROW_HELD; r++)
-    if (first + r * THREADS < n) result[first + r * THREADS] = sums[r];
+    if (first + r * n_threads < n) result[first + r * n_threads] = sums[r];
 }
 
 // A warp reads its 32 rows together, and stages their terms. Each thread then adds its own in the reference's order.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) squared_distance_to_own(const Stored* X, Index n, int d,
+extern "C" __global__ void __launch_bounds__(THREADS, 3) squared_distance_to_own(const Stored* X, Index n, int d,
                                                                                  const double* centers,
                                                                                  const int* labels, double* result) {
+  constexpr int IN_FLIGHT = 8;  // values that a thread asks for before it waits for one
   __shared__ double all_terms[THREADS / WARP][SIDE][WARP + 1];
   double (&terms)[SIDE][WARP + 1] = all_terms[threadIdx.x / WARP];
   const int lane = threadIdx.x % WARP, column = lane % SIDE, line = lane / SIDE;
@@ -100,16 +101,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) squared_distance_to_own
   double sum = 0;
   for (int first_feature = 0; first_feature < d; first_feature += SIDE) {
     const int feature = min(first_feature + column, d - 1);
-    Element values[SIDE];
-    double own[SIDE];
-#pragma unroll
-    for (int i = 0; i < SIDE; i++) {
-      values[i] = X[(first + min(2 * i + line, n_rows - 1)) * d + feature];
-      own[i] = centers[Index(__shfl_sync(WHOLE_WARP, label, 2 * i + line)) * d + feature];
-    }
     __syncwarp();  // the last terms have been added
+#pragma unroll 1
+    for (int first_row = line; first_row < WARP; first_row += 2 * IN_FLIGHT) {
+      Element values[IN_FLIGHT];
+      double own[IN_FLIGHT];
 #pragma unroll
-    for (int i = 0; i < SIDE; i++) terms[column][2 * i + line] = add_squared_difference(0, widen(values[i]), own[i]);
+      for (int i = 0; i < IN_FLIGHT; i++) {
+        values[i] = X[(first + min(first_row + 2 * i, n_rows - 1)) * d + feature];
+        own[i] = centers[Index(__shfl_sync(WHOLE_WARP, label, first_row + 2 * i)) * d + feature];
+      }
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++)
+        terms[column][first_row + 2 * i] = add_squared_difference(0, widen(values[i]), own[i]);
+    }
     __syncwarp();
     for (int f = 0; f < min(SIDE, d - first_feature); f++) sum = __dadd_rn(sum, terms[f][lane]);
   }

@@ -87,7 +87,7 @@ __device__ __forceinline__ void search(const Filter& filter, const int* rows, in
           of_slab = fmaf(slab.rows[feature][threadIdx.x], slab.rows[feature][threadIdx.x], of_slab);
         norm += of_slab;
       }
-#pragma unroll 2
+#pragma unroll 1
       for (int feature = 0; feature < features; feature++) {
 #pragma unroll
         for (int pair = 0; pair < OWN_ROWS * OWN_CENTERS; pair++) {

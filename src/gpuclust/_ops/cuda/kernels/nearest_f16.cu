@@ -6,14 +6,6 @@ using Held = Closest<TILE_TARGETS / 4>[HELD_ROWS];
 
 #define F16_STAGE_PARAMETERS const unsigned *targets, const float *lows, const float *slacks, int k, STAGE_PARAMETERS
 
-// The products start from minus half the centres' lows, so they lack only the rows' own.
-__device__ __forceinline__ void offer_tile(Held& held, int tile, Products& products,
-                                           const float (&row_lows)[HELD_ROWS]) {
-#pragma unroll
-  for (int r = 0; r < HELD_ROWS; r++)
-    held[r].offer_tile(tile, [&](int column) { return fmaf(0.5f, row_lows[r], -products.at(r, column)); });
-}
-
 // For rows that have been packed.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_f16(const Stored*, Index first, Index stop, int words,
                                                                     const unsigned* rows, const float* all_row_lows,
@@ -22,13 +14,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_f16(const Stored
   const Index start = Index(blockIdx.x) * THREADS;
   if (first + start >= *n_listed) return;
   Held held;
-  tile_products(rows + start * words, targets, lows, words, (k + TILE_TARGETS - 1) / TILE_TARGETS, slabs,
-                [&](int tile, Products& products) {
-                  float row_lows[HELD_ROWS];
+  auto offer_tile = [&](int tile, Products& products) {
 #pragma unroll
-                  for (int r = 0; r < HELD_ROWS; r++) row_lows[r] = all_row_lows[start + held_row(r)];
-                  offer_tile(held, tile, products, row_lows);
-                });
+    for (int r = 0; r < HELD_ROWS; r++) {
+      // The products start from minus half the centres' lows, so they lack only the row's own.
+      const float low = all_row_lows[start + held_row(r)];
+      held[r].offer_tile(tile, [&](int column) { return fmaf(0.5f, low, -products.at(r, column)); });
+    }
+  };
+  tile_products(rows + start * words, targets, lows, words, (k + TILE_TARGETS - 1) / TILE_TARGETS, slabs, offer_tile);
   const Ranking ranking = ranking_of_row(held, threadIdx.x % 4);
   const Index slot = start + held_row(threadIdx.x % 4);
   if (first + slot < min(stop, Index(*n_listed)))
@@ -51,8 +45,8 @@ __device__ __forceinline__ void read_rows(const Stored* X, int d, const Element*
     for (int r = 0; r < HELD_ROWS; r++) {
       float scaled[4];
       scale_four(four_of(rows[r], feature, d, IS_ALIGNED), from, scale, scaled, norms[r]);
-      queries[step][r / 2][r % 2] = two_f16(scaled[0], scaled[1]),
-                               queries[step][r / 2][r % 2 + 2] = two_f16(scaled[2], scaled[3]);
+      queries[step][r / 2][r % 2] = two_f16(scaled[0], scaled[1]);
+      queries[step][r / 2][r % 2 + 2] = two_f16(scaled[2], scaled[3]);
     }
   }
 }
@@ -67,15 +61,18 @@ __device__ __forceinline__ void search_resident(const Stored* X, int d, const El
       return search_resident<SLABS - 1>(X, d, origin, scale, error, targets, lows, k, stage, tiles, held, norms);
   ResidentTiles<SLABS> stream(tiles, targets, lows);
   unsigned queries[2 * SLABS][2][4];
+  // The rows are negated, so that their products are taken off the lows.
   if (d % 4 == 0 && Index(X) % 16 == 0)
-    read_rows<SLABS, true>(X, d, origin, scale, stage, queries, norms);
+    read_rows<SLABS, true>(X, d, origin, -scale, stage, queries, norms);
   else
-    read_rows<SLABS, false>(X, d, origin, scale, stage, queries, norms);
-  float row_lows[HELD_ROWS];
+    read_rows<SLABS, false>(X, d, origin, -scale, stage, queries, norms);
+  float half_lows[HELD_ROWS];
 #pragma unroll
-  for (int r = 0; r < HELD_ROWS; r++) norms[r] = sum_across(norms[r], 4), row_lows[r] = error.low(norms[r]);
-  stream.multiply(queries, (k + TILE_TARGETS - 1) / TILE_TARGETS,
-                  [&](int tile, Products& products) { offer_tile(held, tile, products, row_lows); });
+  for (int r = 0; r < HELD_ROWS; r++) norms[r] = sum_across(norms[r], 4), half_lows[r] = error.low(norms[r]) / 2;
+  stream.multiply(queries, half_lows, (k + TILE_TARGETS - 1) / TILE_TARGETS, [&](int tile, Products& scores) {
+#pragma unroll
+    for (int r = 0; r < HELD_ROWS; r++) held[r].offer_tile(tile, [&](int column) { return scores.at(r, column); });
+  });
 }
 
 // For rows of few enough features to stay in registers, unless they are float64. They need no packed copy.

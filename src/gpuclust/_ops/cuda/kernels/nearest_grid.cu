@@ -197,8 +197,10 @@ struct GridSearch {
     float values[FEATURES];
     scale_row(given, values);
     TwoLeast least;
+    const Center<GRID_FEATURES>* first_copy = centers - threadIdx.x % n_center_copies;  // so one read serves all lanes
 #pragma unroll 8
-    for (int label = 0; label < k; label++) least.offer_in_order(center_at(label).score(values), label);
+    for (int label = 0; label < k; label++)
+      least.offer_in_order(first_copy[label * n_center_copies].score(values), label);
     if (has_row && !least.is_clear(values, tolerance, slacks))
       least.label = nearest_by_reference(X + Index(row) * FEATURES, exact, k, FEATURES);
     relabel_if(has_row, row, least.label, earlier);

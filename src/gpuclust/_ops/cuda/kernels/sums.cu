@@ -2,13 +2,15 @@
 #include "exact.cuh"
 
 constexpr int IN_FLIGHT = 4;  // values that a thread asks for before it waits for one
+constexpr int MOVING_BLOCKS = __CUDA_ARCH__ < 1200 ? 3 : 2;  // on a multiprocessor; sm_120 needs more registers
 
 // Brings the table up to date for the rows whose label differs from the earlier one, and notes the new labels.
 // A warp lists the rows that moved among `warp_rows` of them, and then shares those out among groups of lanes.
-extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(const Stored* X, Index n, int d,
-                                                                   const double* weights, const int* labels,
-                                                                   int* earlier, int has_earlier, int warp_rows, int k,
-                                                                   BINNING_PARAMETERS, int n_copies, double* sums) {
+extern "C" __global__ void __launch_bounds__(THREADS, MOVING_BLOCKS) move_rows(const Stored* X, unsigned n, int d,
+                                                                               const double* weights, const int* labels,
+                                                                               int* earlier, int has_earlier,
+                                                                               int warp_rows, int k, BINNING_PARAMETERS,
+                                                                               int n_copies, double* sums) {
   extern __shared__ unsigned words[];
   __shared__ struct Move {
     int row, joins, leaves;
@@ -19,12 +21,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(const Stored*
   while (width < min(d, WARP)) width *= 2;
   const int group = lane / width, first_feature = lane % width, n_groups = WARP / width;
 
-  const Index stride = Index(gridDim.x) * (THREADS / WARP) * warp_rows;
-  for (Index start = (Index(blockIdx.x) * (THREADS / WARP) + warp) * warp_rows; start < n; start += stride) {
+  const unsigned stride = gridDim.x * (THREADS / WARP) * warp_rows;
+  for (unsigned start = (blockIdx.x * (THREADS / WARP) + warp) * warp_rows; start < n; start += stride) {
     Move found[MOST_WARP_ROWS / WARP];
 #pragma unroll
     for (int i = 0; i < MOST_WARP_ROWS / WARP; i++) {
-      const Index row = start + i * WARP + lane;
+      const unsigned row = start + i * WARP + lane;
       const bool is_ours = i * WARP + lane < warp_rows && row < n;
       found[i] = {int(row), is_ours ? labels[row] : -1, is_ours && has_earlier ? earlier[row] : -1};
     }
@@ -41,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(const Stored*
       const Move move = moves[warp][place];
       const Stored* row = X + Index(move.row) * d;
       const double* weight = weights ? weights + move.row : nullptr;
+      if (first_feature == 0) table.move_weight(weight, move.joins, move.leaves);
       for (int feature = first_feature; feature < d; feature += IN_FLIGHT * WARP) {
         Element values[IN_FLIGHT];
 #pragma unroll
@@ -50,7 +53,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) move_rows(const Stored*
         else
           table.move_values<1>({values[0]}, weight, feature, 0, move.joins, move.leaves);
       }
-      if (first_feature == 0) table.move_weight(weight, move.joins, move.leaves);
     }
     __syncwarp();  // the list has been read
   }
@@ -63,13 +65,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) add_values(const Stored
                                                                     double* sums) {
   extern __shared__ unsigned words[];
   const Table table(sums, words, n_copies, k, 1, BINNING);
-  for (Index first = Index(blockIdx.x) * THREADS * IN_FLIGHT + threadIdx.x; first < n;
-       first += Index(gridDim.x) * THREADS * IN_FLIGHT) {
+  const Index n_threads = Index(gridDim.x) * THREADS;
+  for (Index first = Index(blockIdx.x) * THREADS + threadIdx.x; first < n; first += n_threads * IN_FLIGHT) {
     Element found[IN_FLIGHT];
     int own[IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++) {
-      const Index row = first + i * THREADS;
+      const Index row = first + i * n_threads;
       found[i] = row < n ? Element(values[row]) : 0, own[i] = row < n ? labels[row] : 0;
     }
 #pragma unroll

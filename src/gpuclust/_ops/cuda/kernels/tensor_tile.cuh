@@ -4,7 +4,9 @@
 constexpr int HELD_ROWS = 4;
 
 // While one slab of 32 features is multiplied, the next is on its way.
-struct alignas(16) F16Slabs { unsigned queries[2][THREADS * SLAB_WORDS], targets[2][TILE_TARGETS * SLAB_WORDS]; };
+struct alignas(16) F16Slabs {
+  unsigned queries[2][THREADS * SLAB_WORDS], targets[2][TILE_TARGETS * SLAB_WORDS];
+};
 
 // A row's four 16-byte chunks are permuted, so that eight rows of one chunk fall in different banks.
 __device__ __forceinline__ int chunk_at(int row, int chunk) { return row * SLAB_WORDS + (chunk ^ row / 2 % 4) * 4; }
@@ -38,12 +40,14 @@ struct Products {
       for (int r = 0; r < HELD_ROWS; r++) at(r, column) = lows ? -0.5f * lows[target(column)] : 0.f;
   }
 
-  // Adds products over sixteen features to columns 2 n to 2 n + 3. `row` is where this lane points the load of the targets.
+  // Adds products over sixteen features to columns 2 n to 2 n + 3. `row` is where this lane points the load of the
+  // targets.
   __device__ __forceinline__ void add(const unsigned (&queries)[2][4], const unsigned* row, int n) {
     unsigned b[4];
     load_matrices(b, row + n * 8 * SLAB_WORDS);
 #pragma unroll
-    for (int m = 0; m < 2; m++) multiply_f16(sums[m][n], queries[m], b[0], b[1]), multiply_f16(sums[m][n + 1], queries[m], b[2], b[3]);
+    for (int m = 0; m < 2; m++)
+      multiply_f16(sums[m][n], queries[m], b[0], b[1]), multiply_f16(sums[m][n + 1], queries[m], b[2], b[3]);
   }
 
   // That place, within a slab, for its first or second sixteen features.
@@ -52,19 +56,21 @@ struct Products {
   }
 };
 
-// Of each sixteen features, a thread multiplies four in a row. So it can read them together from a row that isn't packed.
+// Of each sixteen features, a thread multiplies four in a row. So it can read them together from a row that isn't
+// packed.
 __device__ __forceinline__ int first_feature_of(int word) { return word / 8 * 16 + word % 4 * 4 + word / 4 % 2 * 2; }
 
 // Calls take(tile, products) for each tile of targets. Every thread of the block must come here.
 template <class Take>
-__device__ __forceinline__ void tile_products(const unsigned* queries, const unsigned* targets, const float* lows, int words,
-                                              int n_tiles, F16Slabs& slabs, Take take) {
+__device__ __forceinline__ void tile_products(const unsigned* queries, const unsigned* targets, const float* lows,
+                                              int words, int n_tiles, F16Slabs& slabs, Take take) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, line = threadIdx.x / 4, chunk = threadIdx.x % 4;
   auto fetch = [&](int buffer, int tile, int word) {
 #pragma unroll
     for (int row = line; row < THREADS; row += THREADS / 4)
       start_copy(slabs.queries[buffer] + chunk_at(row, chunk), queries + Index(row) * words + word + 4 * chunk);
-    start_copy(slabs.targets[buffer] + chunk_at(line, chunk), targets + (Index(tile) * TILE_TARGETS + line) * words + word + 4 * chunk);
+    start_copy(slabs.targets[buffer] + chunk_at(line, chunk),
+               targets + (Index(tile) * TILE_TARGETS + line) * words + word + 4 * chunk);
     close_copy_group();
   };
 
@@ -76,13 +82,16 @@ __device__ __forceinline__ void tile_products(const unsigned* queries, const uns
     for (int word = 0; word < words; word += SLAB_WORDS, buffer ^= 1) {
       wait_for_copies();
       __syncthreads();  // this slab has landed, and the other has been read
-      if (word + SLAB_WORDS < words) fetch(buffer ^ 1, tile, word + SLAB_WORDS);
-      else if (tile + 1 < n_tiles) fetch(buffer ^ 1, tile + 1, 0);
+      if (word + SLAB_WORDS < words)
+        fetch(buffer ^ 1, tile, word + SLAB_WORDS);
+      else if (tile + 1 < n_tiles)
+        fetch(buffer ^ 1, tile + 1, 0);
 #pragma unroll
       for (int step = 0; step < 4; step += 2) {
         unsigned a[2][4];
 #pragma unroll
-        for (int m = 0; m < 2; m++) load_matrices(a[m], slabs.queries[buffer] + chunk_at(warp * 32 + m * 16 + lane % 16, step + lane / 16));
+        for (int m = 0; m < 2; m++)
+          load_matrices(a[m], slabs.queries[buffer] + chunk_at(warp * 32 + m * 16 + lane % 16, step + lane / 16));
 #pragma unroll
         for (int n = 0; n < 8; n += 2) products.add(a, slabs.targets[buffer] + Products::row_for(step / 2), n);
       }
@@ -94,7 +103,7 @@ __device__ __forceinline__ void tile_products(const unsigned* queries, const uns
 // The same for queries that are in registers, as `queries[sixteen features][m]`. Whole tiles of targets stream past.
 struct alignas(16) F16Tile {
   unsigned targets[RESIDENT_FEATURES / 32][TILE_TARGETS * SLAB_WORDS];
-  struct alignas(16) { float sums[4]; } starts[TILE_TARGETS / 2];  // for each two columns, as a thread holds them
+  float lows[TILE_TARGETS];
 };
 
 template <int SLABS> struct ResidentTiles {
@@ -103,41 +112,51 @@ template <int SLABS> struct ResidentTiles {
   const float* low;
 
   __device__ __forceinline__ ResidentTiles(F16Tile* tiles, const unsigned* targets, const float* lows)
-      : tiles(tiles), source(targets + threadIdx.x / 4 * SLABS * SLAB_WORDS + threadIdx.x % 4 * 4),
-        low(lows + threadIdx.x / 4 % (TILE_TARGETS / 2) * 2 + threadIdx.x % 2) {
-    keep_start(tiles[0], fetch(tiles[0]));
+      : tiles(tiles),
+        source(targets + threadIdx.x / 4 * SLABS * SLAB_WORDS + threadIdx.x % 4 * 4),
+        low(lows + threadIdx.x % TILE_TARGETS) {
+    keep_low(tiles[0], fetch(tiles[0]));
   }
 
   __device__ __forceinline__ float fetch(F16Tile& tile) {
 #pragma unroll
-    for (int slab = 0; slab < SLABS; slab++) start_copy(tile.targets[slab] + chunk_at(threadIdx.x / 4, threadIdx.x % 4), source + slab * SLAB_WORDS);
+    for (int slab = 0; slab < SLABS; slab++)
+      start_copy(tile.targets[slab] + chunk_at(threadIdx.x / 4, threadIdx.x % 4), source + slab * SLAB_WORDS);
     close_copy_group();
     source += TILE_TARGETS * SLABS * SLAB_WORDS, low += TILE_TARGETS;
     return low[-TILE_TARGETS];
   }
 
-  __device__ __forceinline__ void keep_start(F16Tile& tile, float fetched) const {
-    if (threadIdx.x < 2 * TILE_TARGETS) tile.starts[threadIdx.x / 4].sums[threadIdx.x % 4] = -0.5f * fetched;
+  __device__ __forceinline__ void keep_low(F16Tile& tile, float fetched) const {
+    if (threadIdx.x < TILE_TARGETS) tile.lows[threadIdx.x] = fetched;
   }
 
-  // Four columns are finished at a time, so that taking them overlaps with the next ones' products.
-  template <class Take> __device__ __forceinline__ void multiply(const unsigned (&queries)[2 * SLABS][2][4], int n_tiles, Take take) {
+  // Each sum starts at half of its query's and its target's lows. Four columns are finished at a time, so that taking
+  // them overlaps with the next ones' products.
+  template <class Take>
+  __device__ __forceinline__ void multiply(const unsigned (&queries)[2 * SLABS][2][4],
+                                           const float (&half_lows)[HELD_ROWS], int n_tiles, Take take) {
 #pragma unroll 1
     for (int tile = 0; tile < n_tiles; tile++) {
       F16Tile &own = tiles[tile % 2u], &next = tiles[1 - tile % 2u];
       wait_for_copies();
       __syncthreads();  // this tile has landed, and the other has been read
       const float fetched = tile + 1 < n_tiles ? fetch(next) : 0.f;
+      const unsigned* halves[2] = {own.targets[0] + Products::row_for(0), own.targets[0] + Products::row_for(1)};
       Products products(nullptr);
 #pragma unroll
       for (int n = 0; n < 8; n += 2) {
 #pragma unroll
-        for (int i = 0; i < 16; i++) products.sums[i / 8][n + i / 4 % 2][i % 4] = own.starts[4 * (n + i / 4 % 2) + threadIdx.x % 4].sums[i % 4];
+        for (int column = 2 * n; column < 2 * n + 4; column++)
 #pragma unroll
-        for (int step = 0; step < 2 * SLABS; step++) products.add(queries[step], own.targets[step / 2] + Products::row_for(step % 2), n);
+          for (int r = 0; r < HELD_ROWS; r++)
+            products.at(r, column) = fmaf(0.5f, own.lows[Products::target(column)], half_lows[r]);
+#pragma unroll
+        for (int step = 0; step < 2 * SLABS; step++)
+          products.add(queries[step], halves[step % 2] + step / 2 * TILE_TARGETS * SLAB_WORDS, n);
       }
       take(tile, products);
-      keep_start(next, fetched);
+      keep_low(next, fetched);
     }
   }
 };
