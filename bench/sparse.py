@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 import gpuclust
 from bench.measure import lead, race, target
-from bench.workloads import mixture
+from bench.workloads import KMEANS_ITERATIONS, mixture
 
 
 def documents(n, d, words, n_topics=20):
@@ -39,9 +39,12 @@ def centers(X, k=20):
     for name in "KMeans", "MiniBatchKMeans":
         ours, theirs = (partial(fits, getattr(module, name)) for module in (gpuclust, cluster))
         target("lead", versus(f"{name}, k={k}, three seeds", ours, theirs, describe), at_least=1 + (name == "KMeans"))
+    given = {"init": X[:k].toarray(), "n_init": 1, "max_iter": KMEANS_ITERATIONS, "tol": 0}
+    runs = (partial(module.KMeans(k, **given).fit, X) for module in (gpuclust, cluster))
+    target("lead", versus("Lloyd from a given start", *runs, lambda model: f"{model.n_iter_} iterations"), at_least=2)
     models = [module.KMeans(k, random_state=0).fit(X[:3000]) for module in (gpuclust, cluster)]
-    for method in "predict", "transform":
-        versus(method, *(partial(getattr(model, method), X) for model in models))
+    target("lead", versus("predict", *(partial(model.predict, X) for model in models)), at_least=2)
+    versus("transform", *(partial(model.transform, X) for model in models))
     versus("PCA to 50", *(partial(module.PCA(50).fit_transform, X) for module in (gpuclust, decomposition)))
 
 

@@ -160,30 +160,45 @@ def seeding():
     target("inertia over scikit-learn's", ours / theirs, at_most=1.005)
 
 
-def start_up():
-    def script(library, data, k, cache):
-        """The seconds of the whole process, and of each of two fits."""
-        code = f"""
-import time, numpy, sklearn.datasets
-from {library} import KMeans
-X = {data}
-for _ in range(2):
-    started = time.perf_counter()
-    KMeans({k}, random_state=0).fit(X)
-    print(time.perf_counter() - started)"""
-        started = time.perf_counter()
-        output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": cache})
-        first, second = map(float, output.split())
-        return time.perf_counter() - started - second, first, second
+README_EXAMPLE = """
+X = numpy.random.default_rng(0).random((200_000, 8), dtype=numpy.float32)
+gpuclust.silhouette_score(X, KMeans(16, random_state=0).fit(X).labels_, sample_size=1000)"""
+FIRST_HDBSCAN = "gpuclust.HDBSCAN().fit(numpy.random.default_rng(0).random((10_000, 2)))"
 
-    print("\nStart-up, each in a new process")
+
+def in_a_new_process(imports, work, cache):
+    """Return the seconds of the whole process, and those of the work after the imports."""
+    code = f"""
+import time, numpy, sklearn.datasets
+{imports}
+started = time.perf_counter()
+{work}
+print(time.perf_counter() - started)"""
+    started = time.perf_counter()
+    output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": cache})
+    return time.perf_counter() - started, float(output)
+
+
+def start_up():
+    def with_no_cache(work):
+        with tempfile.TemporaryDirectory() as empty:
+            return in_a_new_process(our_imports, work, empty)[1]
+
+    our_imports, their_imports = "import gpuclust; from gpuclust import KMeans", "from sklearn.cluster import KMeans"
+    iris, digits = (
+        f"KMeans({k}).fit(sklearn.datasets.load_{name}().data)" for name, k in (("iris", 3), ("digits", 10))
+    )
+    blobs = "sklearn.datasets.make_blobs(50_000, 10, centers=4, cluster_std=8, random_state=0)[0]"
+    script = f"KMeans(8, random_state=0).fit({blobs})"
+
+    print("\nStart-up, each in a new process with no cached kernels")
+    target("ms for the first fit of iris", 1e3 * with_no_cache(iris), at_most=20)
+    target("s for the first fit of digits", with_no_cache(digits), at_most=3)
+    target("s for the first fit of 50,000 x 10", with_no_cache(script), at_most=15)
+    target("s for the README's first example", with_no_cache(README_EXAMPLE), at_most=2.5)
+    target("s for the first HDBSCAN of 10,000 x 2", with_no_cache(FIRST_HDBSCAN), at_most=1)
     with tempfile.TemporaryDirectory() as cache:
-        iris, digits = (f"sklearn.datasets.load_{name}().data" for name in ("iris", "digits"))
-        target("ms for the first fit of iris", 1e3 * script("gpuclust", iris, 3, cache)[1], at_most=20)
-        target("s for the first fit of digits, with no cache", script("gpuclust", digits, 10, cache)[1], at_most=3)
-        large = "sklearn.datasets.make_blobs(50_000, 10, centers=4, cluster_std=8, random_state=0)[0]"
-        target("s for that of 50,000 x 10", script("gpuclust", large, 8, cache)[1], at_most=15)
-        ours, theirs = (
-            min(script(name, large, 8, cache)[0] for _ in range(3)) for name in ("gpuclust", "sklearn.cluster")
-        )
-        target(f"that whole script, cached, {ours:.2f} s: time over scikit-learn's", ours / theirs, at_most=1.2)
+        in_a_new_process(our_imports, f"with gpuclust.backend.config(kernels='tuned'): {script}", cache)
+        turns = [[in_a_new_process(each, script, cache)[0] for each in (our_imports, their_imports)] for _ in range(5)]
+    ours, theirs = np.min(turns, axis=0)
+    target(f"a whole script with cached kernels, {ours:.2f} s: time over scikit-learn's", ours / theirs, at_most=1.15)

@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 
 from gpuclust import ClusterLabelPropagation, KMeans, MiniBatchKMeans
 from gpuclust._data import in_memory
+from gpuclust._kmeans import refine as refining
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -35,6 +36,16 @@ def test_refining_never_ends_higher(host_path, seed):
     X = np.random.default_rng(seed).standard_t(3, (600, 4))
     plain, refined = (KMeans(15, refine=refine, random_state=seed).fit(X) for refine in (False, True))
     assert refined.inertia_ <= plain.inertia_ and refined.n_iter_ == plain.n_iter_
+
+
+@pytest.mark.parametrize("k", [1, 40])
+def test_a_first_run_that_is_cut_short_still_ends_at_a_fixed_point(monkeypatch, k):
+    X = np.random.default_rng(0).random((3000, 3))
+    plain = KMeans(k, tol=0, refine=False, random_state=0).fit(X)
+    monkeypatch.setattr(refining, "WORK", 1.0)
+    model = KMeans(k, tol=0, random_state=0).fit(X)
+    assert model.n_iter_ == min(plain.n_iter_, refining.SHORT_RUN) and model.inertia_ < 1.01 * plain.inertia_
+    assert_allclose(model.cluster_centers_, [X[model.labels_ == label].mean(axis=0) for label in range(k)])
 
 
 def test_one_refined_start_matches_ten_of_scikit_learns():

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuclust._data.dataset import Dataset
 from gpuclust._kmeans.assignment import assigned, cluster_errors
 from gpuclust._kmeans.lloyd import Clustering, lloyd
-from gpuclust._kmeans.refine import refine
+from gpuclust._kmeans.refine import lloyd_and_refine
 from gpuclust._kmeans.sample import weighted_sample
 from gpuclust._kmeans.seeding import warn_of_few_distinct_rows
 from gpuclust._kmeans.starts import LEAST_SAVING, Starts, least_sample_size
@@ -39,7 +39,7 @@ class Search:
     max_iter: int
     tol: float
     refines: bool
-    is_quick: bool = False  # as for `refine`
+    is_quick: bool = False  # as for `lloyd_and_refine`
 
     def cluster(self, rows: Dataset, tol: float | None = None) -> Clustering:
         require_memory(
@@ -57,8 +57,10 @@ class Search:
         return self.starts.rng
 
     def improve(self, rows: Dataset, start: Array, tol: float) -> Clustering:
-        found = lloyd(assigned(rows, self.k), start, self.max_iter, tol, self.metric)
-        return refine(found, self.max_iter, tol, self.metric, self.starts.rng, self.is_quick) if self.refines else found
+        rows = assigned(rows, self.k)
+        if not self.refines:
+            return lloyd(rows, start, self.max_iter, tol, self.metric)
+        return lloyd_and_refine(rows, start, self.max_iter, tol, self.metric, self.starts.rng, self.is_quick)
 
     def _sample_size(self, rows: Dataset) -> int | None:
         """None where the search runs on all rows: they are few, or the user gives the start."""

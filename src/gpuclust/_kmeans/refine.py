@@ -24,6 +24,7 @@ WORK = 4e11  # pairs times features that refining may cost before it has gained 
 CREDIT, MOST_SAVED = 20, 80  # iterations: the most that it starts with, and the most that gains can save up
 PRICE = 2e-4  # the share of the inertia that a trial must gain to pay for one more iteration
 MOST_MARKUP = 8  # on that price, where iterations are so long that WORK doesn't cover the credit
+SHORT_RUN = 7  # iterations before refining, where WORK covers fewer; more finish what refining then disturbs
 TRIAL_ITERATIONS, TRIAL_TOL = 25, 5e-2  # a trial need only show whether it wins
 MOVED_SHARE = 8  # the first trial moves one centre in this many
 SPLIT_STEP = 0.01  # of a cluster's radius
@@ -42,13 +43,32 @@ class _Clusters(NamedTuple):
     merge_costs: HostArray  # what merging with that partner would add to the inertia
 
 
-def refine(
-    first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator, is_quick: bool = False
+def lloyd_and_refine(
+    rows: Dataset, start: Array, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator, is_quick: bool
+) -> Clustering:
+    """Run Lloyd's loop on the assigned rows, refine its result, and run the loop again until it converges.
+
+    Where iterations take seconds, the first run is cut short, since refining would undo its last small gains anyway.
+    A quick search stops refining at its first trial that fails.
+    """
+    is_cut_short = affordable_iterations(rows, start.shape[0]) < SHORT_RUN < max_iter
+    first = lloyd(rows, start, SHORT_RUN if is_cut_short else max_iter, tol, metric, has_momentum=is_cut_short)
+    best = _refined(first, max_iter, tol, metric, rng, is_quick)
+    if best is first and not is_cut_short:
+        return first
+    last = lloyd(rows, best.centers, max_iter, tol, metric, has_momentum=True)
+    if last.inertia > best.inertia:  # unlike a plain step, momentum can lose ground
+        last = lloyd(rows, best.centers, max_iter, tol, metric)
+    return last._replace(n_iter=first.n_iter)
+
+
+def _refined(
+    first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator, is_quick: bool
 ) -> Clustering:
     """Move the least useful centres to the clusters with the most error, and keep each move that lowers the inertia.
 
     Each trial spends iterations from a credit, and earns more by what it gains. Refining ends when the credit is gone,
-    or when several trials in a row have failed. A quick search ends at its first trial that fails.
+    or when several trials in a row have failed.
     """
     rows, k = first.rows, first.centers.shape[0]
     if k < 2 or first.inertia == 0:
@@ -83,12 +103,7 @@ def refine(
             advance()
             if best.inertia == 0:
                 break
-    if best is first:
-        return first
-    last = lloyd(rows, best.centers, max_iter, tol, metric, has_momentum=True)
-    if last.inertia > best.inertia:  # unlike a plain step, momentum can lose ground
-        last = lloyd(rows, best.centers, max_iter, tol, metric)
-    return last._replace(n_iter=first.n_iter)
+    return best
 
 
 def affordable_iterations(rows: Dataset, k: int) -> float:
