@@ -136,6 +136,12 @@ def test_a_loop_of_small_calls_reaches_the_kernels(new_process, monkeypatch, is_
     assert chosen[0] == "portable" and chosen[-1] == "cpu" and chosen == sorted(chosen, reverse=True)
 
 
+def test_auto_keeps_to_kernels_that_are_loaded(new_process):
+    with backend.config(kernels="tuned"):
+        path_name("nearest", X, 3)
+    assert path_name("nearest", X, 3) == "cpu"
+
+
 def test_work_whose_bits_could_differ_goes_by_its_size_alone(monkeypatch):
     monkeypatch.setattr(paths, "_portable_work", 10**15)
     assert "portable" in paths.kernels_by_size("fuzzy", np.empty((1797, 64)), 10).__name__

@@ -24,7 +24,7 @@ COMPILING_WORK = 1 << 33  # takes less than a compile does, because later proces
 SMALL_WORK = 1 << 24  # a portable pass that takes milliseconds
 
 _portable_work = 0  # done so far in this process
-_in_use: set[str] = set()  # the primitives that have changed to the CPU kernels
+_in_use: set[str] = set()  # the primitives whose CPU kernels have been loaded
 
 
 def path_name(primitive: str, X: Array, n_targets: int, passes: int = 1) -> str:
@@ -34,6 +34,8 @@ def path_name(primitive: str, X: Array, n_targets: int, passes: int = 1) -> str:
     """
     global _portable_work
     if path := _required_path(X):
+        if path == "cpu":
+            _in_use.add(primitive)
         return path
     if primitive not in _in_use:
         work = _work_of(X, n_targets) + PASS_WORK
