@@ -27,7 +27,7 @@ from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.devices import to_device
 from gpuclust._runtime.settings import chosen_device
 
-SUMMARY_ITERATIONS, LEAST_ITERATIONS = 300, 5  # on a summary or a sample; the second holds where they are long
+SUMMARY_ITERATIONS, LEAST_ITERATIONS = 300, 4  # on a summary or a sample; the second holds where they are long
 BATCH_ITERATIONS, BATCH_TOL = 6, 1e-2  # for `partial_fit`, whose later batches go on improving the centres
 SAMPLE_ROWS_PER_CLUSTER, EXTRA_ROWS = 40, 2000  # of the sample that `fit` clusters; more is better and slower
 LEAST_ROWS_PER_CLUSTER, AMPLE_SAMPLE = 4, 20_000  # for large k it shrinks towards these, or to a sixth of the rows
