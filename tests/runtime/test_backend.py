@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numba.core.dispatcher import Dispatcher
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 import gpuclust.__main__ as command
 from gpuclust import KMeans, backend, kmeans_plusplus
@@ -140,6 +141,11 @@ def test_auto_keeps_to_kernels_that_are_loaded(new_process):
     with backend.config(kernels="tuned"):
         path_name("nearest", X, 3)
     assert path_name("nearest", X, 3) == "cpu"
+
+
+def test_the_dense_centers_of_sparse_rows_take_the_kernels_too(new_process):
+    KMeans(3, random_state=0).fit(csr_array(X))
+    assert path_name("sums", X, 3) == "cpu"
 
 
 def test_work_whose_bits_could_differ_goes_by_its_size_alone(monkeypatch):

@@ -34,7 +34,7 @@ def path_name(primitive: str, X: Array, n_targets: int, passes: int = 1) -> str:
     """
     global _portable_work
     if path := _required_path(X):
-        if path == "cpu":
+        if path in ("cpu", "sparse"):  # the sparse kernels are built on the others
             _in_use.add(primitive)
         return path
     if primitive not in _in_use:

@@ -7,6 +7,8 @@ from gpuclust._ops.exact import Binning, Totals, binning_for
 from gpuclust._ops.paths import kernels_for
 from gpuclust._runtime.arrays import Array, device_of, item_size, namespace, placed_like
 
+MEAN_WORK = 64  # multiply-adds that each value of a mean costs
+
 
 class LabelSums(Protocol):
     def update(self, labels: Array) -> Array:
@@ -33,7 +35,7 @@ def cluster_means(table: Array, binning: Binning, centers: Array) -> tuple[Array
 
     The second result has two rows: each label's weight, and the reference's squared distance from centre to mean.
     """
-    kernels: Kernels = kernels_for("sums", centers, 0)
+    kernels: Kernels = kernels_for("sums", centers, MEAN_WORK)
     return kernels.cluster_means(table, binning, centers)
 
 

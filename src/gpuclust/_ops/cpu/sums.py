@@ -33,6 +33,7 @@ from gpuclust._ops.exact import (
     two_product,
     two_sum,
 )
+from gpuclust._ops.sums import MEAN_WORK
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
 from gpuclust._runtime.threads import run_all, spans
@@ -42,7 +43,6 @@ VALUES_PER_SUM = 64  # that a stripe must have; a shorter one would cost more to
 SPARE_VALUES = 512  # a page between tables, or hardware prefetching takes other threads' cache lines
 SWEEP_VALUES = 1 << 25  # the most that one call reads; keeps it short
 SWEEP_WORK = 4  # multiply-adds that a value costs in a typical sweep
-MEAN_WORK = 64  # and that a value of a mean costs
 BINS_OF_TOTALS = 8  # that are tried first; they serve values within about 10⁶⁰ of each other
 ALL_BINS = 100  # enough for the whole range of float64
 
