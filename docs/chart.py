@@ -19,7 +19,7 @@ for place, (_, *texts) in enumerate(rows):
     axes.text(worst / 1.08, place, texts[0], ha="right", va="center", fontsize=8)
     axes.text(best * 1.08, place, texts[2], va="center", fontsize=8)
 axes.axvline(1, color="grey", linewidth=1, zorder=0)
-axes.set(xscale="log", xlim=(0.15, 600), ylim=(len(rows) - 0.5, -0.8))
+axes.set(xscale="log", xlim=(0.11, 600), ylim=(len(rows) - 0.5, -0.8))
 axes.set_xlabel("Times as fast as scikit-learn: worst, geometric mean and best")
 axes.set_xticks([0.5, 1, 2, 5, 10, 30, 100, 300], ["0.5", "1", "2", "5", "10", "30", "100", "300"])
 axes.set_yticks(range(len(rows)), [row[0] for row in rows])
