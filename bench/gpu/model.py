@@ -143,6 +143,7 @@ def report(workload):
     slowest = sorted(seconds, key=seconds.get, reverse=True)[:SHOWN_KERNELS]
     print("  " + ", ".join(f"{name} {1e3 * seconds[name]:.1f} ms" for name in slowest))
     target("modelled least seconds on the card", sum(seconds.values()), at_most=workload.goal)
+    target("modelled least seconds, with the host's", max(sum(seconds.values()), host_seconds), at_most=workload.goal)
 
 
 def gpu_model(workloads=WORKLOADS):

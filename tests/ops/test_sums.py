@@ -62,7 +62,7 @@ def test_sums_follow_the_labels_exactly(path, X, k, weighted, tiled):
     assert_array_equal(table, on_host)
 
 
-@pytest.mark.parametrize(("n", "d"), [(9001, 2), (33_001, 1), (150, 261)])
+@pytest.mark.parametrize(("n", "d"), [(9001, 2), (33_001, 2), (1500, 261)])
 def test_sums_of_large_and_wide_clusters(path, n, d):
     check_sums(path, awkward_rows("offset", n, d, np.float64), None, 4, [np.arange(n) % 7 // 6 * 2])
 
@@ -74,22 +74,25 @@ def test_the_fullest_bins_do_not_round(path, n, weight):
     check_sums(path, X, weight and np.full(n, weight), 1, [np.zeros(n, int)])
 
 
-@pytest.mark.parametrize("k", [5, 40_000])
+@pytest.mark.parametrize(("kernels", "k"), [("portable", 5), ("tuned", 5), ("tuned", 40_000)])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_sums_of_many_rows_have_the_same_bits_at_any_thread_count(k, weighted):
+def test_sums_of_many_rows_have_the_same_bits_at_any_thread_count(kernels, k, weighted):
     X, results = awkward_rows("sentinels", 600_001, 2, np.float32), set()
-    weights = np.random.default_rng(0).random(len(X)) if weighted else None
+    weights = np.random.default_rng(0).random(len(X)) if weighted else np.ones(len(X))
+    given_weights = weights if weighted else None
     for n_threads in (1, 3, 9):
-        with backend.config(kernels="tuned", n_threads=n_threads):
-            sums = label_sums(X, weights, k, binning_of(X, weights))
+        with backend.config(kernels=kernels, n_threads=n_threads):
+            sums = label_sums(X, given_weights, k, binning_of(X, given_weights))
             for labels in (np.arange(len(X)) // 130_000, np.arange(len(X)) % k, (np.abs(X).max(axis=1) > 99) * 3):
                 table = sums.update(labels.astype(np.int32))
+                means, figures = cluster_means(table, sums.binning, np.zeros((k, 2)))
+                assert_allclose(figures[0], np.bincount(labels, weights, k), rtol=1e-11)
+                for label in np.unique(labels)[:5]:
+                    rows, w = X[labels == label].astype(float), weights[labels == label]
+                    expected = [math.fsum(column * w) / math.fsum(w) for column in rows.T]
+                    assert_allclose(means[label], expected, rtol=1e-15, atol=1e-14 * rows.std())
         results.add(table.tobytes())
     assert len(results) == 1
-    assert_allclose(
-        cluster_means(table, sums.binning, np.zeros((k, 2)))[0][0],
-        np.average(X[labels == 0].astype(float), axis=0, weights=weights[labels == 0] if weighted else None),
-    )
 
 
 @pytest.mark.parametrize(("value", "weight"), [(1e20, 1.0), (0.25, 1e18), (1e-310, 1.0), (0.3, 5e-324)])

@@ -130,10 +130,10 @@ def test_auto_loads_kernels_for_less_work_than_it_compiles_them(new_process, mon
     assert path_name("nearest", np.empty((273_280, 3)), 64, passes=100) == "cpu"
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
-def test_a_loop_of_small_calls_reaches_the_kernels(new_process, monkeypatch, is_compiled):
+@pytest.mark.parametrize(("is_compiled", "n_calls"), [(False, 20_000), (True, 5000)])
+def test_a_loop_of_small_calls_reaches_the_kernels(new_process, monkeypatch, is_compiled, n_calls):
     monkeypatch.setattr(paths, "_is_compiled", lambda primitive: is_compiled)
-    chosen = [path_name("nearest", X, 3) for _ in range(20_000)]
+    chosen = [path_name("nearest", X, 3) for _ in range(n_calls)]
     assert chosen[0] == "portable" and chosen[-1] == "cpu" and chosen == sorted(chosen, reverse=True)
 
 

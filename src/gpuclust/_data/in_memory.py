@@ -43,7 +43,7 @@ class Rows(Dataset):
     def __init__(
         self, X: Array, weights: Array | None = None, source: object = None, magnitudes: Magnitudes | None = None
     ) -> None:
-        """`magnitudes` are those of X, if they are already known."""
+        """Hold rows that are already valid. Passing the `magnitudes` of X saves a pass over it."""
         self.X = self.device_array = self._to_hold(X, magnitudes)
         self._magnitudes = magnitudes
         self.queues_work = compat.is_cupy_array(X)

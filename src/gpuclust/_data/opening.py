@@ -48,7 +48,10 @@ def open_new_rows(X: Any, sample_weight: Any = None, *, device: str | None, take
 def open_dataset(
     X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None, keeps_16_bits: bool = False
 ) -> Dataset:
-    """With `keeps_16_bits`, 16-bit floats on a card are left as they are. Only k-means' kernels read those."""
+    """Validate training rows, and hold them in memory, as a stream or on Dask.
+
+    With `keeps_16_bits`, 16-bit floats on a card are left as they are. Only k-means' kernels read those.
+    """
     return _open(X, sample_weight, chosen_device(device), embed, keeps_16_bits).fittable()
 
 

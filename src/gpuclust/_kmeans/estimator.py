@@ -35,7 +35,7 @@ class KMeans(CenterModel):
         Stop once the centres' summed squared movement is at most `tol` times the variance
         *within* clusters, per feature. At 0, stop when no label changes.
     refine : bool or "auto", default="auto"
-        After Lloyd converges, try moving the least useful centres to the worst-served clusters, and
+        After Lloyd's loop, try moving the least useful centres to the worst-served clusters, and
         keep what lowers the inertia. Later iterations then use momentum. "auto" refines unless you give the
         start. False is plain Lloyd.
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
@@ -59,7 +59,8 @@ class KMeans(CenterModel):
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
-        Of Lloyd's loop over all rows, not counting any refining.
+        Of Lloyd's loop over all rows, not counting any refining. On a very large problem, refining may
+        start after seven iterations.
     metric_ : str
         The metric that the fit used, which the other methods also use.
     gamma_ : float

@@ -280,7 +280,7 @@ class MiniBatchKMeans(CenterModel):
         self._stream = Stream(((*Summary(**self._stream["summary"]),),))._asdict() | {"seed": self._stream["seed"]}
 
     def _migrate_from_format_2(self) -> None:
-        """Format 2 held each cluster's sums and squares as offsets from one of its rows."""
+        """Convert the stream's moments to means and scatters. Format 2 held them as offsets from one of the rows."""
         if hasattr(self, "_stream") and self._stream["moments"] is not None:
             anchors, weights, sums, squares = self._stream["moments"]
             offsets = sums / np.where(weights > 0, weights, 1)[:, None]
