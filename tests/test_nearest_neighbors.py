@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, peak_bytes, squared_distances
 
 from gpuclust import DBSCAN, GuidedFuzzyCMeans, NearestNeighbors, backend
-from gpuclust._ops import neighbors
+from gpuclust._index import tree as neighbors
 
 X = blobs(np.random.default_rng(0).normal(0, 2, (4, 20)), 70, 1.0)[0]
 CASES = {"euclidean": (X, 5.5), "cosine": (X, 0.15), "haversine": (X[:, :2] / 8, 0.1)}

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from reference import awkward_matrices, peak_bytes
 
 from gpuclust import PCA, backend
-from gpuclust._pca import decomposition
+from gpuclust._algorithms.pca import decomposition
 
 
 def correlated(n, d):

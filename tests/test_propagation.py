@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 from sklearn.frozen import FrozenEstimator
 
 from gpuclust import ClusterLabelPropagation, KMeans
-from gpuclust._propagation import estimator
+from gpuclust._algorithms.propagation import estimator
 
 X = np.array([[0.0], [1], [2], [20], [21], [29], [70], [71]])
 THREE_CLUSTERS = KMeans(3, init=[[0], [20], [70]])

@@ -11,9 +11,10 @@ from reference import awkward_matrices, awkward_rows, blobs, peak_bytes, squared
 from sklearn.datasets import load_wine
 from sklearn.preprocessing import scale
 
-from gpuclust import DBSCAN, KMeans, _silhouette, backend, silhouette_samples, silhouette_score
+from gpuclust import DBSCAN, KMeans, backend, silhouette_samples, silhouette_score
+from gpuclust._algorithms import silhouette as _silhouette
 from gpuclust._data.in_memory import Rows
-from gpuclust._metrics import metric_named
+from gpuclust._model.metrics import metric_named
 from gpuclust._ops.portable.distances import safe_for_differences
 
 

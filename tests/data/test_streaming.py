@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, peak_bytes, same_partition, squared_distances
 
 from gpuclust import PCA, KMeans, MiniBatchKMeans, backend
+from gpuclust._algorithms.kmeans.sample import uniform_sample
 from gpuclust._data import opening, streamed
 from gpuclust._data.opening import open_dataset
-from gpuclust._kmeans.sample import uniform_sample
 
 X, GROUPS = blobs(40 + 150 * np.eye(6)[:4], [1500, 1490, 5, 5], 8.0)
 

@@ -12,9 +12,9 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, HDBSCAN, backend
-from gpuclust._density.spanning_tree import core_distances, spanning_tree
+from gpuclust._algorithms.density.spanning_tree import core_distances, spanning_tree
+from gpuclust._index.tree import NeighborIndex
 from gpuclust._ops.cpu import scan
-from gpuclust._ops.neighbors import NeighborIndex
 
 
 def mixed_densities(n=60, seed=0):

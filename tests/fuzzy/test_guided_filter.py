@@ -8,11 +8,11 @@ from literal_gf_fcm import literal_filter, literal_windows
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices
 
-from gpuclust._fuzzy.filter import GuidedFilter
-from gpuclust._fuzzy.update import new_centers, share_out
-from gpuclust._fuzzy.weights import entropy_weights
-from gpuclust._fuzzy.windows import mutual_windows
-from gpuclust._ops.distinct import distinct_rows
+from gpuclust._algorithms.fuzzy.filter import GuidedFilter
+from gpuclust._algorithms.fuzzy.update import new_centers, share_out
+from gpuclust._algorithms.fuzzy.weights import entropy_weights
+from gpuclust._algorithms.fuzzy.windows import mutual_windows
+from gpuclust._index.distinct import distinct_rows
 from gpuclust._ops.fuzzy import fuzzy_sweep
 
 

@@ -15,9 +15,9 @@ from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans
+from gpuclust._algorithms.fuzzy.mean_filter import MeanFilter, noise_variances
+from gpuclust._algorithms.fuzzy.neighborhoods import WindowMean, layout_of
 from gpuclust._data.in_memory import Rows
-from gpuclust._fuzzy.mean_filter import MeanFilter, noise_variances
-from gpuclust._fuzzy.neighborhoods import WindowMean, layout_of
 
 
 def within(shape, radius, order=np.inf):

@@ -8,8 +8,8 @@ from reference import blobs, same_partition
 from sklearn.datasets import load_digits
 
 from gpuclust import ClusterLabelPropagation, KMeans, MiniBatchKMeans
+from gpuclust._algorithms.kmeans import refine as refining
 from gpuclust._data import in_memory
-from gpuclust._kmeans import refine as refining
 
 
 @pytest.mark.parametrize("seed", range(10))

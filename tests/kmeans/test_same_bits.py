@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from reference import awkward_matrices, awkward_rows, blobs
 
 from gpuclust import KMeans, backend, kmeans_plusplus
+from gpuclust._algorithms.kmeans import fit, refine, seeding_rounds
 from gpuclust._data import in_memory, opening, streamed
-from gpuclust._kmeans import fit, refine, seeding_rounds
 from gpuclust._ops import paths
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 from reference import blobs, nearest, same_partition
 
 from gpuclust import KMeans, MiniBatchKMeans
+from gpuclust._algorithms.kmeans.sample import weighted_sample
 from gpuclust._data.in_memory import Rows
-from gpuclust._kmeans.sample import weighted_sample
 
 
 @pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])

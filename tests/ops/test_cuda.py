@@ -28,13 +28,13 @@ from gpuclust import (
     kmeans_plusplus,
     silhouette_samples,
 )
+from gpuclust._index.tree import NeighborIndex
 from gpuclust._ops import cuda
 from gpuclust._ops.cuda import f16, narrow, runtime, staged
 from gpuclust._ops.cuda import neighbors as walks
 from gpuclust._ops.cuda.frames import CardFrame
 from gpuclust._ops.nearest import AssignmentOnBestPath, nearest_center
-from gpuclust._ops.neighbors import NeighborIndex
-from gpuclust._ops.rounding import frame_of
+from gpuclust._ops.shared.rounding import frame_of
 from gpuclust._ops.sums import binning_of, label_sums
 from gpuclust._runtime.tiles import fill_by_tiles
 

@@ -6,7 +6,7 @@ import standin
 from cards import needs_counts
 
 import gpuclust
-from gpuclust._ops.neighbors import NeighborIndex
+from gpuclust._index.tree import NeighborIndex
 
 pytestmark = [needs_counts, pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")]
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices, some_centers, squared_distances
 
-from gpuclust._ops.centers import PreparedCenters
+from gpuclust._index.centers import PreparedCenters
 from gpuclust._ops.distances import squared_distance_to_own
 
 

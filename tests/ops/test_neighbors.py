@@ -10,9 +10,9 @@ from reference import KINDS, awkward_matrices, awkward_rows, squared_distances
 from scipy.sparse.csgraph import connected_components
 
 from gpuclust import backend
-from gpuclust._ops import neighbors
+from gpuclust._index.tree import NeighborIndex
+from gpuclust._index import tree as neighbors
 from gpuclust._ops.cpu import listed, scan, scan_nearest
-from gpuclust._ops.neighbors import NeighborIndex
 
 NUMPY = Path("numpy-tuned", np, "cpu")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import gpuclust
-from gpuclust._estimator import PICKLE_FORMAT
+from gpuclust._model.estimator import PICKLE_FORMAT
 
 X = np.array([[0.0, 0.0], [0.0, 2.0], [9.0, 0.0], [9.0, 4.0]])
 Y = [3, -1, 5, -1]

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 import gpuclust.__main__ as command
 from gpuclust import KMeans, backend, kmeans_plusplus
-from gpuclust._kmeans import lloyd
+from gpuclust._algorithms.kmeans import lloyd
 from gpuclust._ops import cpu, paths
 from gpuclust._ops.paths import path_name
 from gpuclust._runtime.settings import settings, thread_count

@@ -152,7 +152,7 @@ def test_tuned_kernels_run_where_no_cache_can_be_written(installed_copy):
 
 
 DISTANCES = """
-    from gpuclust._ops.centers import PreparedCenters
+    from gpuclust._index.centers import PreparedCenters
     with gpuclust.backend.config(kernels="tuned"):
         print(*(PreparedCenters(np.array([[1.0]])).distances(np.array([[4]], dtype)).item() for dtype in ("f4", "f8")))
 """
@@ -182,7 +182,7 @@ def test_a_damaged_cache_or_a_full_disk_changes_nothing(tmp_path):
 def test_an_edit_to_a_callee_in_another_file_is_compiled(installed_copy):
     code = """
         with gpuclust.backend.config(kernels="tuned"):
-            from gpuclust._ops.centers import PreparedCenters
+            from gpuclust._index.centers import PreparedCenters
             print(PreparedCenters(np.array([[0.0]])).distances(np.array([[4.0]])).item())
     """
     assert run(code, PYTHONPATH=str(installed_copy.parent)) == "4.0"

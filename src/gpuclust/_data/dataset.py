@@ -13,8 +13,8 @@ import numpy as np
 from gpuclust._data.containers import column_name
 from gpuclust._data.long_integers import LEAST_STEPS, LONG, blurred_columns, measured_from
 from gpuclust._ops.distances import magnitudes_of
-from gpuclust._ops.exact import Binning, Magnitudes, Totals
-from gpuclust._ops.rounding import median_row, sample_of
+from gpuclust._ops.shared.exact import Binning, Magnitudes, Totals
+from gpuclust._ops.shared.rounding import median_row, sample_of
 from gpuclust._runtime.arrays import (
     Array,
     as_float64,

@@ -4,7 +4,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpuclust._ops.distances import magnitudes_of
-from gpuclust._ops.exact import Magnitudes
+from gpuclust._ops.shared.exact import Magnitudes
 from gpuclust._runtime.arrays import Array, as_float64
 from gpuclust._runtime.tiny import differ_only_under
 

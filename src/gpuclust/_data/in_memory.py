@@ -13,8 +13,8 @@ from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.long_integers import moved_near_zero
 from gpuclust._data.validation import FLOAT_DTYPES, check_values
 from gpuclust._ops.distances import magnitudes_of
-from gpuclust._ops.exact import Binning, Magnitudes, binning_for
 from gpuclust._ops.seeding import draw_rows
+from gpuclust._ops.shared.exact import Binning, Magnitudes, binning_for
 from gpuclust._runtime.arrays import (
     Array,
     HostArray,

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust._data.containers import frame_columns
 from gpuclust._data.validation import computable
-from gpuclust._ops.rounding import median_row
+from gpuclust._ops.shared.rounding import median_row
 from gpuclust._runtime.arrays import (
     Array,
     HostArray,

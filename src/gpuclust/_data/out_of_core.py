@@ -14,8 +14,8 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.long_integers import LONG, rounding_residuals
 from gpuclust._data.validation import as_matrix, as_weights, check_values
 from gpuclust._ops.distances import magnitudes_of
-from gpuclust._ops.exact import Binning, binning_for
-from gpuclust._ops.rounding import median_row
+from gpuclust._ops.shared.exact import Binning, binning_for
+from gpuclust._ops.shared.rounding import median_row
 from gpuclust._runtime.arrays import Array, device_of, namespace, to_host
 
 Embed = Callable[[Block], Block]

@@ -9,8 +9,8 @@ import scipy.sparse
 
 from gpuclust._data.containers import column_name, host_numbers
 from gpuclust._ops.distances import magnitudes_of
-from gpuclust._ops.exact import Magnitudes
-from gpuclust._ops.rounding import LARGEST_VALUE
+from gpuclust._ops.shared.exact import Magnitudes
+from gpuclust._ops.shared.rounding import LARGEST_VALUE
 from gpuclust._runtime.arrays import (
     Array,
     as_float64,

@@ -3,9 +3,9 @@
 from enum import IntEnum
 from typing import Any, Protocol
 
-from gpuclust._ops.exact import Magnitudes
 from gpuclust._ops.paths import kernels_by_size, kernels_for
-from gpuclust._ops.points import Points
+from gpuclust._ops.shared.exact import Magnitudes
+from gpuclust._ops.shared.points import Points
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans

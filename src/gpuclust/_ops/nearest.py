@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
-from gpuclust._ops.exact import Binning
 from gpuclust._ops.paths import kernels_for, module_on, path_name
+from gpuclust._ops.shared.exact import Binning
 from gpuclust._ops.sums import LabelSums
 from gpuclust._runtime.arrays import Array
 

@@ -8,8 +8,8 @@ the first bin.
 import math
 from typing import Protocol
 
-from gpuclust._ops.exact import Bins, bins_for
 from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.shared.exact import Bins, bins_for
 from gpuclust._runtime.arrays import Array, namespace
 
 MASS_BINS = 3  # in which candidates are compared; fewer can't tell them apart beside a very distant group

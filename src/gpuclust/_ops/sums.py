@@ -3,8 +3,8 @@
 from typing import NamedTuple, Protocol
 
 from gpuclust._ops.distances import magnitudes_of, squared_distance_to_own
-from gpuclust._ops.exact import Binning, Totals, binning_for
 from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.shared.exact import Binning, Totals, binning_for
 from gpuclust._runtime.arrays import Array, device_of, item_size, namespace, placed_like
 
 MEAN_WORK = 64  # multiply-adds that each value of a mean costs

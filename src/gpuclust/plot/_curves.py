@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._choose_k.result import KChoice
+from gpuclust._algorithms.choose_k.result import KChoice
+from gpuclust._algorithms.density.suggest_eps import k_distance_curve
+from gpuclust._algorithms.silhouette import cluster_codes, clustered_share, silhouettes
 from gpuclust._data.opening import open_new_rows
-from gpuclust._density.suggest_eps import k_distance_curve
-from gpuclust._metrics import metric_named
+from gpuclust._model.metrics import metric_named
 from gpuclust._runtime.arrays import HostArray, to_host
-from gpuclust._silhouette import cluster_codes, clustered_share, silhouettes
 from gpuclust.plot._style import BLUE, COLORS, GREY, ORANGE, PLAIN_TEXT, axes
 
 DIAGRAM_ROWS = 5000  # more than the picture has lines of pixels

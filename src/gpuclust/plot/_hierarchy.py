@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._density.hdbscan import HDBSCAN
-from gpuclust._density.hierarchy import Hierarchy
+from gpuclust._algorithms.density.hdbscan import HDBSCAN
+from gpuclust._algorithms.density.hierarchy import Hierarchy
 from gpuclust._runtime.arrays import HostArray
 from gpuclust.plot._style import COLORS, GREY, axes
 

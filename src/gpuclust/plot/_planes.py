@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust._algorithms.pca.estimator import PCA
 from gpuclust._data.labels import encode_labels
 from gpuclust._data.opening import open_new_rows
 from gpuclust._ops.nearest import nearest_center
-from gpuclust._pca.estimator import PCA
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust.plot._style import COLORS, PLAIN_TEXT, axes
 

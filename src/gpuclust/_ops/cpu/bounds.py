@@ -23,7 +23,7 @@ from gpuclust._ops.cpu.simd import (
     sqrt,
 )
 from gpuclust._ops.cpu.tile import reference_distances
-from gpuclust._ops.rounding import LARGEST_ROW_NORM
+from gpuclust._ops.shared.rounding import LARGEST_ROW_NORM
 from gpuclust._runtime.arrays import HostArray
 
 # Outward rounding for a subtraction or an addition, and for a root of a value with a lane number in it.

@@ -24,7 +24,13 @@ from gpuclust._ops.cpu.simd import (
     widen,
 )
 from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, product_tile, reference_tile
-from gpuclust._ops.rounding import FLOAT32_FLOOR, FLOAT64_FLOOR, float32_tolerance, float64_tolerance, frame_of_centers
+from gpuclust._ops.shared.rounding import (
+    FLOAT32_FLOOR,
+    FLOAT64_FLOOR,
+    float32_tolerance,
+    float64_tolerance,
+    frame_of_centers,
+)
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
 

@@ -22,8 +22,8 @@ from gpuclust._ops.cpu.simd import (
     select,
 )
 from gpuclust._ops.cpu.walk import box_distances, each_packet, find_hits, own_leaf, search_packets, walk
-from gpuclust._ops.linking import link_in_phases
-from gpuclust._ops.tree import MIXED, NO_MEMBERS, Balls
+from gpuclust._ops.shared.linking import link_in_phases
+from gpuclust._ops.shared.tree import MIXED, NO_MEMBERS, Balls
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
 

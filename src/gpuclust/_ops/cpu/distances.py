@@ -22,8 +22,8 @@ from gpuclust._ops.cpu.simd import (
     splat_like,
 )
 from gpuclust._ops.cpu.tile import four_reference_distances, reference_distance
-from gpuclust._ops.exact import Magnitudes
-from gpuclust._ops.points import Points
+from gpuclust._ops.shared.exact import Magnitudes
+from gpuclust._ops.shared.points import Points
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
 

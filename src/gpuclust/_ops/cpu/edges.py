@@ -20,7 +20,7 @@ from gpuclust._ops.cpu.walk import (
     search_packets,
     walk,
 )
-from gpuclust._ops.tree import EVERYWHERE, Outside, Tree
+from gpuclust._ops.shared.tree import EVERYWHERE, Outside, Tree
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.threads import run_all

@@ -27,7 +27,7 @@ from gpuclust._ops.cpu.simd import (
 from gpuclust._ops.fuzzy import FuzzySums, ShareOut, Windows
 from gpuclust._ops.portable.fuzzy import as_memberships as as_memberships
 from gpuclust._ops.portable.fuzzy import membership_sums as membership_sums
-from gpuclust._ops.rounding import LEAST_RATIO
+from gpuclust._ops.shared.rounding import LEAST_RATIO
 from gpuclust._runtime.arrays import HostArray, contiguous
 from gpuclust._runtime.threads import run_all
 

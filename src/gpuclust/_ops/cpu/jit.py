@@ -13,9 +13,9 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from gpuclust._ops import exact
 from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, cache_on_disk, is_on_disk
-from gpuclust._ops.points import Points
+from gpuclust._ops.shared import exact
+from gpuclust._ops.shared.points import Points
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
 from gpuclust._runtime.threads import spans

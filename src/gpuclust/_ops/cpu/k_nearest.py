@@ -23,7 +23,7 @@ from gpuclust._ops.cpu.walk import (
     search_packets,
     walk,
 )
-from gpuclust._ops.tree import EVERYWHERE, NONE, Tree
+from gpuclust._ops.shared.tree import EVERYWHERE, NONE, Tree
 from gpuclust._runtime.arrays import HostArray
 
 

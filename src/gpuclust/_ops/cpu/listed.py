@@ -19,7 +19,7 @@ from gpuclust._ops.cpu.scan import (
 )
 from gpuclust._ops.cpu.simd import LANES, doubles, floats, ints, least, load, lowest_bit, minimum, select, store, total
 from gpuclust._ops.cpu.tile import reference_distance
-from gpuclust._ops.tree import NONE, Balls
+from gpuclust._ops.shared.tree import NONE, Balls
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import cache_bytes_per_row
 from gpuclust._runtime.progress import progress

@@ -12,9 +12,9 @@ from gpuclust._ops.cpu.nearest_kernel import STRIP, assign_chunks
 from gpuclust._ops.cpu.panels import Panels, move_centers, new_panels
 from gpuclust._ops.cpu.simd import LANES
 from gpuclust._ops.cpu.sums import LabelSums
-from gpuclust._ops.exact import Binning
 from gpuclust._ops.nearest import SearchThenSum
-from gpuclust._ops.rounding import frame_of, frame_of_centers
+from gpuclust._ops.shared.exact import Binning
+from gpuclust._ops.shared.rounding import frame_of, frame_of_centers
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import tile_rows, tiles_at_once
 from gpuclust._runtime.threads import run_all

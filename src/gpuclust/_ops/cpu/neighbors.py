@@ -13,7 +13,7 @@ from gpuclust._ops.cpu.queues import first_lanes
 from gpuclust._ops.cpu.simd import LANES, doubles, ints, load, lowest_bit, minimum, select, store
 from gpuclust._ops.cpu.tree import build_tree as build_tree
 from gpuclust._ops.cpu.walk import box_distances, each_packet, find_hits, own_leaf, search_packets, walk
-from gpuclust._ops.tree import NONE, Balls
+from gpuclust._ops.shared.tree import NONE, Balls
 from gpuclust._runtime.arrays import HostArray
 
 

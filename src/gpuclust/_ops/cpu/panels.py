@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up, specialised
 from gpuclust._ops.cpu.simd import LANES
-from gpuclust._ops.rounding import FAR_CENTER, FLOAT32_FLOOR, LARGEST_CENTER_NORM, Frame, float32_tolerance
+from gpuclust._ops.shared.rounding import FAR_CENTER, FLOAT32_FLOOR, LARGEST_CENTER_NORM, Frame, float32_tolerance
 from gpuclust._runtime.arrays import HostArray
 
 NO_CENTER = 2.0**120  # the squared distance to a spare lane

@@ -27,8 +27,8 @@ from gpuclust._ops.cpu.simd import (
 )
 from gpuclust._ops.cpu.tile import SCAN_TILE_ROWS, scan_tile
 from gpuclust._ops.cpu.walk import box_distances, new_search
-from gpuclust._ops.rounding import FLOAT32_FLOOR, float32_tolerance, frame_of
-from gpuclust._ops.tree import WIDE_FEATURES, Tree
+from gpuclust._ops.shared.rounding import FLOAT32_FLOOR, float32_tolerance, frame_of
+from gpuclust._ops.shared.tree import WIDE_FEATURES, Tree
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
 from gpuclust._runtime.threads import spans

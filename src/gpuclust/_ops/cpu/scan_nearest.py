@@ -9,7 +9,7 @@ from gpuclust._ops.cpu.jit import inline, kernel, round_up, task_spans
 from gpuclust._ops.cpu.scan import Scan, Side, could_scan, probed_packets, prunes_little, scan_blocks
 from gpuclust._ops.cpu.simd import LANES, floats, lane_of, load, lowest_bit
 from gpuclust._ops.cpu.tile import reference_distance
-from gpuclust._ops.tree import NONE, Tree
+from gpuclust._ops.shared.tree import NONE, Tree
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.threads import run_all

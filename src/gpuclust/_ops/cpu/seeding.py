@@ -18,8 +18,8 @@ from gpuclust._ops.cpu.simd import (
     total,
 )
 from gpuclust._ops.cpu.tile import copy_to_panel, reference_distances
-from gpuclust._ops.exact import Bins
 from gpuclust._ops.seeding import MASS_BINS, mass_bins
+from gpuclust._ops.shared.exact import Bins
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all

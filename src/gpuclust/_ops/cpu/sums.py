@@ -23,7 +23,7 @@ from gpuclust._ops.cpu.jit import (
 )
 from gpuclust._ops.cpu.queues import append_lanes, first_lanes, next_row
 from gpuclust._ops.cpu.simd import ALL_LANES, LANES, doubles, ints, load, load_first, store, widen
-from gpuclust._ops.exact import (
+from gpuclust._ops.shared.exact import (
     FLOAT64_BITS,
     Binning,
     Bins,

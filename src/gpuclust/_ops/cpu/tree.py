@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuclust._ops.cpu.jit import aligned_zeros, kernel, points_argument, read_only
 from gpuclust._ops.cpu.simd import LANES, least, load, splat_like
-from gpuclust._ops.points import Points
-from gpuclust._ops.tree import PADDED_ROWS, WIDE_FEATURES, Tree, fold_up, tree_shape
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.shared.tree import PADDED_ROWS, WIDE_FEATURES, Tree, fold_up, tree_shape
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all, spans
 

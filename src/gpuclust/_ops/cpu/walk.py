@@ -12,8 +12,8 @@ import numpy as np
 from gpuclust._ops.cpu.jit import aligned_zeros, inline
 from gpuclust._ops.cpu.simd import LANE_NUMBERS, LANES, doubles, load, lowest_bit, maximum, narrow_like, select, widen
 from gpuclust._ops.cpu.tile import PANEL_TILE_ROWS, panel_tile, reference_distance, reference_distances
-from gpuclust._ops.rounding import DifferenceError
-from gpuclust._ops.tree import WIDE_FEATURES, Tree
+from gpuclust._ops.shared.rounding import DifferenceError
+from gpuclust._ops.shared.tree import WIDE_FEATURES, Tree
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all, spans
 

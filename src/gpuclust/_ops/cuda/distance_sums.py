@@ -7,7 +7,7 @@ from gpuclust._ops.cuda.f16 import uses_tensor_cores, words_per_row
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
 from gpuclust._ops.distances import Measure
 from gpuclust._ops.portable.distances import safe_for_differences
-from gpuclust._ops.rounding import frame_of, split_f16_error
+from gpuclust._ops.shared.rounding import frame_of, split_f16_error
 from gpuclust._runtime.arrays import Array, as_float64, cast, item_size, joined, namespace, placed_like, to_host
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans

@@ -7,9 +7,9 @@ import numpy as np
 from gpuclust._ops.cuda.constants import DISTANCE_TILE, FULL_GRID, NARROW_FEATURES, NARROW_HELD
 from gpuclust._ops.cuda.distance_sums import DistanceSums as DistanceSums
 from gpuclust._ops.cuda.runtime import blocks_for, blocks_to_fill, empty, launch, zeros
-from gpuclust._ops.exact import Magnitudes
-from gpuclust._ops.points import Points
-from gpuclust._ops.rounding import frame_of_centers, sample_of
+from gpuclust._ops.shared.exact import Magnitudes
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.shared.rounding import frame_of_centers, sample_of
 from gpuclust._runtime.arrays import Array, to_host
 
 INFINITY_BITS = 0x7FF << 52

@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust._ops.cuda import runtime
 from gpuclust._ops.cuda.constants import HOPPER_SLAB_FEATURES, SLAB_WORDS, THREADS, WARP
 from gpuclust._ops.cuda.runtime import blocks_for, bound, error_summary, launch
-from gpuclust._ops.rounding import Frame, f16_error
+from gpuclust._ops.shared.rounding import Frame, f16_error
 from gpuclust._runtime.arrays import Array, HostArray, device_of, placed_like, to_host
 from gpuclust._runtime.warn import warn
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from gpuclust._ops.cuda.f16 import Packer
-from gpuclust._ops.rounding import Frame, float32_tolerance
+from gpuclust._ops.shared.rounding import Frame, float32_tolerance
 from gpuclust._runtime.arrays import Array, placed_like
 
 

@@ -23,8 +23,8 @@ from gpuclust._ops.cuda.runtime import (
     zeros,
 )
 from gpuclust._ops.cuda.sums import binning_arguments, shared_copies
-from gpuclust._ops.exact import Binning, Bins
-from gpuclust._ops.rounding import Frame
+from gpuclust._ops.shared.exact import Binning, Bins
+from gpuclust._ops.shared.rounding import Frame
 from gpuclust._runtime.arrays import Array, HostArray, placed_like, to_host
 
 LEAST_GRID_ROWS = 1 << 18  # with fewer, listing the cells costs more than it saves

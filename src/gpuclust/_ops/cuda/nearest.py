@@ -7,9 +7,9 @@ from gpuclust._ops.cuda.frames import CardFrame
 from gpuclust._ops.cuda.narrow import AllPairsSearch, GridSearch, is_narrow, suits_grid
 from gpuclust._ops.cuda.staged import StagedSearch
 from gpuclust._ops.cuda.sums import LabelSums
-from gpuclust._ops.exact import Binning
 from gpuclust._ops.nearest import Assignment, SearchThenSum
-from gpuclust._ops.rounding import frame_of, frame_of_centers, sample_of
+from gpuclust._ops.shared.exact import Binning
+from gpuclust._ops.shared.rounding import frame_of, frame_of_centers, sample_of
 from gpuclust._runtime.arrays import Array, to_host
 
 

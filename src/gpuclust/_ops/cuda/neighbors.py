@@ -9,9 +9,9 @@ from gpuclust._ops.cuda.constants import FULL_GRID, THREADS
 from gpuclust._ops.cuda.f16 import uses_tensor_cores, words_per_row
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, wait_for
 from gpuclust._ops.cuda.tree import build_tree as build_tree
-from gpuclust._ops.linking import link_in_phases
 from gpuclust._ops.portable.tree import locate
-from gpuclust._ops.tree import EVERYWHERE, NONE, WIDE_FEATURES, Balls, Outside, Tree
+from gpuclust._ops.shared.linking import link_in_phases
+from gpuclust._ops.shared.tree import EVERYWHERE, NONE, WIDE_FEATURES, Balls, Outside, Tree
 from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all, spans

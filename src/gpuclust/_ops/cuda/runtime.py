@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._ops import rounding, tree
 from gpuclust._ops.cuda import constants
 from gpuclust._ops.cuda.constants import FULL_GRID, THREADS
 from gpuclust._ops.distances import Measure
 from gpuclust._ops.seeding import MASS_BINS
+from gpuclust._ops.shared import rounding, tree
 from gpuclust._runtime.arrays import Array, contiguous
 from gpuclust._runtime.progress import compiling
 

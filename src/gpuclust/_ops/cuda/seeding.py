@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuclust._ops.cuda.constants import STRIPE_ROWS, WARP
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, zeros
-from gpuclust._ops.rounding import difference_error, float32_scale
 from gpuclust._ops.seeding import MASS_BINS, mass_bins
+from gpuclust._ops.shared.rounding import difference_error, float32_scale
 from gpuclust._runtime.arrays import Array, placed_like
 
 

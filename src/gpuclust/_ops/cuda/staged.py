@@ -31,7 +31,7 @@ from gpuclust._ops.cuda.constants import (
 from gpuclust._ops.cuda.f16 import N_UNEVEN, hard_products, passes_check, uses_tensor_cores, words_per_row
 from gpuclust._ops.cuda.frames import CardFrame
 from gpuclust._ops.cuda.runtime import blocks_for, bound, empty, launch, most_shared_bytes, multiprocessors, zeros
-from gpuclust._ops.rounding import Frame, f16_error, f16_summing_error
+from gpuclust._ops.shared.rounding import Frame, f16_error, f16_summing_error
 from gpuclust._runtime.arrays import Array, placed_like, to_host
 from gpuclust._runtime.memory import retry_in_smaller_tiles, tile_rows
 from gpuclust._runtime.threads import spans

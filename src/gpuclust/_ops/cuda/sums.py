@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuclust._ops.cuda.constants import FULL_GRID, MOST_WARP_ROWS, THREADS, WARP
 from gpuclust._ops.cuda.runtime import blocks_for, bound, empty, launch, zeros
-from gpuclust._ops.exact import Binning, Totals
+from gpuclust._ops.shared.exact import Binning, Totals
 from gpuclust._ops.sums import binning_of
 from gpuclust._runtime.arrays import Array, to_host
 

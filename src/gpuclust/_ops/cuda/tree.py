@@ -8,10 +8,10 @@ import numpy as np
 from gpuclust._ops.cuda.constants import CURVE_FEATURES, THREADS
 from gpuclust._ops.cuda.f16 import F16Rows, Packer
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch
-from gpuclust._ops.points import Points
 from gpuclust._ops.portable.tree import order_by_levels
-from gpuclust._ops.rounding import frame_of
-from gpuclust._ops.tree import Fold, Tree, tree_shape
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.shared.rounding import frame_of
+from gpuclust._ops.shared.tree import Fold, Tree, tree_shape
 from gpuclust._runtime.arrays import Array, namespace, placed_like
 
 MOST_BLURRED = 1 / 64  # of the rows; if the curve leaves more unsorted, the levels are sorted one by one

@@ -1,7 +1,7 @@
 """Connected components with no scatter: edges are sorted to hook roots, and pointers jump."""
 
 from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
-from gpuclust._ops.tree import NO_MEMBERS, Balls, Tree
+from gpuclust._ops.shared.tree import NO_MEMBERS, Balls, Tree
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.threads import spans

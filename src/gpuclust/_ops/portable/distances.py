@@ -5,9 +5,9 @@ from typing import Any
 
 from gpuclust._ops import distances as contract
 from gpuclust._ops.distances import Measure
-from gpuclust._ops.exact import Magnitudes
-from gpuclust._ops.points import Points
-from gpuclust._ops.product_filter import Targets, reference
+from gpuclust._ops.shared.exact import Magnitudes
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.shared.product_filter import Targets, reference
 from gpuclust._runtime.arrays import Array, as_float64, device_of, item_size, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans

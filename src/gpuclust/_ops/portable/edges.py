@@ -2,7 +2,7 @@
 
 from gpuclust._ops.portable.distances import pair_distances
 from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
-from gpuclust._ops.tree import Outside, Tree
+from gpuclust._ops.shared.tree import Outside, Tree
 from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.sorting import least_by_label

@@ -1,7 +1,7 @@
 """Fuzzy memberships, their smoothing, and the sums that they weigh."""
 
 from gpuclust._ops.fuzzy import FuzzySums, ShareOut, Windows
-from gpuclust._ops.product_filter import Targets
+from gpuclust._ops.shared.product_filter import Targets
 from gpuclust._runtime.arrays import (
     Array,
     HostArray,

@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-from gpuclust._ops.exact import Binning
 from gpuclust._ops.nearest import SearchThenSum
 from gpuclust._ops.portable.sums import LabelSums
-from gpuclust._ops.product_filter import Targets
+from gpuclust._ops.shared.exact import Binning
+from gpuclust._ops.shared.product_filter import Targets
 from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.tiles import fill_by_tiles
 

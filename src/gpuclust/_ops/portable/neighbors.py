@@ -8,7 +8,7 @@ from gpuclust._ops.portable.edges import shortest_edges as shortest_edges
 from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
 from gpuclust._ops.portable.tree import build_tree as build_tree
 from gpuclust._ops.portable.tree import locate
-from gpuclust._ops.tree import NONE, Balls, Tree
+from gpuclust._ops.shared.tree import NONE, Balls, Tree
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans

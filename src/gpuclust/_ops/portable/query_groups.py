@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from gpuclust._ops.portable.tree import box_distances, positions_under
-from gpuclust._ops.product_filter import Targets
-from gpuclust._ops.tree import Tree
+from gpuclust._ops.shared.product_filter import Targets
+from gpuclust._ops.shared.tree import Tree
 from gpuclust._runtime.arrays import Array, device_of, namespace
 from gpuclust._runtime.memory import tile_rows
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 from operator import add, sub
 
-from gpuclust._ops.exact import split
-from gpuclust._ops.product_filter import Targets
 from gpuclust._ops.seeding import MASS_BINS, best_candidate, draw_rows, mass_bins
+from gpuclust._ops.shared.exact import split
+from gpuclust._ops.shared.product_filter import Targets
 from gpuclust._runtime.arrays import Array, device_of, down_columns, namespace
 from gpuclust._runtime.tiles import fold_tiles, map_tiles
 

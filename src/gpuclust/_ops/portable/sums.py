@@ -2,8 +2,8 @@
 
 from operator import add
 
-from gpuclust._ops.exact import Binning, Totals, quotient, split, two_product, two_sum
-from gpuclust._ops.product_filter import reference
+from gpuclust._ops.shared.exact import Binning, Totals, quotient, split, two_product, two_sum
+from gpuclust._ops.shared.product_filter import reference
 from gpuclust._ops.sums import binning_of
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, to_host
 from gpuclust._runtime.tiles import fold_tiles

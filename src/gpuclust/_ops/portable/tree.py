@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from gpuclust._ops.points import Points
-from gpuclust._ops.product_filter import add_features
-from gpuclust._ops.tree import EVERYWHERE, Tree, fold_up, tree_shape
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.shared.product_filter import add_features
+from gpuclust._ops.shared.tree import EVERYWHERE, Tree, fold_up, tree_shape
 from gpuclust._runtime.arrays import Array, as_float64, device_of, joined, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans

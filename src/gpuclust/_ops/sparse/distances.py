@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from gpuclust._ops.cpu.distances import magnitudes_of as dense_magnitudes_of
 from gpuclust._ops.cpu.jit import kernel, read_only
-from gpuclust._ops.exact import Magnitudes
+from gpuclust._ops.shared.exact import Magnitudes
 from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, stored
 from gpuclust._ops.sparse.panels import Panels, least_accurate, sparse_centers
 from gpuclust._runtime.arrays import HostArray, contiguous

@@ -8,9 +8,9 @@ from scipy.sparse import csr_array
 
 from gpuclust._ops.cpu.jit import kernel
 from gpuclust._ops.cpu.simd import LANES, count_bits, doubles, least, load, lowest_bit, minimum, multiply_add, store
-from gpuclust._ops.exact import Binning
 from gpuclust._ops.nearest import SearchThenSum
-from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance
+from gpuclust._ops.shared.exact import Binning
+from gpuclust._ops.shared.rounding import FLOAT64_FLOOR, float64_tolerance
 from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, stored
 from gpuclust._ops.sparse.panels import Panels, row_products
 from gpuclust._ops.sparse.sums import LabelSums

@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 
 from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, read_only, round_up
 from gpuclust._ops.cpu.simd import LANES, doubles, load, multiply_add, store, store_first
-from gpuclust._ops.product_filter import VALUE_ACCURACY
-from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance
+from gpuclust._ops.shared.product_filter import VALUE_ACCURACY
+from gpuclust._ops.shared.rounding import FLOAT64_FLOOR, float64_tolerance
 from gpuclust._ops.sparse.pairs import Stored, pair_squares, row_spans, stored
 from gpuclust._runtime.arrays import HostArray, contiguous
 from gpuclust._runtime.threads import run_all

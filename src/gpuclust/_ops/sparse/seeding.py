@@ -4,9 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust._ops.cpu.jit import kernel, weights_argument
-from gpuclust._ops.product_filter import VALUE_ACCURACY
-from gpuclust._ops.rounding import float64_tolerance
 from gpuclust._ops.seeding import draw_rows
+from gpuclust._ops.shared.product_filter import VALUE_ACCURACY
+from gpuclust._ops.shared.rounding import float64_tolerance
 from gpuclust._ops.sparse.pairs import Stored, merged_square, stored
 from gpuclust._ops.sparse.table import SparseTable, bound_query
 from gpuclust._runtime.arrays import HostArray

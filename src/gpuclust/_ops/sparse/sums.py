@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from gpuclust._ops.cpu.jit import kernel, task_spans, weights_argument
 from gpuclust._ops.cpu.sums import add_term, add_value
-from gpuclust._ops.exact import Binning
+from gpuclust._ops.shared.exact import Binning
 from gpuclust._ops.sparse.pairs import WORK_PER_VALUE, Stored, stored
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import require_memory

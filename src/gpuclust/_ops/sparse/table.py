@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from gpuclust._index.tables import Table
 from gpuclust._ops.cpu.jit import kernel, step
-from gpuclust._ops.product_filter import VALUE_ACCURACY
-from gpuclust._ops.rounding import FLOAT64_FLOOR, float64_tolerance
+from gpuclust._ops.shared.product_filter import VALUE_ACCURACY
+from gpuclust._ops.shared.rounding import FLOAT64_FLOOR, float64_tolerance
 from gpuclust._ops.sparse.pairs import Stored, pair_squares, squared_length, squared_lengths, stored
-from gpuclust._ops.tables import Table
 from gpuclust._runtime.arrays import Array, HostArray
 
 

@@ -1,0 +1,46 @@
+"""What an estimator, or a pipeline that ends in one, really clusters."""
+
+from typing import Any
+
+from sklearn.utils.validation import has_fit_parameter
+
+from gpuclust._model.metrics import Metric, metric_named
+
+
+def clusterer_in(estimator: Any) -> Any:
+    while hasattr(estimator, "steps"):
+        estimator = estimator.steps[-1][1]
+    if not hasattr(estimator, "n_clusters"):
+        raise ValueError(f"estimator must have an n_clusters parameter, and {type(estimator).__name__} has none.")
+    return estimator
+
+
+def metric_of(clusterer: Any) -> Metric:
+    name = getattr(clusterer, "metric", None)
+    try:
+        return metric_named("euclidean" if name in (None, "l2") else name)
+    except ValueError as error:
+        raise ValueError(f"choose_k scores {type(clusterer).__name__} in its own metric. That {error}") from error
+
+
+def weight_argument(step: Any, sample_weight: Any) -> dict[str, Any]:
+    is_taken = sample_weight is not None and has_fit_parameter(step, "sample_weight")
+    return {"sample_weight": sample_weight} if is_taken else {}
+
+
+def fit_earlier_steps(estimator: Any, X: Any, sample_weight: Any) -> Any:
+    """Fit every step but the clusterer, and return the rows that reach it."""
+    while hasattr(estimator, "steps"):
+        *earlier, (_, estimator) = estimator.steps
+        for _, step in earlier:
+            if step not in (None, "passthrough"):
+                X = step.fit_transform(X, **weight_argument(step, sample_weight))
+    return X
+
+
+def ending_in(estimator: Any, clusterer: Any) -> Any:
+    """The estimator, with its clusterer replaced."""
+    if not hasattr(estimator, "steps"):
+        return clusterer
+    name, last = estimator.steps[-1]
+    return estimator.set_params(**{name: ending_in(last, clusterer)})

@@ -1,0 +1,91 @@
+"""Each row's nearest centre, held beside its block. Only partial results come back."""
+
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust._data.dataset import Block, Dataset
+from gpuclust._index.centers import PreparedCenters
+from gpuclust._ops.distances import squared_distance_to_own
+from gpuclust._ops.nearest import AssignmentOnBestPath
+from gpuclust._ops.shared.exact import Binning, Totals
+from gpuclust._ops.sums import Moments, cluster_means, totals_by_label
+from gpuclust._runtime.arrays import Array, namespace, to_host
+from gpuclust._runtime.sorting import largest_values
+from gpuclust._runtime.sparse import dense
+
+
+class FarRow(NamedTuple):
+    distance: float  # squared, to its centre
+    row: int
+    label: int
+    weight: float
+    values: list[float]
+
+
+class AssignedBlock(Block):
+    """A block with a search and sums that do less work when the centres have moved little."""
+
+    def __init__(self, k: int, binning: Binning, block: Block, cache_bytes_per_row: int) -> None:
+        super().__init__(block.X, block.weights, block.start, block.residuals)
+        self._assignment = AssignmentOnBestPath(block.X, block.weights, k, binning, cache_bytes_per_row)
+        self._centers = None
+
+    def labels(self, centers: Array) -> Array:
+        """Return each row's nearest centre. A call with other centres may overwrite the array."""
+        if centers is not self._centers:
+            self._labels = self._assignment.nearest(centers)
+            self._centers = centers
+        return self._labels
+
+    def sums(self, centers: Array) -> Array:
+        """Return the table of sums of the rows nearest each centre. A call with other centres may overwrite it."""
+        self.labels(centers)
+        return self._assignment.sums()
+
+    def errors(self, centers: Array) -> Totals:
+        """Return each cluster's weighted sum of squared distances to its centre."""
+        labels = self.labels(centers)
+        return totals_by_label(squared_distance_to_own(self.X, centers, labels), self.weights, labels, centers.shape[0])
+
+    def farthest(self, centers: Array, count: int) -> list[FarRow]:
+        xp, labels = namespace(self.X), self.labels(centers)
+        squared = self.where_present(squared_distance_to_own(self.X, centers, labels), 0.0)
+        largest, rows = largest_values(squared, count)
+        weights = xp.ones_like(largest) if self.weights is None else xp.take(self.weights, rows)
+        columns = largest, rows + self.start, xp.take(labels, rows), weights, dense(xp.take(self.X, rows, axis=0))
+        return [far for far in map(FarRow, *(to_host(column).tolist() for column in columns)) if far.distance > 0]
+
+
+def assigned(rows: Dataset, k: int) -> Dataset:
+    """The same rows, in `AssignedBlock`s."""
+    return rows.with_state(partial(AssignedBlock, k, rows.binning))
+
+
+def cluster_errors(rows: Dataset, centers: Array) -> Totals:
+    """Return each cluster's part of the inertia of the assigned rows."""
+    return rows.fold(AssignedBlock.errors, add, centers)
+
+
+def cluster_moments(rows: Dataset, centers: Array, errors: Totals) -> Moments:
+    """Return the moments of the assigned rows by cluster, given their errors, at the weights that the user gave."""
+    means, figures = cluster_means(rows.fold(AssignedBlock.sums, add, centers), rows.binning, centers)
+    weights, movements = to_host(figures)
+    scatters = np.maximum(errors.by_label() - weights * movements, 0)
+    return Moments(means, *(rows.on_device(rows.at_given_weights(x)) for x in (weights, scatters)))
+
+
+def farthest_rows(rows: Dataset, centers: Array, count: int) -> list[FarRow]:
+    """Up to `count` of the assigned rows that are off their centres, farthest first."""
+    return sorted(rows.fold(AssignedBlock.farthest, add, centers, count), key=lambda far: -far.distance)[:count]
+
+
+def nearest_labels(rows: Dataset, centers: PreparedCenters) -> Array:
+    """Each row's nearest centre, in the user's kind of array."""
+    return rows.per_row(_block_labels, centers, dtype=np.int32)
+
+
+def _block_labels(block: Block, centers: PreparedCenters) -> Array:
+    return centers.nearest(block.X)

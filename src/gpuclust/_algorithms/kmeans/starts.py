@@ -1,0 +1,102 @@
+"""The `init` and `n_init` parameters."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuclust._algorithms.kmeans.sample import uniform_sample, weighted_sample
+from gpuclust._algorithms.kmeans.seeding import random_rows
+from gpuclust._algorithms.kmeans.seeding_rounds import seed_rows, seeding_size
+from gpuclust._data.dataset import Dataset
+from gpuclust._data.parameters import check_count, random_generator
+from gpuclust._data.validation import as_matrix, check_values
+from gpuclust._model.metrics import EUCLIDEAN, Metric
+from gpuclust._runtime.arrays import Array, as_float64
+from gpuclust._runtime.progress import progress
+
+Result = TypeVar("Result")
+
+LEAST_SAVING = 2.5  # a sample must be this many times smaller than the rows
+TIE = 1e-12  # or rounding would choose between two numberings of one optimum
+
+
+class Starts:
+    def __init__(self, init: Any, n_init: Any, random_state: Any) -> None:
+        self.init = init
+        self.random_state = random_state
+        if not (type(random_state) is int and random_state >= 0):
+            self.rng = random_generator(random_state)
+        self.name = init if isinstance(init, str) else None
+        if self.name not in (None, "k-means++", "random"):
+            raise ValueError(f"init must be 'k-means++', 'random', an array or a callable, got {init!r}.")
+        if n_init == "auto":
+            n_init = 10 if callable(init) or self.name == "random" else 1
+        count = check_count(n_init, "n_init, if not 'auto',")
+        self.count = count if self.name or callable(init) else 1
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Made only when it is needed: that takes a tenth of a small batch's time."""
+        return random_generator(self.random_state)
+
+    def next_seed(self) -> int:
+        """A seed for later work, with which no draw so far repeats."""
+        return int(self.rng.integers(2**63)) if "rng" in vars(self) else self.random_state
+
+    def best(
+        self,
+        rows: Dataset,
+        k: int,
+        solve: Callable[[Array], Result],
+        cost: Callable[[Result], float],
+        metric: Metric = EUCLIDEAN,
+    ) -> Result:
+        """The first result of least cost."""
+        if self.count == 1:
+            return solve(self.draw(rows, k, metric))
+        with progress("starts", self.count) as advance:
+            best = solve(self.draw(rows, k, metric))
+            for _ in range(self.count - 1):
+                advance()
+                other = solve(self.draw(rows, k, metric))
+                best = other if cost(other) < (1 - TIE) * cost(best) else best
+                del other
+        return best
+
+    def draw(self, rows: Dataset, k: int, metric: Metric = EUCLIDEAN) -> Array:
+        """Starting centres, as points of the metric."""
+        if self.name is None:
+            given = self.init
+            if callable(self.init):
+                points = rows.in_memory(lambda: uniform_sample(rows, least_sample_size(k), self.rng))
+                X = metric.as_rows(points.present(points.X))
+                given = self.init(X, k, random_state=np.random.RandomState(self.rng.bit_generator))
+            return metric.valid_centers(as_centers(given, k, metric.n_features or rows.n_features, rows), "init")
+        points = rows.in_memory(lambda: weighted_sample(rows, least_sample_size(k), k, self.rng))
+        size = seeding_size(k, points.n_features)
+        if self.name == "k-means++" and points.n_present >= LEAST_SAVING * size:
+            points = weighted_sample(points, size, k, self.rng)
+        count = min(k, points.n_present)
+        spread = seed_rows(points, count, self.rng) if self.name == "k-means++" else []
+        chosen = random_rows(points, count, self.rng, spread)
+        centers = as_float64(points.take(chosen if count == k else np.resize(chosen, k)))
+        return metric.project(centers, centers)
+
+
+def least_sample_size(k: int) -> int:
+    """Points enough for k-means++ to choose among, also where k is small."""
+    return 4 * k + 200
+
+
+def as_centers(init: Any, k: int, n_features: int, rows: Dataset) -> Array:
+    """A user's starting centres, in float64 on the device that computes."""
+    centers = as_float64(as_matrix(init, "init"))
+    if tuple(centers.shape) != (k, n_features):
+        raise ValueError(
+            f"init must have shape ({k}, {n_features}), n_clusters by n_features, got {tuple(centers.shape)}."
+        )
+    centers = rows.on_device(centers)
+    check_values(centers, "init")
+    return rows.xp.asarray(centers, copy=True)

@@ -1,0 +1,79 @@
+"""What a stream has seen so far, and when it is worth clustering again."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._algorithms.kmeans.assignment import cluster_errors, cluster_moments
+from gpuclust._algorithms.kmeans.lloyd import Clustering
+from gpuclust._algorithms.kmeans.summary import as_they_are, pooled, summarise
+from gpuclust._data.dataset import Dataset
+from gpuclust._ops.sums import Moments
+from gpuclust._runtime.arrays import Array, map_arrays
+
+POINTS_PER_CLUSTER, EXTRA_POINTS = 10, 500  # of a summary; more follows the data better, at more cost
+HELD_SUMMARIES, HELD_VALUES = 4, 1 << 19  # rows are condensed once they pass both; more spreads that cost wider
+GROWTH = 4  # the summary is clustered again each time that the stream's weight has grown by this factor
+SURPRISE = 0.25  # or once batches have cost this share of the inertia more than was expected
+EARLY_GROWTH = 1.5  # or after this growth, if they have cost that share of one cluster's inertia
+
+
+class Stream(NamedTuple):
+    """Weights are as the user gave them. A model holds this as a dictionary, so the fields are plain values."""
+
+    parts: tuple[tuple[Array, Array, float], ...] = ()  # each the fields of a `Summary`
+    moments: Any = None  # the fields of the `Moments` of every row so far, by the cluster that it joined
+    scatter: float = 0.0  # what the moments lack: that of the summary when it was last clustered
+    clustered_weight: float = 0.0  # the stream's weight at that time
+    mean_square: float = 0.0  # its inertia for each unit of weight
+    later_weight: float = 0.0  # of the batches since
+    later_inertia: float = 0.0
+
+    def on_device_of(self, rows: Dataset) -> "Stream":
+        if not self.parts or rows.on_device(self.parts[0][0]) is self.parts[0][0]:
+            return self
+        return map_arrays(rows.on_device, self)
+
+    def with_rows(self, rows: Dataset, k: int, least_held: int, rng: Callable[[], np.random.Generator]) -> "Stream":
+        size = summary_size(k)
+        most = max(HELD_SUMMARIES * size, size + least_held, HELD_VALUES // (rows.n_features + 8))
+        added = as_they_are(rows) if rows.n_present <= most else summarise(rows, size, k, rng())
+        return self._replace(parts=(*self.parts, (added.means, added.weights, added.scatter))).condensed(k, most, rng)
+
+    def condensed(self, k: int, unless_under: int, rng: Callable[[], np.random.Generator]) -> "Stream":
+        if sum(means.shape[0] for means, _, _ in self.parts) <= unless_under:
+            return self
+        whole = pooled(self.parts)
+        means, weights, scatter = summarise(whole.as_rows(), summary_size(k), k, rng())
+        return self._replace(parts=((means, weights, scatter + whole.scatter),))
+
+    def with_batch(self, batch: Dataset, centers: Array) -> "Stream":
+        """Count an assigned batch, whose rows join the nearest of these centres."""
+        errors = cluster_errors(batch, centers)
+        return self._replace(
+            moments=self.moments and tuple(Moments(*self.moments) + cluster_moments(batch, centers, errors)),
+            later_weight=self.later_weight + batch.at_given_weights(batch.total_weight),
+            later_inertia=self.later_inertia + batch.at_given_weights(errors.overall()),
+        )
+
+    def is_due(self, k: int) -> bool:
+        if self.moments is None:
+            return True
+        weight = self.clustered_weight + self.later_weight
+        excess = self.later_inertia - self.later_weight * self.mean_square
+        allowed = SURPRISE * weight * self.mean_square / (k if weight >= EARLY_GROWTH * self.clustered_weight else 1)
+        return weight >= GROWTH * self.clustered_weight or excess > allowed
+
+    def clustered(self, found: Clustering, scatter: float) -> "Stream":
+        """Start counting from a clustering of the summary."""
+        points = found.rows
+        weight = points.at_given_weights(points.total_weight)
+        mean_square = max(points.at_given_weights(found.inertia) + scatter, 0) / weight
+        return Stream(
+            self.parts, tuple(cluster_moments(points, found.centers, found.errors)), scatter, weight, mean_square
+        )
+
+
+def summary_size(k: int) -> int:
+    return POINTS_PER_CLUSTER * k + EXTRA_POINTS

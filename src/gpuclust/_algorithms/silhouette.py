@@ -1,0 +1,291 @@
+"""The silhouette (Rousseeuw, 1987), exact and in linear memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.jobs import with_jobs
+from gpuclust._data.labels import encode_labels
+from gpuclust._data.long_integers import LONG
+from gpuclust._data.parameters import check_count, random_generator
+from gpuclust._index.centers import PreparedCenters
+from gpuclust._index.table_index import sums_by_group
+from gpuclust._model.metrics import Metric, any_metric
+from gpuclust._model.metrics.tabled import check_complete
+from gpuclust._ops.distances import Measure, distance_sums
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.sums import Moments, label_moments
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, item_size, joined, namespace, row_numbers
+from gpuclust._runtime.linalg import matrix_product, weighted_mean
+from gpuclust._runtime.memory import require_memory, tile_rows
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.sorting import first_by_label, sort_by_label
+from gpuclust._runtime.sparse import is_sparse, values_per_row
+from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles, take
+
+MOST_GROUPS = 1000  # labelings share a pass over the distances while their common refinement is this small
+MOST_MEAN_VALUES = 1 << 24  # where the groups' dense means would hold more, sparse rows are compared in pairs
+MOST_WORK_PER_BATCH, LEAST_BATCH = 1 << 42, 256  # pairs times features; a card sees Ctrl-C between batches
+
+
+def silhouette_samples(
+    X: Any,
+    labels: Any,
+    *,
+    metric: Any = "euclidean",
+    noise: str = "zero",
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    device: str | None = None,
+    **metric_params: Any,
+) -> Array:
+    """Each row's silhouette, (b - a) / max(a, b).
+
+    a is the row's mean distance to the rest of its cluster, and b its least mean distance to another
+    cluster. A row alone in its cluster scores 0, and so does the only cluster beside noise.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    labels : array-like of shape (n_samples,)
+        Integers or strings. -1 is noise.
+    metric : str or callable, default="euclidean"
+        As for `DBSCAN`, with any further keywords as its `metric_params`. "precomputed" needs every pair.
+    noise : {"zero", "exclude", "cluster"}, default="zero"
+        With "zero" and "exclude", noise is no cluster, and its rows score 0 or NaN. Leaving them out
+        rewards a clustering for discarding rows. "cluster" treats noise as one more cluster, as
+        scikit-learn does.
+    sample_weight : array-like of shape (n_samples,), optional
+        A row counts as that many copies.
+    n_jobs : int, optional
+        How many threads to use. By default, all.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
+        Where to compute. By default, where X lies.
+
+    Returns
+    -------
+    array of shape (n_samples,)
+
+    Examples
+    --------
+    >>> from gpuclust import silhouette_samples
+    >>> silhouette_samples([[0], [1], [5], [99]], [0, 0, 1, -1])
+    array([0.8 , 0.75, 0.  , 0.  ])
+    """
+    measure = any_metric(metric, metric_params)
+    with with_jobs(n_jobs), measure.open(X, sample_weight, device).fittable() as rows:
+        _, codes = cluster_codes(labels, rows, noise)
+        (scores,) = silhouettes(rows, measure, [codes], row_numbers(codes))
+        if (has_point := measure.weights_for(rows.X)) is not None:
+            scores = scores * has_point + 0.0
+        if noise == "zero":
+            scores = rows.xp.where(codes < 0, 0.0, scores)
+        return rows.float_result(scores)
+
+
+def silhouette_score(
+    X: Any,
+    labels: Any,
+    *,
+    metric: Any = "euclidean",
+    noise: str = "zero",
+    sample_weight: Any = None,
+    sample_size: int | None = None,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    device: str | None = None,
+    **metric_params: Any,
+) -> float:
+    """The weighted mean of `silhouette_samples`, over the rows that have one.
+
+    Parameters
+    ----------
+    X, labels, metric, noise, sample_weight, n_jobs, device
+        As for `silhouette_samples`.
+    sample_size : int, optional
+        Score only this many rows, each against *all* rows. The estimate is unbiased, and sees every cluster.
+    random_state : int, Generator or RandomState, optional
+        Draws the sample.
+
+    Examples
+    --------
+    >>> from gpuclust import silhouette_score
+    >>> silhouette_score([[0], [0], [5], [5]], ["a", "a", "b", "b"])
+    1.0
+    """
+    size = None if sample_size is None else check_count(sample_size, "sample_size")
+    rng = random_generator(random_state)
+    measure = any_metric(metric, metric_params)
+    with with_jobs(n_jobs), measure.open(X, sample_weight, device).fittable() as rows:
+        _, codes = cluster_codes(labels, rows, noise)
+        share = clustered_share(rows, codes) if noise == "zero" else 1.0
+        if share == 0:
+            return 0.0
+        queries, weights = rows.sample_by_weight(size, rng, among=rows.xp.nonzero(codes >= 0)[0])
+        (scores,) = silhouettes(rows, measure, [codes], queries)
+        return share * weighted_mean(scores, weights)
+
+
+def clustered_share(rows: Rows, codes: Array) -> float:
+    return weighted_mean(as_float64(codes >= 0), rows.weights)
+
+
+def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries: Array) -> list[Array]:
+    """For each labeling, the float64 scores of the query rows, or NaN where the label is -1.
+
+    A labeling numbers its clusters from 0, with no gaps.
+    """
+    rows = metric.exact_rows(rows)
+    xp, n, d = rows.xp, rows.n_rows, values_per_row(rows.X)
+    if metric.is_given:
+        check_complete(rows)
+    is_linear = metric.measure == Measure.HALF_SQUARE
+    bytes_per_row = 64 + (0 if is_linear or metric.is_tabled else d * item_size(rows.X) if metric.embed is None else 48)
+    require_memory(n * bytes_per_row + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows", rows.X)
+    points = metric.search_points(rows.X, rows.weights)
+    scores: list[Array] = []
+    for groups, sharing in _refinements(labelings):
+        n_groups = int(xp.max(groups)) + 1
+        order, starts = sort_by_label(groups, n_groups)
+        moments, table = None, None
+        if not (is_linear and n_groups * rows.n_features <= MOST_MEAN_VALUES):
+            table = metric.table(points.X)
+        if table is None and (is_linear or rows.weights is not None or rows.largest_value > LONG):
+            moments = _group_moments(points, rows.weights, groups, n_groups)
+            if metric.embed is None:
+                rows.check_resolved(float(xp.sum(moments.scatters)) / rows.total_weight)
+        sizes = as_float64(starts[1:] - starts[:-1]) if moments is None else moments.weights
+        sizes = sizes if table is None else np.bincount(groups, rows.weights) * 1.0
+        scorers = [_Scorer(rows, labels, xp.take(labels, first_by_label(order, starts)), sizes) for labels in sharing]
+
+        if table is not None:
+            sums_from = sums_by_group(table, points.X, metric.from_squares, rows.weights, groups)
+            batch = tile_rows(rows.X, 16 * n_groups + 64)
+        elif moments is not None and is_linear:
+            sums_from, batch = _half_square_sums(points, moments), tile_rows(rows.X, 16 * n_groups + 64)
+        else:
+            sums_from = _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure)
+            batch = min(tile_rows(rows.X, 16 * n_groups + 64), max(LEAST_BATCH, MOST_WORK_PER_BATCH // (n * (d + 16))))
+        ranking = xp.argsort(xp.take(groups, queries), stable=True)  # products cancel less among queries of one group
+        parts: list[list[Array]] = [[] for _ in sharing]
+        with progress("silhouette", -(-queries.shape[0] // batch)) as advance:
+            for part in spans(queries.shape[0], batch):
+                some = xp.take(queries, ranking[part])
+                by_group = sums_from(some)
+                for scorer, found in zip(scorers, parts, strict=True):
+                    found.append(scorer.scores(by_group, some))
+                advance()
+        places = xp.argsort(ranking, stable=False)
+        scores += [xp.take(joined(found), places) for found in parts]
+    return scores
+
+
+def _group_moments(points: Points, weights: Array | None, groups: Array, n_groups: int) -> Moments:
+    def of_tile(rows: slice) -> Moments:
+        return label_moments(points.exact(rows), None if weights is None else weights[rows], groups[rows], n_groups)
+
+    if is_sparse(points.X):
+        return label_moments(points.X, weights, groups, n_groups)
+    return fold_tiles(of_tile, add, points.X, 32 * points.X.shape[1], 4 * n_groups)
+
+
+def _pair_sums(
+    X: Array, weights: Array | None, groups: Array, order: Array, n_groups: int, measure: Measure
+) -> Callable[[Array], Array]:
+    """A function from rows to their weighted sums of distances to each group."""
+    xp = namespace(X)
+    weights = None if weights is None else xp.take(weights, order)
+    sums = distance_sums(take(X, order), weights, xp.take(groups, order), n_groups, measure)
+    positions = xp.argsort(order, stable=False)
+    return lambda queries: sums.from_rows(xp.take(positions, queries))
+
+
+def _half_square_sums(points: Points, moments: Moments) -> Callable[[Array], Array]:
+    """The same for 1 - cos: a group's weight times the squared distance to its mean, plus its scatter. None cancels."""
+    xp, scatters = namespace(points.X), moments.scatters
+    means = PreparedCenters(moments.means)
+
+    def sums_from(queries: Array) -> Array:
+        def of_tile(part: slice) -> Array:
+            return (moments.weights * means.distances(points.exact(queries[part])) ** 2 + scatters) / 2
+
+        return fill_by_tiles(
+            of_tile, queries, 32 * (values_per_row(points.X) + means.count), xp.float64, (means.count,)
+        )
+
+    return sums_from
+
+
+def _refinements(labelings: Sequence[Array]) -> Iterator[tuple[Array, list[Array]]]:
+    """Labelings that can share a pass, with the int32 groups of rows on which they all agree."""
+    xp = namespace(labelings[0])
+    sharing: list[Array] = []
+    groups = xp.zeros_like(labelings[0])
+    for labels in labelings:
+        values, finer = xp.unique_inverse(xp.astype(groups, xp.int64) * 2**32 + labels)
+        if sharing and values.shape[0] > MOST_GROUPS:
+            yield groups, sharing
+            finer = xp.unique_inverse(labels)[1]
+            sharing = []
+        groups = xp.astype(finer, xp.int32)
+        sharing = [*sharing, labels]
+    yield groups, sharing
+
+
+class _Scorer:
+    """Turns sums of distances by group into one labeling's silhouettes."""
+
+    def __init__(self, rows: Rows, labels: Array, group_labels: Array, group_sizes: Array) -> None:
+        self.xp = xp = namespace(labels)
+        self.rows = rows
+        self.labels = labels
+        self.clusters = xp.arange(max(int(xp.max(labels)), 0) + 1, dtype=xp.int32, device=device_of(labels))
+        self.in_cluster = None
+        if group_labels.shape[0] <= MOST_GROUPS:
+            self.in_cluster = as_float64(group_labels[:, None] == self.clusters)
+        self.sizes = self._by_cluster(group_sizes[None, :])[0, :]
+
+    def _by_cluster(self, by_group: Array) -> Array:
+        if self.in_cluster is None:  # so many groups are one labeling's own clusters, after any noise
+            return by_group[:, -self.clusters.shape[0] :]
+        return matrix_product(by_group, self.in_cluster)
+
+    def scores(self, by_group: Array, queries: Array) -> Array:
+        xp = self.xp
+        sums = self._by_cluster(by_group)
+        own = xp.take(self.labels, queries)
+        is_own = own[:, None] == self.clusters
+        companions = xp.take(self.sizes, xp.where(own < 0, 0, own)) - self._own_weights(queries)
+        a = xp.sum(xp.where(is_own, sums, 0.0), axis=1) / xp.where(companions > 0, companions, 1.0)
+        is_other = ~is_own & (self.sizes > 0)
+        b = xp.min(xp.where(is_other, sums / xp.where(self.sizes > 0, self.sizes, 1.0), xp.inf), axis=1)
+        b = xp.where((companions > 0) & (b < xp.inf), b, a)  # with nothing to compare, the score is 0
+        larger = xp.maximum(a, b)
+        return xp.where(own < 0, xp.nan, (b - a) / xp.where(larger > 0, larger, 1.0))
+
+    def _own_weights(self, queries: Array) -> Any:
+        """What each row leaves out of its cluster as itself: one copy, or all of a lighter weight."""
+        if self.rows.weights is None:
+            return 1.0
+        weights, one_copy = self.xp.take(self.rows.weights, queries), 1 / self.rows.at_given_weights(1.0)
+        return self.xp.where(weights < one_copy, weights, one_copy)
+
+
+def cluster_codes(labels: Any, rows: Rows, noise: str) -> tuple[HostArray, Array]:
+    if noise not in ("zero", "exclude", "cluster"):
+        raise ValueError(f"noise must be 'zero', 'exclude' or 'cluster', got {noise!r}.")
+    classes, codes = encode_labels(labels, rows, "labels")
+    xp = rows.xp
+    if noise == "cluster" and xp.any(codes < 0):
+        codes = codes + 1
+    present = rows.present(codes)
+    least, most = int(xp.min(present)), int(xp.max(present))
+    if least == most >= 0:
+        raise ValueError("A silhouette needs at least 2 clusters, or one beside noise, and labels has 1.")
+    if most < 0 and noise == "exclude":
+        raise ValueError("labels has only noise, so noise='exclude' leaves no row to score.")
+    return classes, codes

@@ -1,0 +1,1 @@
+"""What the paths have in common: exact arithmetic, error bounds, and the layout of the tree."""
