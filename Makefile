@@ -42,7 +42,7 @@ stress: $(VENV)/has-test $(VENV)/has-standin
 	HYPOTHESIS_PROFILE=stress $(BIN)/pytest -q -n auto -m hypothesis -k "not cupy-portable" tests
 
 package-check:
-	PYTHON=$(PYTHON) sh tests/packaging/check.sh
+	PYTHON=$(PYTHON) CUDA_VERSION=$(CUDA_VERSION) sh tests/packaging/check.sh
 
 bench: $(VENV)/has-bench
 	$(UNPINNED_BLAS) $(BIN)/python -m bench $(SUITES)

@@ -5,4 +5,5 @@ set -eu
 venv=$1 version=$2
 python3 -m venv "$venv"
 "$venv/bin/pip" install --no-cache-dir "pip>=25.1"
-"$venv/bin/pip" install --no-cache-dir ".[dask-cuda${version%%.*}]" "cuda-toolkit==${version%.*}.*" --group test
+"$venv/bin/pip" install --no-cache-dir ".[dask-cuda${version%%.*}]" "cuda-toolkit==${version%.*}.*" --group test \
+    --group disassembler

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import sklearn.decomposition
 from hypothesis import given
 from numpy.testing import assert_allclose
 from reference import awkward_matrices, peak_bytes
+from scipy.sparse import csr_array
 
 from gpuclust import PCA, backend
 from gpuclust._algorithms.pca import decomposition
@@ -219,3 +221,45 @@ def test_minkas_count_is_scikit_learns(seed):
 def test_minkas_count_is_the_rank_of_flat_data():
     rng = np.random.default_rng(0)
     assert PCA("mle").fit(rng.normal(size=(90, 3)) @ rng.normal(size=(3, 8))).n_components_ == 3
+
+
+def with_large_columns(n, d, scales, density=1.0):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, d)) * (1 + 2 * 0.7 ** np.arange(d)) * (rng.random((n, d)) < density)
+    return np.c_[X, (rng.standard_normal((n, len(scales))) + X[:, :1] + 5) * scales]
+
+
+def graded_singular_values(X):
+    """Jacobi's method keeps the small values of a matrix whose columns differ in scale."""
+    values, _, _, work, _, _ = scipy.linalg.lapack.dgejsv(X - X.mean(axis=0), joba=0, jobu=3, jobv=3)
+    return values * work[0] / work[1]
+
+
+@pytest.mark.parametrize("scales", [[300], [1e6], [1e15], [1e9, 1e4], [1e5] * 4], ids=str)
+@pytest.mark.parametrize("route", ["square", "dense rows", "sparse rows"])
+def test_large_columns_need_no_full_factorisation(monkeypatch, route, scales):
+    monkeypatch.delattr(decomposition, "_factor")
+    if route != "square":
+        monkeypatch.delattr(decomposition, "_tall")
+        monkeypatch.setattr(decomposition, "LEAST_ITERATED", 0)
+        monkeypatch.setattr(decomposition, "SIDE_PER_VECTOR", 0)
+        solve = decomposition.leading_eigenvectors  # which would soon give up on so small a matrix
+        monkeypatch.setattr(decomposition, "leading_eigenvectors", lambda *arguments: solve(*arguments[:-1], 200))
+    X = with_large_columns(900, 600, scales, density=0.1 if route == "sparse rows" else 1)
+    rows = csr_array(X) if route == "sparse rows" else X
+    model, variances = PCA(5).fit(rows), graded_singular_values(X) ** 2 / 899
+    assert_allclose(model.explained_variance_, variances[:5], rtol=1e-9)
+    assert model.noise_variance_ == pytest.approx(variances[5:].mean(), rel=1e-9)
+    coordinates = model.transform(rows) / np.sqrt(variances[:5])
+    assert_allclose(np.cov(coordinates.T), np.eye(5), atol=1e-8)
+
+
+@pytest.mark.parametrize("rank", [1, 3, 5])
+def test_more_components_than_a_large_sparse_matrix_has(monkeypatch, rank):
+    monkeypatch.delattr(decomposition, "_tall")
+    rng = np.random.default_rng(0)
+    X = (rng.random((rank + 1, 400)) * (rng.random((rank + 1, 400)) < 0.6))[rng.integers(rank + 1, size=500)]
+    model = PCA(5).fit(csr_array(X))
+    assert_allclose(model.singular_values_, np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:5], atol=1e-11)
+    assert_allclose(model.components_ @ model.components_.T, np.eye(5), atol=1e-12)
+    assert model.noise_variance_ < 1e-25

@@ -1,15 +1,18 @@
 """The estimators in scikit-learn's machinery."""
 
+import inspect
+
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import clone, cluster, decomposition, neighbors
+from sklearn import clone, cluster, decomposition, metrics, neighbors
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import gpuclust
 from gpuclust import (
     DBSCAN,
     HDBSCAN,
@@ -129,3 +132,29 @@ def test_mini_batch_counts_its_steps_and_can_leave_labels_out():
     assert [model.fit(X).n_steps_, model.partial_fit(X).n_steps_, model.fit_batches([X, X]).n_steps_] == [3, 4, 2]
     assert not hasattr(model.fit(X), "labels_") and not hasattr(model.partial_fit(X), "labels_")
     assert_array_equal(model.fit_predict(X), model.predict(X))
+
+
+THEIRS = vars(cluster) | vars(neighbors) | vars(decomposition) | vars(metrics)
+OTHER_DEFAULTS = {
+    ("MiniBatchKMeans", "max_iter"): "it counts full iterations, after the summary has been clustered",
+    ("MiniBatchKMeans", "tol"): "it is KMeans', as there are no random batches to wait out",
+    ("HDBSCAN", "copy"): "X is never modified, so there is nothing to warn of",
+}
+
+
+@pytest.mark.parametrize("name", sorted(THEIRS.keys() & gpuclust.__all__))
+def test_every_default_is_scikit_learns(name):
+    ours = getattr(gpuclust, name)
+    theirs = THEIRS[name]
+    methods = [
+        method for method, _ in inspect.getmembers(theirs, inspect.isfunction) if not method.startswith(("_", "set_"))
+    ]
+    pairs = [
+        (ours, theirs),
+        *((getattr(ours, method), getattr(theirs, method)) for method in methods if hasattr(ours, method)),
+    ]
+    different = set()
+    for mine, other in pairs:
+        mine, other = (inspect.signature(call).parameters for call in (mine, other))
+        different |= {(name, key) for key in mine.keys() & other.keys() if mine[key].default != other[key].default}
+    assert different == {key for key in OTHER_DEFAULTS if key[0] == name}

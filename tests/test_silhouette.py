@@ -211,3 +211,10 @@ def test_tiny_values_cost_float64_only_where_rows_differ_in_nothing_else(path):
     assert path.get(safe_for_differences(path.put(np.r_[X, X]))).dtype == np.float32
     X[1, :2] = X[0, :2]
     assert path.get(safe_for_differences(path.put(X))).dtype == np.float64
+
+
+def test_labels_of_plus_and_minus_one_are_not_scored_as_one_cluster_beside_noise():
+    rows, labels = [[0], [1], [8], [9]], [-1, -1, 1, 1]
+    with pytest.raises(ValueError, match="noise='cluster'"):
+        silhouette_score(rows, labels)
+    assert silhouette_score(rows, labels, noise="cluster") == silhouette_score(rows, [0, 0, 1, 1])

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from gpuclust import (
     DBSCAN,
     HDBSCAN,
+    PCA,
     GuidedFuzzyCMeans,
     KMeans,
     NearestNeighbors,
@@ -60,10 +61,14 @@ def warm_kernels(device: str) -> None:
                 HDBSCAN().fit(few)
                 NearestNeighbors(radius=0.5).fit(few).radius_neighbors(few)
                 model.predict(few)
+            DBSCAN(0.5, metric="manhattan").fit(few).predict(few)
+            HDBSCAN(metric="manhattan").fit(few)
+            NearestNeighbors(radius=0.5, metric="manhattan").fit(few).radius_neighbors(few)
             documents = csr_array(X[:300] * (X[:300] > 0.7))
             KMeans(3, max_iter=2, random_state=0).fit(documents).transform(documents.astype(np.float64))
             KMeans(3, init=np.zeros((3, d)), max_iter=1).fit(documents).transform(documents)
             DBSCAN(0.5).fit(documents)
+        PCA(1).fit(csr_array(np.diag(0.9 ** np.arange(300))))
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -147,3 +147,28 @@ def test_weights_count_as_copies(path):
     weighted = choose_k(path.put(rows), [3], model, sample_weight=counts)
     copies = choose_k(np.repeat(rows, counts, axis=0), [3], model)
     assert_allclose([weighted.silhouette, weighted.inertia], [copies.silhouette, copies.inertia])
+
+
+COUNTS = {
+    "counts": lambda rng: rng.poisson(1, (2000, 3)),
+    "rare events": lambda rng: rng.poisson(0.2, (2000, 2)),
+    "ratings": lambda rng: rng.integers(1, 6, (2000, 2)),
+    "flags": lambda rng: rng.random((2000, 3)) < 0.3,
+    "counts beside a measurement": lambda rng: np.c_[rng.poisson(0.7, (2000, 2)), rng.normal(size=2000)],
+}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("draw", COUNTS.values(), ids=COUNTS)
+def test_independent_counts_do_not_stand_out(draw, seed):
+    counts = draw(np.random.default_rng(seed)) * 1.0
+    assert not choose_k(counts / counts.std(axis=0), range(2, 8), random_state=0).stands_out
+
+
+@pytest.mark.parametrize("as_flags", [False, True])
+def test_groups_of_counts_stand_out(as_flags):
+    rng = np.random.default_rng(0)
+    is_high = np.repeat(np.eye(3), 3, axis=1)[rng.integers(3, size=1500)]
+    counts = rng.random((1500, 9)) < 0.03 + 0.94 * is_high if as_flags else rng.poisson(1 + 14 * is_high)
+    choice = choose_k(counts, range(2, 6), random_state=0)
+    assert choice.stands_out and choice.best_k == 3

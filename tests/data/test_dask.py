@@ -21,7 +21,7 @@ CHUNKS = ((700, 0, 1, 1299, 1000), (2, 3))
 
 @pytest.fixture(scope="module", autouse=True)
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(**options, silence_logs=50) as client:
         yield client
 
@@ -101,3 +101,20 @@ def test_cupy_chunks_travel_between_workers():
     lazy = da.from_array(cupy.asarray(X), 1000).persist().rechunk(700)
     labels = KMeans(4, random_state=0).fit_predict(lazy).compute()
     assert isinstance(labels, cupy.ndarray) and same_partition(labels.get(), GROUPS)
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_mask_survives_column_chunks(device):
+    masked = np.ma.masked_array(X, np.arange(X.size).reshape(X.shape) == 5 * 800 + 3)
+    with pytest.raises(ValueError, match="masked value at row 800, column 3"):
+        PCA(1, device=device).fit(da.from_array(masked, CHUNKS, asarray=False))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_model_keeps_its_labels_when_the_cluster_that_held_its_rows_closes(method):
+    with distributed.Client(
+        processes=False, protocol="tcp://", host="127.0.0.1", n_workers=1, dashboard_address="127.0.0.1:0"
+    ):
+        model = getattr(MiniBatchKMeans(3, init=X[:3]), method)(da.from_array(X, CHUNKS).persist())
+    assert isinstance(model.labels_, da.Array) and model.labels_.dtype == np.int32
+    assert_array_equal(pickle.loads(pickle.dumps(model)).labels_, model.predict(X))

@@ -297,9 +297,22 @@ def test_a_frames_bad_column_is_named(library, kind):
         KMeans(2).fit(module.DataFrame({"a": [1.0, 2, 3], "joined": values}))
 
 
-def test_numeric_categories_are_numbers():
-    frame = pd.DataFrame(CLEAN).astype({1: "category"})
-    assert_array_equal(*(KMeans(3, init=CLEAN[:3]).fit(X).cluster_centers_ for X in (frame, CLEAN)))
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_a_category_is_not_read_as_numbers(is_ordered):
+    frame = pd.DataFrame(
+        {"spend": np.arange(30.0), "postcode": pd.Categorical([10001, 94103] * 15, ordered=is_ordered)}
+    )
+    with pytest.raises(ValueError, match="'postcode' of X is categorical"):
+        KMeans(3).fit(frame)
+    assert KMeans(3).fit(frame.astype(float)).n_features_in_ == 2
+
+
+def test_polars_categories_of_digits_are_not_read_as_numbers():
+    polars = pytest.importorskip("polars")
+    for dtype in polars.Categorical, polars.Enum(["10", "20"]):
+        frame = polars.DataFrame({"a": [0.0, 1.0], "code": polars.Series(["10", "20"], dtype=dtype)})
+        with pytest.raises(ValueError, match="'code' of X is categorical"):
+            KMeans(1).fit(frame)
 
 
 @pytest.mark.parametrize(

@@ -7,22 +7,26 @@ import pandas as pd
 import pytest
 import sklearn.metrics
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import same_partition
+from reference import fuzzy_memberships, same_partition
+from sklearn import clone
 
 from gpuclust import (
     DBSCAN,
+    HDBSCAN,
     PCA,
     ClusterLabelPropagation,
     FuzzyCMeans,
     GuidedFuzzyCMeans,
     KMeans,
     MiniBatchKMeans,
+    NearestNeighbors,
     choose_k,
     kmeans_plusplus,
     silhouette_samples,
     suggest_eps,
 )
 from gpuclust._data import opening, streamed
+from gpuclust._index import long_integers
 
 NOW, YEAR = 1_790_000_000_000_000_000, 31_536_000 * 10**9
 BURSTS = np.repeat(np.arange(8), 5)
@@ -115,6 +119,94 @@ def test_a_streamed_column_is_named_too(monkeypatch):
         KMeans(8).fit(NOW + OFFSETS)
 
 
-def test_the_silhouette_names_what_it_cannot_resolve():
-    with pytest.raises(ValueError, match="Column 0 of X holds integers"):
-        silhouette_samples(NOW + OFFSETS + 30 * YEAR * (BURSTS[:, None] % 2), BURSTS)
+def spread_times(kind, n, seed):
+    """Integers in two columns, whose differences float64 would round."""
+    rng = np.random.default_rng(seed)
+    starts = {
+        "one burst": np.full(n, NOW),
+        "bursts over all of int64": rng.integers(-(2**61), 2**61, size=6)[rng.integers(6, size=n)],
+        "a steady year": NOW + rng.integers(YEAR, size=n),
+        "a grid of odd steps": NOW + (YEAR // n | 1) * rng.permutation(n),
+    }[kind]
+    return np.c_[starts + rng.integers(200, size=n) * ("burst" in kind), rng.integers(50, size=n) * ("burst" in kind)]
+
+
+def exact_squares(A, B):
+    differences = (A.astype(object)[:, None] - B.astype(object)).astype(float)
+    return (differences**2).sum(axis=2)
+
+
+each_kind = pytest.mark.parametrize(
+    "kind", ["one burst", "bursts over all of int64", "a steady year", "a grid of odd steps"]
+)
+
+
+@each_kind
+@pytest.mark.parametrize("seed", range(2))
+def test_searches_are_exact(path, kind, seed):
+    times, new = np.split(spread_times(kind, 90, seed), [70])
+    index = NearestNeighbors().fit(path.put(times))
+    for queries in times, new:
+        squared = exact_squares(queries, times)
+        distances, rows = map(path.get, index.kneighbors(path.put(queries), 4))
+        assert_array_equal(rows, np.argsort(squared, axis=1, kind="stable")[:, :4])
+        assert_array_equal(distances, np.sqrt(np.sort(squared, axis=1)[:, :4]))
+        for radius in np.sqrt(np.quantile(squared, [0.05, 0.6], method="lower")).tolist():
+            distances, rows = index.radius_neighbors(path.put(queries), radius)
+            is_inside = squared <= radius * radius
+            assert_array_equal(np.concatenate(list(map(path.get, rows))), np.nonzero(is_inside)[1])
+            assert_array_equal(np.concatenate(list(map(path.get, distances))), np.sqrt(squared[is_inside]))
+
+
+@each_kind
+def test_density_models_and_the_silhouette_are_exact(path, kind):
+    times, new = np.split(spread_times(kind, 90, 0), [70])
+    among, to_new = np.sqrt(exact_squares(times, times)), np.sqrt(exact_squares(new, times))
+    for model in DBSCAN(np.quantile(among, 0.05) * (1 + 1e-15), min_samples=3), HDBSCAN(3):
+        expected = clone(model).set_params(metric="precomputed").fit(among)
+        assert_array_equal(path.get(model.fit_predict(path.put(times))), expected.labels_)
+        assert_array_equal(pickle.loads(pickle.dumps(model)).predict(new), expected.predict(to_new))
+    assert_allclose(path.get(model.outlier_scores_), expected.outlier_scores_, atol=1e-14)
+    labels = times[:, 0].argsort().argsort() // 5
+    expected = sklearn.metrics.silhouette_samples(among, labels, metric="precomputed")
+    assert_allclose(path.get(silhouette_samples(path.put(times), path.put(labels))), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", [KMeans(5), MiniBatchKMeans(5), FuzzyCMeans(5, n_init=1)], ids=str)
+def test_labels_and_distances_are_exact_for_the_centres_as_they_are_stored(path, model):
+    times = NOW + np.random.default_rng(0).integers(10**5, size=(600, 1))
+    model = clone(model).set_params(random_state=0).fit(path.put(times))
+    centers = path.get(model.cluster_centers_).astype(np.int64)
+    squared = exact_squares(times, centers)
+    assert (squared.argmin(axis=1) != np.abs(times.astype(float) - centers.T).argmin(axis=1)).any()
+    for labels in model.labels_, model.predict(path.put(times)):
+        assert_array_equal(path.get(labels), squared.argmin(axis=1))
+    assert_allclose(path.get(model.transform(path.put(times))), np.sqrt(squared), rtol=1e-12)
+    if isinstance(model, FuzzyCMeans):
+        assert_allclose(path.get(model.memberships_), fuzzy_memberships(times - NOW, centers - NOW, model.m_))
+    else:
+        assert model.inertia_ == -model.score(path.put(times)) == squared.min(axis=1).sum()
+
+
+def test_guided_memberships_are_those_of_the_exact_differences():
+    offsets = np.random.default_rng(0).integers(10**5, size=(300, 1))
+    found, expected = (GuidedFuzzyCMeans(3, random_state=0).fit(x) for x in (NOW + offsets, offsets))
+    assert_allclose(found.memberships_, expected.memberships_, atol=1e-9)
+    assert_allclose(
+        pickle.loads(pickle.dumps(found)).predict_proba(NOW + offsets + 7),
+        expected.predict_proba(offsets + 7),
+        atol=1e-9,
+    )
+
+
+def test_many_rows_of_a_wide_span_are_searched_without_a_table_or_else_refused_by_name(monkeypatch):
+    monkeypatch.setattr(long_integers, "MOST_COMPARED_VALUES", 0)
+    times = spread_times("a steady year", 3000, 0)
+    gaps = np.diff(np.sort(times[:, 0]))
+    assert NearestNeighbors().fit(times).kneighbors(n_neighbors=1)[0].min() == gaps.min()
+    assert DBSCAN(3e13, min_samples=1).fit_predict(times).max() == np.count_nonzero(gaps > 3e13)
+    labels = times[:, 0].argsort().argsort() // 1000
+    assert_allclose(silhouette_samples(times, labels), silhouette_samples((times - [NOW, 0]) * 1.0, labels), atol=1e-9)
+    with pytest.raises(ValueError, match=r"Column 0 of X holds integers that span.*coarser unit"):
+        HDBSCAN().fit(times)
+    assert HDBSCAN().fit(times // 1000 * 1000).labels_.max() > 0

@@ -16,6 +16,7 @@ from gpuclust import (
     DBSCAN,
     HDBSCAN,
     PCA,
+    GuidedFuzzyCMeans,
     KMeans,
     MiniBatchKMeans,
     NearestNeighbors,
@@ -26,6 +27,12 @@ from gpuclust import (
 )
 
 each_metric = pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+
+
+@pytest.fixture(autouse=True, params=["portable", "tuned"])
+def _kernels(request):
+    with backend.config(kernels=request.param):
+        yield
 
 
 def documents(n=240, d=90, k=4, words=12, seed=0):
@@ -233,3 +240,89 @@ def test_cupys_sparse_matrices_get_results_on_their_card(cuda_path):
     for model in DBSCAN(3.7), HDBSCAN():
         assert_array_equal(cuda_path.get(model.fit(rows).predict(cuda_path.put(DENSE))), model.fit_predict(X))
     assert_array_equal(*(NearestNeighbors().fit(x).kneighbors(X)[1] for x in (rows, cuda_path.put(DENSE))))
+
+
+def hashed(rows, n_columns=2**21):
+    """The same rows, with their columns scattered among many empty ones."""
+    places = np.sort(np.random.default_rng(0).choice(n_columns, rows.shape[1], replace=False))
+    return csr_array((rows.data, places[rows.indices], rows.indptr), (rows.shape[0], n_columns)), places
+
+
+def as_a_stream(rows):
+    model = MiniBatchKMeans(4, tol=0, random_state=0)
+    for start in range(0, rows.shape[0], 8):
+        model.partial_fit(rows[start : start + 8])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("fit", "name"),
+    [
+        (lambda rows: KMeans(4, tol=0, refine=False, random_state=0).fit(rows), "cluster_centers_"),
+        (lambda rows: KMeans(4, init=rows[:4].toarray(), tol=0, metric="cosine").fit(rows), "cluster_centers_"),
+        (lambda rows: MiniBatchKMeans(4, refine=False, random_state=0).fit(rows), "cluster_centers_"),
+        (
+            lambda rows: MiniBatchKMeans(4, refine=False, random_state=0).fit_batches([rows[:3], rows[3:]]),
+            "cluster_centers_",
+        ),
+        (lambda rows: PCA(4).fit(rows), "components_"),
+        (lambda rows: HDBSCAN(store_centers="centroid").fit(rows), "centroids_"),
+    ],
+)
+def test_empty_columns_change_no_result_and_take_no_working_memory(fit, name):
+    rows, places = hashed(X)
+    expected = getattr(fit(X), name)
+    models = []
+    assert peak_bytes(lambda: models.append(fit(rows))) < 5 * 8 * len(expected) * rows.shape[1]
+    found = getattr(models[0], name)
+    assert_allclose(found[:, places], expected, atol=1e-9)
+    assert np.count_nonzero(found) == np.count_nonzero(found[:, places])
+
+
+def test_a_stream_of_hashed_batches_takes_in_new_columns():
+    rows, places = hashed(X, 2**14)
+    model = as_a_stream(rows)
+    assert adjusted_rand_score(TOPICS, model.predict(rows)) > 0.9
+    assert model.inertia_ == pytest.approx(-model.score(rows), rel=0.02)
+    assert not np.delete(model.cluster_centers_, places, axis=1).any()
+    labels = model.predict(rows)
+    assert np.mean(pickle.loads(pickle.dumps(model)).partial_fit(rows[:9].toarray()).predict(rows) == labels) > 0.98
+
+
+def test_centres_and_new_rows_may_use_columns_that_the_other_lacks():
+    rows, new = hashed(X[:40], 3000)[0], csr_array(np.roll(hashed(X[40:70], 3000)[0].toarray(), 1, axis=1) * 0.3)
+    new = new + hashed(X[70:100], 3000)[0]
+    found, expected = (KMeans(4, init=new[:4].toarray(), max_iter=1).fit(x) for x in (rows, rows.toarray()))
+    assert_allclose(found.cluster_centers_, expected.cluster_centers_, atol=1e-12)
+    squared = squared_distances(new.toarray(), found.cluster_centers_)
+    assert_array_equal(found.predict(new), squared.argmin(axis=1))
+    assert_allclose(found.transform(new), np.sqrt(squared))
+    for metric in "euclidean", "manhattan":
+        searches = (
+            NearestNeighbors(metric=metric).fit(form(rows)).kneighbors(form(new))
+            for form in (csr_array, csr_array.toarray)
+        )
+        assert_allclose(*searches)
+    found, expected = (PCA(3).fit(x) for x in (rows, rows.toarray()))
+    assert_allclose(found.score_samples(new), expected.score_samples(new.toarray()))
+
+
+def test_searches_take_more_columns_than_memory_could_list():
+    rows = hashed(X, 2**40)[0]
+    for model in DBSCAN(3.7), HDBSCAN(metric="cosine"), DBSCAN(12, metric="manhattan"):
+        assert_array_equal(model.fit_predict(rows), model.fit_predict(X))
+    assert silhouette_score(rows, TOPICS, metric="cosine") == pytest.approx(
+        silhouette_score(X, TOPICS, metric="cosine")
+    )
+
+
+@pytest.mark.parametrize("index", [-1, 3, 2**30])
+@pytest.mark.parametrize("kind", ["csr", "csc", "coo", "bsr"])
+def test_an_index_out_of_range_is_named(kind, index):
+    rows = csr_array(np.eye(3)).asformat(kind)
+    (rows.col if kind == "coo" else rows.indices)[1] = index
+    for call in KMeans(1).fit, DBSCAN(metric="precomputed").fit:
+        with pytest.raises(ValueError, match="X is not a well-formed matrix"):
+            call(rows)
+    with pytest.raises(ValueError, match="connectivity is not a well-formed matrix"):
+        GuidedFuzzyCMeans(2, connectivity=rows).fit(np.eye(3))

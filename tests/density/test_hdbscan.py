@@ -7,13 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import KINDS, awkward_matrices, awkward_rows, blobs, peak_bytes, same_partition, squared_distances
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, HDBSCAN, backend
 from gpuclust._algorithms.density.spanning_tree import core_distances, spanning_tree
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index import repeats
+from gpuclust._index.table import TableIndex
+from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.cpu import scan
 
 
@@ -35,7 +37,7 @@ def prim_lengths(lengths):
 
 
 def check_tree(put, X, k):
-    squared, index = squared_distances(X, X), NeighborIndex(put(X))
+    squared, index = squared_distances(X, X), TreeIndex(put(X))
     expected_cores, cores = np.sort(squared, axis=1)[:, k - 1], core_distances(index, None, k)
     assert_array_equal(backend.to_device(cores, "cpu"), expected_cores)
     reach, edges = np.maximum(squared, np.maximum.outer(expected_cores, expected_cores)), spanning_tree(index, cores)
@@ -185,3 +187,69 @@ def test_memory_does_not_grow_with_min_samples():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         HDBSCAN(**settings).fit(np.eye(10))
+
+
+@pytest.fixture
+def neighbors_found(monkeypatch):
+    """The number of neighbours that each search returns."""
+    counts = []
+    for index in TreeIndex, TableIndex:
+
+        def counting(self, k, queries=None, search=index.k_nearest):
+            counts.append(k * (self.points if queries is None else queries).n_rows)
+            return search(self, k, queries)
+
+        monkeypatch.setattr(index, "k_nearest", counting)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("form", "metric"), [(np.asarray, "euclidean"), (csr_array, "cosine"), (np.asarray, "jaccard")]
+)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_repeated_rows_are_searched_once_and_cluster_as_they_would_apart(
+    monkeypatch, neighbors_found, form, metric, is_weighted
+):
+    rng = np.random.default_rng(0)
+    X = form((rng.random((150, 12)) < 0.4)[np.minimum(rng.geometric(0.03, 3500), 149)] * 1.0)
+    weights = rng.integers(3, size=3500) if is_weighted else None
+    merged = HDBSCAN(12, metric=metric).fit(X, sample_weight=weights)
+    assert neighbors_found[0] <= 150 * 12
+    assert_array_equal(merged.predict(X), merged.labels_)
+    monkeypatch.setattr(repeats, "LEAST_ROWS", np.inf)
+    apart = HDBSCAN(12, metric=metric).fit(X, sample_weight=weights)
+    is_present = np.ones(3500, bool) if weights is None else weights > 0
+    for name in "labels_", "probabilities_", "outlier_scores_":
+        assert_allclose(getattr(merged, name)[is_present], getattr(apart, name)[is_present], atol=1e-12)
+
+
+def test_neither_the_work_nor_the_result_depends_on_the_unit_of_the_weights(neighbors_found):
+    X, work, results = mixed_densities(200), [], []
+    weights = np.random.default_rng(0).integers(1, 100, len(X))
+    for unit in 2**10, 2**30:
+        model = HDBSCAN(500 * unit).fit(X, sample_weight=weights * unit)
+        results.append((model.labels_, model.predict(X + 0.05)))
+        work.append(sum(neighbors_found) - sum(work))
+    assert work[0] == work[1] < 100 * len(X)
+    assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        np.random.default_rng(0).integers(1, 6, (600, 2)),
+        np.zeros((600, 2)),
+        np.repeat([[0, 0], [0, 2000]], 300, axis=0),
+    ],
+)
+def test_an_outlier_among_repeated_rows_scores_high(repeated):
+    scores = HDBSCAN().fit(np.r_[repeated, [[3, 500]]]).outlier_scores_
+    assert scores[-1] > 0.99 and not scores[:-1].any()
+
+
+@pytest.mark.parametrize("X", [np.ones((300, 2)), np.random.default_rng(0).normal(size=(300, 2))])
+def test_leaf_selection_allows_a_single_cluster(X):
+    leaf, eom = (HDBSCAN(40, cluster_selection_method=method, allow_single_cluster=True) for method in ("leaf", "eom"))
+    assert leaf.fit_predict(X).max() == 0
+    assert_array_equal(leaf.labels_, eom.fit_predict(X))
+    assert leaf.set_params(allow_single_cluster=False).fit_predict(X).max() == -1

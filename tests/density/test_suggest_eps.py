@@ -67,10 +67,11 @@ def test_rows_that_all_have_copies(n_distinct):
 
 @pytest.mark.parametrize("shape", [(1500, 10), (30_000, 2), (5000, 1)])
 @pytest.mark.parametrize("decimals", [1, 15])
-def test_a_single_cloud_stays_whole(shape, decimals):
-    X = np.random.default_rng(0).standard_normal(shape).round(decimals)
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_single_cloud_stays_whole(shape, decimals, seed):
+    X = np.random.default_rng(seed).standard_normal(shape).round(decimals)
     labels = DBSCAN(suggest_eps(X)).fit(X).labels_
-    assert labels.max() < 3 and np.bincount(labels + 1)[1:].max() > 0.97 * len(X)
+    assert labels.max() == 0 and np.mean(labels == 0) > 0.97
 
 
 @pytest.mark.parametrize(
@@ -105,3 +106,17 @@ def test_mixed_densities_get_a_warning_that_names_hdbscan():
 def test_too_few_rows_are_named():
     with pytest.raises(ValueError, match="min_samples=5 needs at least 5 rows"):
         suggest_eps(np.eye(3))
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("n_copies", "share", "jitter"), [(1, 1, 1e-7), (1, 1, 3e-3), (3, 1, 1e-4), (2, 0.3, 1e-5)])
+def test_near_copies_are_no_clusters(n_copies, share, jitter, seed):
+    X, groups = blobs([[0, 0], [12, 0], [0, 12]], 500, 1.0, seed)
+    copied = np.tile(np.arange(int(share * len(X))), n_copies)
+    X = np.r_[X, X[copied] + np.random.default_rng(seed).normal(0, jitter, (len(copied), 2))]
+    assert adjusted_rand_score(np.r_[groups, groups[copied]], DBSCAN(suggest_eps(X)).fit_predict(X)) > 0.95
+
+
+def test_many_small_tight_groups_are_not_taken_for_copies():
+    X, groups = blobs(100 * np.indices((7, 7)).reshape(2, -1).T, 8, 1e-3)
+    assert adjusted_rand_score(groups, DBSCAN(suggest_eps(X)).fit_predict(X)) == 1

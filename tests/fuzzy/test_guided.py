@@ -165,6 +165,14 @@ def test_the_diffusion_kernel_finds_small_far_groups(seed):
     assert same_partition(GuidedFuzzyCMeans(3, kernel="diffusion", random_state=seed).fit_predict(rows), groups)
 
 
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("sizes", "d"), [([20_000, 140, 50, 50], 5), ([12_000, 12, 30], 3)])
+def test_the_diffusion_kernel_finds_groups_that_have_few_landmarks(sizes, d, seed):
+    rows, groups = make_blobs(sizes, centers=70 * np.eye(len(sizes), d), random_state=seed)
+    model = GuidedFuzzyCMeans(len(sizes), kernel="diffusion", n_init=2, random_state=0)
+    assert same_partition(model.fit_predict(rows), groups)
+
+
 def test_a_format_1_diffusion_model_keeps_its_bandwidth():
     model = GuidedFuzzyCMeans(3, kernel="diffusion", random_state=0).fit(X)
     model._fitted["rank"] = np.array([7])

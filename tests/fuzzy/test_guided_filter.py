@@ -12,7 +12,8 @@ from gpuclust._algorithms.fuzzy.filter import GuidedFilter
 from gpuclust._algorithms.fuzzy.update import new_centers, share_out
 from gpuclust._algorithms.fuzzy.weights import entropy_weights
 from gpuclust._algorithms.fuzzy.windows import mutual_windows
-from gpuclust._index.distinct import distinct_rows
+from gpuclust._index.distinct import all_repeats
+from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.fuzzy import fuzzy_sweep
 
 
@@ -75,7 +76,8 @@ def test_a_row_alone_in_its_window_is_left_as_it_is(path):
 @given(X=awkward_matrices())
 def test_distinct_rows(path, X):
     weights = 10.0 ** np.random.default_rng(0).uniform(-20, 20, len(X))
-    firsts, sums, places = map(path.get, distinct_rows(path.put(X), path.put(weights)))
+    repeats = all_repeats(TreeIndex(path.put(X)))
+    firsts, places, sums = map(path.get, (*repeats, repeats.totals(path.put(weights))))
     assert_array_equal(firsts, np.sort(np.unique(X, axis=0, return_index=True)[1]))
     assert_array_equal(X[firsts][places], X)
     assert_allclose(sums, np.bincount(places, weights), rtol=1e-12)

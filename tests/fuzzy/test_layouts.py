@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import peak_bytes
 from scipy.ndimage import median_filter
 from sklearn.datasets import load_sample_image
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.metrics import adjusted_rand_score
 
@@ -71,7 +72,7 @@ def test_noisy_stripes_are_found_and_predicted(path, layout, dtype):
     assert_allclose(path.get(model.memberships_).sum(axis=1), 1, rtol=1e-6)
     loaded = pickle.loads(pickle.dumps(model))
     assert np.mean(loaded.predict(stripes(seed=1)[0]) == loaded.labels_) > 0.93
-    assert_array_equal(loaded.predict(np.eye(3)), loaded.labels_[[5, 15, 25]])
+    assert_array_equal(loaded.predict(np.eye(3), grid=()), loaded.labels_[[5, 15, 25]])
 
 
 @pytest.mark.parametrize("variant", [{}, {"weighted": True, "kernel": "rbf"}, {"metric": "cosine"}], ids=str)
@@ -123,3 +124,58 @@ def test_memory_does_not_grow_with_the_radius():
 def test_a_grid_and_a_graph_exclude_each_other():
     with pytest.raises(ValueError, match="not both"):
         GuidedFuzzyCMeans(2, grid=(2, 2), connectivity=np.eye(4)).fit(np.eye(4))
+
+
+@pytest.mark.parametrize("background", [-5.0, 0.0, -9999.0])
+@pytest.mark.parametrize("n_blank_lines", [10, 25, 200])
+def test_the_noise_is_judged_without_blank_regions(background, n_blank_lines):
+    noisy = np.random.default_rng(0).normal(3, 0.5, (60, 80))
+    rows = Rows(np.r_[np.full((n_blank_lines, 80), background), noisy].reshape(-1, 1))
+    mean = WindowMean(layout_of((n_blank_lines + 60, 80), None, 2, rows))
+    assert noise_variances(mean, rows.X, rows.origin) == pytest.approx([0.25 * 24 / 25], rel=0.1)
+
+
+def test_a_drawing_with_fine_detail_has_no_noise():
+    page = np.ones((60, 80))
+    page[10:40, 10:70] = np.random.default_rng(0).random((30, 60)) > 0.2
+    rows = Rows(page.reshape(-1, 1))
+    assert noise_variances(WindowMean(layout_of(page.shape, None, 2, rows)), rows.X, rows.origin) == [0]
+
+
+def test_an_image_of_another_shape_is_filtered_on_its_own_grid(path):
+    model = fitted(path, stripes()[0], grid=(24, 30))
+    X, bands = stripes((20, 45), seed=1)
+    assert adjusted_rand_score(bands, path.get(model.predict(path.put(X), grid=(20, 45)))) > 0.9
+    assert adjusted_rand_score(bands, path.get(model.predict(path.put(X), grid=()))) < 0.7
+    graph = scipy.sparse.coo_array(within((20, 45), 1))
+    assert_allclose(
+        *(
+            path.get(model.predict_proba(path.put(X), **places))
+            for places in ({"grid": (20, 45)}, {"connectivity": graph})
+        ),
+        atol=1e-8,
+    )
+    for call in model.predict, model.predict_proba, model.score:
+        with pytest.raises(ValueError, match="Pass their grid="):
+            call(path.put(X))
+
+
+def test_a_masked_image_may_hold_nan(path):
+    X, is_present = stripes()[0], np.arange(720) % 30 > 3
+    masked = path.put(np.where(is_present[:, None], X, np.nan))
+    model = GuidedFuzzyCMeans(3, grid=(24, 30), n_init=1, random_state=0).fit(masked, sample_weight=is_present)
+    labels = path.get(model.labels_)
+    assert_array_equal(labels < 0, ~is_present)
+    assert_array_equal(path.get(model.predict(masked)), labels)
+    assert_array_equal(path.get(model.predict(masked, grid=(24, 30), sample_weight=is_present)), labels)
+
+
+@pytest.mark.parametrize("variant", [{}, {"kernel": "rbf"}], ids=str)
+def test_max_filter_iter_moves_the_centres_with_the_filter_on(path, variant):
+    X, bands = stripes()
+    once, model = (fitted(path, X, grid=(24, 30), max_filter_iter=count, **variant) for count in ("auto", 50))
+    assert once.n_iter_ < model.n_iter_ < once.n_iter_ + 50
+    assert adjusted_rand_score(bands, path.get(model.labels_)) > 0.9
+    assert_array_equal(path.get(model.predict_proba(path.put(X))), path.get(model.memberships_))
+    with pytest.warns(ConvergenceWarning, match="Raise max_filter_iter"):
+        fitted(path, X, grid=(24, 30), max_filter_iter=1, **variant)

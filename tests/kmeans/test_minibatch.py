@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices, blobs, nearest, same_partition, squared_distances
 
 from gpuclust import KMeans, MiniBatchKMeans
+from gpuclust._algorithms.kmeans.stream import Stream
 from gpuclust._runtime.arrays import joined
 
 
@@ -127,3 +128,23 @@ def test_bad_settings_fail_before_the_stream_is_spent(setting, message):
     with pytest.raises((ValueError, RuntimeError), match=message):
         MiniBatchKMeans(2, **setting).fit_batches(stream)
     assert len(list(stream)) >= 4
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("shape", "batch_rows"), [((6, 5), 32), ((8, 8), 64)])
+def test_a_stream_of_small_batches_finds_every_group(shape, batch_rows, seed):
+    X, groups = blobs(10 * np.indices(shape).reshape(2, -1).T, 100, 0.5, seed)
+    model = MiniBatchKMeans(np.prod(shape), random_state=seed)
+    for start in range(0, len(X), batch_rows):
+        model.partial_fit(X[start : start + batch_rows])
+    assert same_partition(model.predict(X), groups)
+
+
+def test_the_work_of_a_batch_does_not_grow_with_the_batches_before_it(monkeypatch):
+    held, condensed = [], Stream.condensed
+    monkeypatch.setattr(
+        Stream, "condensed", lambda stream, *more: held.append(len(stream.parts)) or condensed(stream, *more)
+    )
+    rows = np.random.default_rng(0).normal(size=(600, 1, 2))
+    assert_allclose(MiniBatchKMeans(1).fit_batches(rows).cluster_centers_, rows.mean(axis=0))
+    assert max(held) <= 64

@@ -65,4 +65,5 @@ def test_the_default_affinity_tells_close_centers_apart_in_many_dimensions():
     rng = np.random.default_rng(0)
     X = rng.normal(0, 0.3, (8, 300)).repeat(60, axis=0) + rng.standard_normal((480, 300))
     scores = np.sort(KMeans(8, random_state=0).fit(X).affinity(X.astype(np.float32)), axis=1)
-    assert np.median(scores[:, -1] / scores[:, 3]) > 2.4 and scores.min() > 0
+    assert np.median(scores[:, -1] / scores[:, 3]) == pytest.approx(np.e, rel=0.05)  # the factor that gamma_ aims at
+    assert scores.min() > 0

@@ -28,7 +28,7 @@ from gpuclust import (
     kmeans_plusplus,
     silhouette_samples,
 )
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index.tree import TreeIndex
 from gpuclust._ops import cuda
 from gpuclust._ops.cuda import f16, narrow, runtime, staged
 from gpuclust._ops.cuda import neighbors as walks
@@ -282,9 +282,9 @@ def test_a_walk_in_several_launches(cuda_path, monkeypatch, d):
     monkeypatch.setattr(walks, "LEAST_VALUES_PER_LAUNCH", 1)
     monkeypatch.setattr(walks, "MOST_WORK_PER_LAUNCH", 1)
     rows, squared = cuda_path.put(X[:, :d]), squared_distances(X[:, :d], X[:, :d])
-    assert_array_equal(cuda_path.get(NeighborIndex(rows).k_nearest(3)[1]), np.argsort(squared, kind="stable")[:, :3])
+    assert_array_equal(cuda_path.get(TreeIndex(rows).k_nearest(3)[1]), np.argsort(squared, kind="stable")[:, :3])
     radius = float(np.quantile(squared, 0.01))
-    index = NeighborIndex(rows).within(radius)
+    index = TreeIndex(rows).within(radius)
     assert_array_equal(cuda_path.get(index.by_row(index.weigh(None, 5) >= 5)), (squared <= radius).sum(axis=1) >= 5)
 
 

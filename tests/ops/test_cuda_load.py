@@ -6,7 +6,7 @@ import standin
 from cards import needs_counts
 
 import gpuclust
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index.tree import TreeIndex
 
 pytestmark = [needs_counts, pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")]
 
@@ -44,7 +44,7 @@ def test_a_fuzzy_iteration_is_a_few_calls_and_one_wait(cuda_path, model, cap, mo
 def test_a_tree_takes_one_sort_unless_that_would_prune_badly(cuda_path, far, most_sorts):
     X = random_rows(20_000, 3).astype(float)
     X[::3] += far
-    index = NeighborIndex(cuda_path.put(X))
+    index = TreeIndex(cuda_path.put(X))
     assert 0 < calls_of(index.prepare).sorts <= most_sorts
     tree = index.prepare()[1]
     sides = cuda_path.get(tree.highs - tree.lows)[1 << tree.depth :][: len(X) // 16]

@@ -10,8 +10,8 @@ from reference import KINDS, awkward_matrices, awkward_rows, squared_distances
 from scipy.sparse.csgraph import connected_components
 
 from gpuclust import backend
-from gpuclust._index.tree import NeighborIndex
 from gpuclust._index import tree as neighbors
+from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.cpu import listed, scan, scan_nearest
 
 NUMPY = Path("numpy-tuned", np, "cpu")
@@ -26,7 +26,7 @@ def check_radius_index(path, X, quantile):
     """The radius is a distance that occurs, so some pair lies exactly on the edge of the ball."""
     rng, squared = np.random.default_rng(len(X)), squared_distances(X, X)
     radius = float(np.quantile(squared, quantile, method="lower"))
-    inside, index = squared <= radius, NeighborIndex(path.put(X)).within(radius)
+    inside, index = squared <= radius, TreeIndex(path.put(X)).within(radius)
 
     for weights in (None, rng.choice([0, 0.25, 3], len(X))):
         totals = inside.sum(axis=1) if weights is None else inside @ weights
@@ -66,7 +66,7 @@ def test_rows_a_rounding_away_from_the_radius(path, d, dtype):
     directions = rng.standard_normal((300, d))
     queries = (directions / np.linalg.norm(directions, axis=1, keepdims=True)).astype(dtype)
     X = np.r_[np.zeros((1, d)), 5 * queries[:40]].astype(dtype)
-    found = NeighborIndex(path.put(X), path.put(np.zeros(41, np.int32))).least_label_within(1.0, path.put(queries))
+    found = TreeIndex(path.put(X), path.put(np.zeros(41, np.int32))).least_label_within(1.0, path.put(queries))
     expected = squared_distances(queries, X[:1])[:, 0] <= 1
     assert 30 < expected.sum() < 270
     assert_array_equal(path.get(found) == 0, expected)
@@ -84,12 +84,12 @@ def test_least_label_for_new_rows(path, X, count, dtype):
     squared = squared_distances(queries, X)
     radius = float(np.quantile(squared, 0.03, method="lower"))
     least = np.where(squared <= radius, labels, 99).min(axis=1)
-    found = NeighborIndex(path.put(X), path.put(labels)).least_label_within(radius, path.put(queries))
+    found = TreeIndex(path.put(X), path.put(labels)).least_label_within(radius, path.put(queries))
     assert_array_equal(path.get(found, np.int32), np.where(least == 99, -1, least))
 
 
 def check_k_nearest(path, X, queries, k):
-    distances, indices = NeighborIndex(path.put(X)).k_nearest(k, None if queries is X else path.put(queries))
+    distances, indices = TreeIndex(path.put(X)).k_nearest(k, None if queries is X else path.put(queries))
     squared = squared_distances(queries, X)
     expected = np.argsort(squared, axis=1, kind="stable")[:, :k]
     assert_array_equal(path.get(indices, np.int32), expected)
@@ -112,7 +112,7 @@ def test_k_nearest_on_a_deep_tree(path, kind):
 def test_an_index_builds_its_tree_once(path, monkeypatch):
     X, sizes, build = awkward_rows("plain", 300, 20, np.float32), [], neighbors._build_tree
     monkeypatch.setattr(neighbors, "_build_tree", lambda *a, **k: (sizes.append(a[1].X.shape[0]), build(*a, **k))[1])
-    index = NeighborIndex(path.put(X))
+    index = TreeIndex(path.put(X))
     index.within(9.0).weigh(None, 3)
     index.k_nearest(2)
     index.k_nearest(2, path.put(X[:5]))

@@ -10,7 +10,17 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from reference import blobs, nearest, same_partition, squared_distances
 
-from gpuclust import HDBSCAN, PCA, FuzzyCMeans, KMeans, choose_k, plot, silhouette_samples
+from gpuclust import (
+    HDBSCAN,
+    PCA,
+    FuzzyCMeans,
+    GuidedFuzzyCMeans,
+    KMeans,
+    NearestNeighbors,
+    choose_k,
+    plot,
+    silhouette_samples,
+)
 
 
 @pytest.fixture
@@ -129,3 +139,25 @@ def test_the_names_of_many_uneven_clusters_do_not_overlap(ax):
     plot.silhouette(np.random.default_rng(0).random((2100, 2)), labels, ax=ax).figure.draw_without_rendering()
     boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
     assert len(boxes) > 3 and not any(one.overlaps(other) for one, other in pairwise(boxes))
+
+
+def test_voronoi_cells_follow_the_globe():
+    places = np.array([[0.0, 3.1], [0.1, -3.1], [0.0, 3.0], [0.0, 0.0], [0.1, -0.5], [0.0, 0.4]])
+    model = KMeans(2, init=places[[0, 3]], metric="haversine").fit(places)
+    ax = plot.voronoi(model, places)
+    colors, picture = ax.collections[0].get_facecolors(), ax.images[0].get_array()
+    assert (colors[:3] == colors[0]).all() and (colors[3:] != colors[0]).any(axis=1).all()
+    assert (picture[5, 5] == picture[-5, 5]).all() and (picture[5, 5] != picture[350, 5]).any()
+
+
+def test_a_hierarchy_in_parts_and_a_large_image_are_drawn():
+    rng = np.random.default_rng(0)
+    graph = (
+        NearestNeighbors(n_neighbors=8)
+        .fit(rng.random((60, 2)) + 9 * (np.arange(60) % 2)[:, None])
+        .kneighbors_graph(mode="distance")
+    )
+    assert np.isfinite(plot.hierarchy(HDBSCAN(metric="precomputed").fit(graph)).get_ylim()).all()
+    pixels = rng.normal(np.arange(22_500) // 11_250, 0.2)[:, None]
+    model = GuidedFuzzyCMeans(2, grid=(150, 150), n_init=1, random_state=0).fit(pixels)
+    assert len(plot.memberships(model, pixels).collections[0].get_offsets()) == 20_000

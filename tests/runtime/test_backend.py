@@ -3,7 +3,7 @@
 import sys
 import threading
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 from types import SimpleNamespace
 
 import numpy as np
@@ -161,7 +161,7 @@ def no_warm_up(monkeypatch):
 
 def test_the_command_warms_every_cpu_kernel():
     command.warm_kernels("cpu")
-    modules = [import_module(f"{cpu.__name__}.{found.name}") for found in iter_modules(cpu.__path__)]
+    modules = [import_module(found.name) for found in walk_packages(cpu.__path__, f"{cpu.__name__}.")]
     dispatchers = {value for module in modules for value in vars(module).values() if isinstance(value, Dispatcher)}
     kernels = [each for each in dispatchers if not each.targetoptions.get("no_cpython_wrapper")]
     assert len(kernels) > 20 and [each.__name__ for each in kernels if not each.signatures] == []

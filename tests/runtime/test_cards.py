@@ -8,7 +8,7 @@ from every_call import CALLS, GROUPS, WEIGHTS, X, assert_agrees_with_numpy, dbsc
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import DBSCAN, PCA, KMeans, backend
-from gpuclust._runtime import cards
+from gpuclust._runtime import cards, devices
 
 pytestmark = pytest.mark.gpu
 
@@ -111,3 +111,34 @@ def test_a_large_upload_pins_no_copy():
         backend.to_device(rows, "cuda")
     sizes = [copy.n_bytes for copy in calls.copies]
     assert not calls.pinned and sum(sizes) == rows.nbytes and max(sizes) <= cards.UPLOAD_CHUNK_BYTES
+
+
+@pytest.fixture
+def unchecked_cards(monkeypatch):
+    monkeypatch.setattr(devices, "_usable_cards", set())
+
+
+@needs_counts
+def test_a_card_before_volta_is_named_and_auto_leaves_it(unchecked_cards, monkeypatch):
+    on_card = on("cuda:0")(X)
+    devices._usable_cards.clear()
+    monkeypatch.setattr(devices, "LEAST_CAPABILITY", 100)
+    assert backend.available_devices() == ["cpu"]
+    assert type(backend.to_device(X, "auto")) is np.ndarray
+    for rows, device in (X, "cuda"), (on_card, None):
+        with pytest.raises(backend.DeviceUnavailableError, match=r"Card 0, .+, has compute capability 9.0.*needs 10.0"):
+            KMeans(3, device=device).fit(rows)
+    for rows in X, on_card:
+        assert KMeans(3, init=X[:3], device="auto").fit(rows).inertia_ == KMeans(3, init=X[:3]).fit(X).inertia_
+
+
+def test_auto_leaves_a_card_on_which_no_kernel_compiles(unchecked_cards, monkeypatch):
+    import cupy
+
+    def fail(*arguments):
+        raise RuntimeError("libnvrtc could not be loaded")
+
+    monkeypatch.setattr(cupy, "RawKernel", fail)
+    assert type(backend.to_device(X, "auto")) is np.ndarray
+    with pytest.raises(backend.DeviceUnavailableError, match="libnvrtc"):
+        backend.to_device(X, "cuda")

@@ -20,6 +20,7 @@ import psutil
 import pytest
 from everything import digest_of_everything
 from reference import peak_bytes
+from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info
 
@@ -354,3 +355,69 @@ def test_a_long_compile_says_what_it_is_once(monkeypatch, stream, shown):
         with progress.compiling():
             time.sleep(0.3)
     assert sys.stderr.getvalue().count("compiling its kernels") == shown
+
+
+@pytest.mark.parametrize(("kernels", "environment"), [("tuned", {"NUMBA_DISABLE_JIT": "1"}), ("portable", {})])
+def test_dense_and_sparse_rows_work_without_numbas_compiler(kernels, environment):
+    code = """
+        from scipy.sparse import csr_array
+        X = np.repeat(9 * np.eye(3), 20, axis=0) + np.random.default_rng(0).random((60, 3))
+        with gpuclust.backend.config(kernels=sys.argv[1]):
+            for rows in X, csr_array(X):
+                for model in gpuclust.KMeans(3), gpuclust.DBSCAN(2), gpuclust.HDBSCAN(15):
+                    assert np.bincount(model.fit(rows).predict(rows)).tolist() == [20] * 3
+                assert gpuclust.silhouette_score(rows, model.labels_) > 0.9
+        assert "gpuclust._ops.cpu" not in sys.modules
+    """
+    run(code, kernels, **environment)
+
+
+def test_a_system_that_cannot_report_its_swap(monkeypatch):
+    def fail():
+        raise RuntimeError("PdhAddEnglishCounterW failed")
+
+    monkeypatch.setattr(psutil, "swap_memory", fail)
+    assert 0 < capacity._machine_bytes.__wrapped__() <= psutil.virtual_memory().total
+
+
+def searches(metric):
+    """Calls that compare every two rows, with every pair in reach."""
+    return {
+        "DBSCAN": lambda X: gpuclust.DBSCAN(1.9, metric=metric).fit(X).predict(X[:500], n_neighbors=200),
+        "HDBSCAN": lambda X: gpuclust.HDBSCAN(150, metric=metric).fit(X).predict(X[:500]),
+        "kneighbors": lambda X: gpuclust.NearestNeighbors(metric=metric).fit(X).kneighbors(),
+        "silhouette": lambda X: gpuclust.silhouette_score(X, np.arange(X.shape[0]) % 3, metric=metric),
+    }
+
+
+@pytest.mark.parametrize("call", searches(None))
+@pytest.mark.parametrize(
+    ("form", "metric"),
+    [
+        (csr_array, "euclidean"),
+        (csr_array, "cosine"),
+        (np.asarray, "euclidean"),
+        (np.asarray, "braycurtis"),
+        (np.asarray, "manhattan"),
+    ],
+)
+def test_every_search_stays_under_the_memory_limit(host_path, form, metric, call):
+    rng = np.random.default_rng(0)
+    X = form(np.eye(24)[rng.integers(24, size=1500)] * rng.integers(1, 3, (1500, 1)) / 4)  # full of ties
+    searches(metric)[call](X[:300])
+    with backend.config(memory_limit="8MB", n_threads=4):
+        assert peak_bytes(lambda: searches(metric)[call](X)) < 8e6
+
+
+def test_ctrl_c_is_heard_during_a_long_step():
+    may_finish = threading.Event()
+
+    def step():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        may_finish.wait(60)
+
+    # A step on the calling thread would have to finish first.
+    with pytest.raises(KeyboardInterrupt):
+        threads.long_step(step, np.empty(threads.LONG_STEP_VALUES, bool))
+    assert any(thread.name == "gpuclust" for thread in threading.enumerate())
+    may_finish.set()

@@ -1,15 +1,17 @@
 """Arrays of other libraries come in through DLPack, use the tuned kernels, and get results in their own kind."""
 
 import pickle
+from itertools import product
 
+import array_api_compat
 import numpy as np
 import pytest
 import standin
 from cards import CARDS, ON_REAL_CARD, needs_counts, needs_real_card
-from every_call import CALLS, X, assert_agrees_with_numpy
+from every_call import CALLS, WEIGHTS, X, assert_agrees_with_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import GuidedFuzzyCMeans, KMeans, backend, kmeans_plusplus
+from gpuclust import PCA, GuidedFuzzyCMeans, KMeans, MiniBatchKMeans, NearestNeighbors, backend, kmeans_plusplus
 from gpuclust._data.opening import open_rows
 from gpuclust._ops.paths import path_name
 
@@ -154,3 +156,98 @@ def test_tensors_that_track_gradients(kernels):
     with backend.config(kernels=kernels):
         centers, indices = kmeans_plusplus(torch_on("cpu")(X.copy()).requires_grad_(), 4, random_state=0)
     assert_array_equal(centers.numpy(), X[indices.numpy()])
+
+
+def test_a_tensor_on_apples_gpu_is_computed_on_the_cpu(monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    class OnApple(torch.Tensor):
+        device = torch.device("mps")
+
+        def __dlpack_device__(self):
+            return 8, 0
+
+    def asarray(x, device=None, real=torch.asarray, **options):
+        if str(device) != "mps":
+            return real(x, device=device, **options)
+        if real(x).dtype == torch.float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64")
+        return real(x).as_subclass(OnApple)
+
+    monkeypatch.setattr(torch, "asarray", asarray)
+    monkeypatch.setattr(array_api_compat.array_namespace(torch.zeros(1)), "asarray", asarray)
+    for kernels, call in product(["tuned", "portable"], CALLS):
+        with backend.config(kernels=kernels):
+            assert_agrees_with_numpy(
+                call,
+                lambda x: asarray(x, device="mps"),
+                lambda answer: (type(answer) is OnApple) == (answer.dtype != torch.float64),
+                rows=X.astype(np.float32),
+            )
+
+
+def torch_bfloat16(x):
+    return pytest.importorskip("torch").asarray(x).bfloat16()
+
+
+def jax_bfloat16(x):
+    return pytest.importorskip("jax.numpy").asarray(x, "bfloat16")
+
+
+def numpy_bfloat16(x):
+    return x.astype(pytest.importorskip("ml_dtypes").bfloat16)
+
+
+def cupy_bfloat16(x):
+    return backend.to_device(numpy_bfloat16(x).view(np.uint16), "cuda").view(numpy_bfloat16(x).dtype)
+
+
+@pytest.mark.parametrize(
+    "put", [torch_bfloat16, jax_bfloat16, numpy_bfloat16, pytest.param(cupy_bfloat16, marks=pytest.mark.gpu)]
+)
+def test_bfloat16_as_rows_as_a_pickled_start_and_in_to_device(put):
+    rows = np.round(X * 8).astype(np.float32)  # which bfloat16 holds exactly
+    assert_array_equal(backend.to_device(put(rows), "cpu"), rows)
+    model = KMeans(3, init=put(rows[:3])).fit(put(rows))
+    expected = KMeans(3, init=rows[:3]).fit(rows)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).fit(rows).cluster_centers_, expected.cluster_centers_)
+    assert_array_equal(backend.to_device(model.predict(put(rows)), "cpu"), expected.labels_)
+    distances = backend.to_device(NearestNeighbors().fit(put(rows)).kneighbors(put(rows))[0], "cpu")
+    assert_array_equal(distances, NearestNeighbors().fit(rows).kneighbors(rows)[0], strict=True)
+
+
+def test_a_data_loader_is_a_stream_and_its_labels_are_not_taken_for_weights():
+    torch = pytest.importorskip("torch")
+    rows, weights = torch.asarray(X), torch.asarray(WEIGHTS)
+
+    def centers_from(*tensors, convert=lambda loader: loader):
+        loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*tensors), batch_size=16)
+        return MiniBatchKMeans(3, init=X[:3]).fit_batches(convert(loader)).cluster_centers_
+
+    assert_allclose(centers_from(rows), MiniBatchKMeans(3, init=X[:3]).fit_batches([X]).cluster_centers_)
+    weighted = MiniBatchKMeans(3, init=X[:3]).fit_batches([(X, WEIGHTS)]).cluster_centers_
+    assert_allclose(centers_from(rows, weights.double()), weighted)
+    assert_allclose(centers_from(rows, weights, convert=lambda loader: map(tuple, loader)), weighted)
+    with pytest.raises(ValueError, match="may be labels"):
+        centers_from(rows, weights)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", ["to_sparse", "to_sparse_csr", "to_sparse_csc"])
+def test_sparse_tensors_are_sparse_rows_and_otherwise_get_advice_that_works(layout):
+    torch = pytest.importorskip("torch")
+    rows = X * (X > 2)
+    tensor = getattr(torch.asarray(rows), layout)()
+    labels = KMeans(3, init=rows[:3]).fit_predict(tensor)
+    assert type(labels) is torch.Tensor
+    assert_array_equal(labels, KMeans(3, init=rows[:3]).fit_predict(rows))
+    with pytest.raises(TypeError, match=r"X\.to_dense\(\).*PCA"):
+        GuidedFuzzyCMeans(3).fit(tensor)
+    assert_allclose(PCA(2).fit_transform(tensor), PCA(2).fit_transform(tensor.to_dense()), atol=1e-12)
+
+
+def test_jaxs_sparse_arrays_get_advice_that_works():
+    rows = pytest.importorskip("jax.experimental.sparse").BCOO.fromdense(X)
+    with pytest.raises(TypeError, match=r"Pass X\.todense\(\)\.$"):
+        KMeans(3).fit(rows)
+    assert KMeans(3).fit(rows.todense()).n_features_in_ == 3

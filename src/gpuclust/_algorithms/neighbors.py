@@ -1,5 +1,6 @@
 """The NearestNeighbors estimator."""
 
+import math
 from itertools import pairwise
 from typing import Any, Self
 
@@ -7,19 +8,23 @@ import numpy as np
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.opening import open_new_rows
-from gpuclust._data.parameters import check_count, check_real
-from gpuclust._model.indexed import IndexedEstimator, as_queries, index_of
-from gpuclust._model.metrics import Index, Metric, any_metric
-from gpuclust._ops.shared.points import Points
-from gpuclust._runtime.arrays import Array, row_numbers, sparse_rows_like, to_host
+from gpuclust._data.parameters import check_count, check_distance
+from gpuclust._index.points import SearchPoints
+from gpuclust._index.protocol import NeighborIndex, Pairs
+from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for
+from gpuclust._model.metrics import Metric, any_metric
+from gpuclust._runtime.arrays import Array, map_arrays, namespace, row_numbers, sparse_rows_like, to_host
+from gpuclust._runtime.memory import require_memory, tile_rows
+from gpuclust._runtime.tiles import fill_by_tiles, map_tiles, run_tiles
+
+SORTING_BYTES_PER_PAIR = 64
 
 
 class NearestNeighbors(IndexedEstimator):
     """Exact neighbour searches, in memory that is linear in the rows and the result.
 
     Ties go to the lowest index. Without X, each method searches for the fitted rows themselves, and
-    leaves each out of its own neighbours. The model refers to the fitted array, so don't change that.
+    leaves each out of its own neighbours. The model keeps a copy of the fitted rows.
 
     Parameters
     ----------
@@ -29,10 +34,10 @@ class NearestNeighbors(IndexedEstimator):
     algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
     leaf_size : int, default=30
         Accepted as in scikit-learn. Neither changes anything.
-    metric : str or callable, default="euclidean"
+    metric : str or callable, default="minkowski"
     p : float, default=2
     metric_params : dict, optional
-        As for `DBSCAN`.
+        As for `DBSCAN`. The default is Euclidean distance, and `p=1` makes it Manhattan.
     n_jobs : int, optional
         How many threads to use. By default, all.
     device : {"cpu", "cuda", "cuda:N", "auto"}, optional
@@ -59,6 +64,8 @@ class NearestNeighbors(IndexedEstimator):
     n_samples_fit_: int
     effective_metric_: Any
     effective_metric_params_: dict[str, Any]
+    _rows: Array
+    _residuals: Array  # what rounding took from long integers in `_rows`, if anything
 
     def __init__(
         self,
@@ -67,7 +74,7 @@ class NearestNeighbors(IndexedEstimator):
         radius: float = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: Any = "euclidean",
+        metric: Any = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
@@ -86,16 +93,17 @@ class NearestNeighbors(IndexedEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check and keep the rows of X. The index is built by the first search."""
         check_count(self.n_neighbors, "n_neighbors")
-        check_real(self.radius, "radius", at_least=0)
+        check_distance(self.radius, "radius")
         check_count(self.leaf_size, "leaf_size")
         check_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
         metric = any_metric(self.metric, self.metric_params, self.p)
         with with_jobs(self.n_jobs), metric.open(X, None, self.device) as rows:
-            self._store_indexed(
+            metric = metric.fitted_to(rows)
+            require_memory(rows.n_rows * rows.values_per_row * rows.float_dtype.itemsize, "A copy of X", rows.X)
+            self._store_fit(
                 rows,
-                rows.X,
-                rows.residuals,
-                index_of(rows.X, rows.residuals, metric),
+                _rows=rows.result(rows.as_float_dtype(rows.xp.asarray(rows.X, copy=True))),
+                _residuals=map_arrays(rows.result, rows.residuals),
                 n_samples_fit_=rows.n_rows,
                 effective_metric_=metric.name,
                 effective_metric_params_=metric.params or {},
@@ -144,62 +152,115 @@ class NearestNeighbors(IndexedEstimator):
             return self._graph(rows, *self._within(rows, X is None, radius, mode == "distance", sort_results))
 
     def _queries(self, X: Any) -> Rows:
+        """Open the new rows, or without any the fitted ones."""
         self._check_fitted()
         if X is not None:
             return self._new_queries(X, self._metric(), self._rows)
-        rows = open_new_rows(self._rows, device="cpu" if self._metric().is_tabled else self.device, takes_sparse=True)
-        rows.residuals = None if self._residuals is None else rows.on_device(self._residuals)
+        rows = self._metric().open_queries(self._rows, self.device)
+        rows.set_residuals(map_arrays(rows.on_device, self._residuals))
         return rows
 
     def _metric(self) -> Metric:
         return any_metric(self.effective_metric_, self.effective_metric_params_)
 
-    def _index_and_queries(self, rows: Rows, is_own: bool) -> tuple[Index, Points | None]:
-        index, origin = self._index_for(rows, self._metric())
-        return index, None if is_own else as_queries(rows.X, rows.residuals, self._metric(), index, origin)
+    def _index_and_queries(self, rows: Rows, is_own: bool) -> tuple[NeighborIndex, SearchPoints | None]:
+        """Return the index, and the rows as its queries. Those are None where the index's own points will serve."""
+        metric = self._metric()
+        index = self._index_for(
+            rows, lambda: index_for_queries(rows, metric, self._rows, self._residuals), private=(self._rows,)
+        )
+        has_own_points = is_own and metric.weights_for(rows.X) is None  # a zero vector asks from another point
+        return index, None if has_own_points else queries_for(index, metric, rows.whole)
 
     def _k_nearest(self, rows: Rows, is_own: bool, n_neighbors: int | None) -> tuple[Array, Array]:
-        xp, k = rows.xp, check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        """Return the squared distances and the indices of each query's nearest rows."""
+        k = check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
         if k + is_own > self.n_samples_fit_:
             others = ", and each is left out of its own neighbours" * is_own
             raise ValueError(f"n_neighbors={k} is too many: the fit had n_samples={self.n_samples_fit_} rows{others}.")
         index, queries = self._index_and_queries(rows, is_own)
         squared, indices = index.k_nearest(k + is_own, queries)
-        if not is_own:
-            return squared, indices
-        is_itself = indices[:, :-1] == row_numbers(indices)[:, None]  # its copies may come first, or crowd it out
-        is_before = xp.cumulative_sum(xp.astype(is_itself, xp.int8), axis=1, dtype=xp.int8) == 0
-        return tuple(xp.where(is_before, x[:, :-1], x[:, 1:]) for x in (squared, indices))
+        if self._metric().is_given and (is_short := indices[:, -1] < 0).any():
+            raise ValueError(
+                f"n_neighbors={k} is too many: row {is_short.argmax()} of the graph stores fewer. Build it with more "
+                "neighbours."
+            )
+        return _without_self(squared, indices) if is_own else (squared, indices)
 
     def _within(
         self, rows: Rows, is_own: bool, radius: float | None, measures: bool, sorts: bool
     ) -> tuple[Array, Array, Array]:
-        """Where each query's pairs start, their rows, and their squared distances if those are wanted."""
-        xp, metric = rows.xp, self._metric()
-        radius = check_real(self.radius if radius is None else radius, "radius", at_least=0)
+        """Return where each query's pairs start, their rows, and their squared distances if `measures` is set."""
+        metric = self._metric()
+        radius = check_distance(self.radius if radius is None else radius, "radius")
         metric.check_reach(radius, "radius")
-        index, points = self._index_and_queries(rows, is_own)
-        balls = index.within(metric.squared_radius(radius, rows.n_features), points)
-        queries, indices, squared = balls.pairs(measures or sorts)
+        squared_radius = (
+            math.inf if radius >= metric.greatest_distance else metric.squared_radius(radius, rows.n_features)
+        )
+        index, queries = self._index_and_queries(rows, is_own)
+        pairs = index.within(squared_radius, queries).pairs(measures or sorts)
         if is_own:
-            is_other = queries != indices
-            queries, indices = queries[is_other], indices[is_other]
-            squared = None if squared is None else squared[is_other]
-        starts = xp.searchsorted(queries, rows.on_device(np.arange(rows.n_rows + 1)))
+            pairs = pairs.where(pairs.owners != pairs.rows)
+        starts = rows.xp.searchsorted(pairs.owners, rows.on_device(np.arange(rows.n_rows + 1)))
         if sorts:
-            by_distance = xp.argsort(squared, stable=True)
-            ranks = xp.sort(xp.take(queries, by_distance) * queries.shape[0] + row_numbers(queries), stable=False)
-            order = xp.take(by_distance, ranks % max(queries.shape[0], 1))
-            indices, squared = xp.take(indices, order), xp.take(squared, order)
-        return starts, indices, squared if measures else None
+            _sort_by_distance(pairs, to_host(starts))
+        return starts, pairs.rows, pairs.values if measures else None
 
     def _distances(self, rows: Rows, squared: Array) -> Array:
-        return rows.as_float_dtype(self._metric().from_squares(squared))
+        """Return the metric's distances, in the queries' float dtype."""
+        xp = rows.xp
+        metric = self._metric()
+
+        def of_tile(part: slice) -> Array:
+            distances = metric.from_squares(squared[part, ...])
+            if metric.greatest_distance == math.inf:
+                return distances
+            return xp.where(distances < metric.greatest_distance, distances, metric.greatest_distance)
+
+        if math.prod(squared.shape) <= tile_rows(squared, 32):
+            return rows.as_float_dtype(of_tile(slice(None)))
+        dtype = getattr(xp, rows.float_dtype.name)
+        return fill_by_tiles(of_tile, squared, 32 * math.prod(squared.shape[1:]), dtype, tuple(squared.shape[1:]))
 
     def _graph(self, rows: Rows, starts: Array, indices: Array, squared: Array) -> Any:
         values = rows.as_float_dtype(rows.xp.ones_like(indices)) if squared is None else self._distances(rows, squared)
         return sparse_rows_like(rows.source, values, indices, starts, self.n_samples_fit_)
 
 
+def _without_self(squared: Array, indices: Array) -> tuple[Array, Array]:
+    """Take each row out of its own neighbours. Its copies may come first, or crowd it out; then the last one goes."""
+    xp = namespace(indices)
+    own = row_numbers(indices)[:, None]
+    k = indices.shape[1] - 1
+    kept = tuple(xp.empty_like(x[:, :k]) for x in (squared, indices))
+
+    def fill(part: slice) -> None:
+        is_itself = indices[part, :-1] == own[part, :]
+        is_before = xp.cumulative_sum(xp.astype(is_itself, xp.int8), axis=1, dtype=xp.int8) == 0
+        for result, x in zip(kept, (squared, indices), strict=True):
+            result[part, :] = xp.where(is_before, x[part, :-1], x[part, 1:])
+
+    map_tiles(fill, indices, 16 * k)
+    return kept[0], kept[1]
+
+
+def _sort_by_distance(pairs: Pairs, starts: np.ndarray) -> None:
+    """Put each query's pairs in order of distance, in place, a few whole queries at a time."""
+    xp = namespace(pairs.rows)
+    step = tile_rows(pairs.rows, SORTING_BYTES_PER_PAIR)
+    cuts = np.unique(np.append(starts[starts.searchsorted(np.arange(0, starts[-1], step))], starts[-1]))
+
+    def sort(part: slice) -> None:
+        count = part.stop - part.start
+        by_distance = xp.argsort(pairs.values[part], stable=True)
+        ranks = xp.sort(xp.take(pairs.owners[part], by_distance) * count + row_numbers(by_distance), stable=False)
+        order = xp.take(by_distance, ranks % count)
+        pairs.rows[part] = xp.take(pairs.rows[part], order)
+        pairs.values[part] = xp.take(pairs.values[part], order)
+
+    run_tiles(sort, pairs.rows, [slice(*ends) for ends in pairwise(cuts.tolist())], step * SORTING_BYTES_PER_PAIR)
+
+
 def _cut(values: Array, ends: list[int]) -> np.ndarray:
+    """Return an array that holds each query's run of the values."""
     return np.fromiter((values[start:stop] for start, stop in pairwise(ends)), object, len(ends) - 1)

@@ -4,26 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import add
 from typing import Any
 
-import numpy as np
-
+from gpuclust._data.distances import check_complete
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import with_jobs
 from gpuclust._data.labels import encode_labels
-from gpuclust._data.long_integers import LONG
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._index.centers import PreparedCenters
-from gpuclust._index.table_index import sums_by_group
+from gpuclust._index.table import sums_by_group
 from gpuclust._model.metrics import Metric, any_metric
-from gpuclust._model.metrics.tabled import check_complete
 from gpuclust._ops.distances import Measure, distance_sums
 from gpuclust._ops.shared.points import Points
-from gpuclust._ops.sums import Moments, label_moments
+from gpuclust._ops.shared.product_filter import VALUE_ACCURACY
+from gpuclust._ops.sums import Moments, label_moments, totals_by_label
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, item_size, joined, namespace, row_numbers
 from gpuclust._runtime.linalg import matrix_product, weighted_mean
 from gpuclust._runtime.memory import require_memory, tile_rows
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.sorting import first_by_label, sort_by_label
-from gpuclust._runtime.sparse import is_sparse, values_per_row
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles, take
 
@@ -79,12 +76,12 @@ def silhouette_samples(
     measure = any_metric(metric, metric_params)
     with with_jobs(n_jobs), measure.open(X, sample_weight, device).fittable() as rows:
         _, codes = cluster_codes(labels, rows, noise)
-        (scores,) = silhouettes(rows, measure, [codes], row_numbers(codes))
+        (scores,) = silhouettes(rows, measure.fitted_to(rows), [codes], row_numbers(codes))
         if (has_point := measure.weights_for(rows.X)) is not None:
             scores = scores * has_point + 0.0
         if noise == "zero":
             scores = rows.xp.where(codes < 0, 0.0, scores)
-        return rows.float_result(scores)
+        return rows.row_result(scores)
 
 
 def silhouette_score(
@@ -126,7 +123,7 @@ def silhouette_score(
         if share == 0:
             return 0.0
         queries, weights = rows.sample_by_weight(size, rng, among=rows.xp.nonzero(codes >= 0)[0])
-        (scores,) = silhouettes(rows, measure, [codes], queries)
+        (scores,) = silhouettes(rows, measure.fitted_to(rows), [codes], queries)
         return share * weighted_mean(scores, weights)
 
 
@@ -135,41 +132,22 @@ def clustered_share(rows: Rows, codes: Array) -> float:
 
 
 def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries: Array) -> list[Array]:
-    """For each labeling, the float64 scores of the query rows, or NaN where the label is -1.
+    """Return, for each labeling, the float64 scores of the query rows, or NaN where the label is -1.
 
     A labeling numbers its clusters from 0, with no gaps.
     """
     rows = metric.exact_rows(rows)
-    xp, n, d = rows.xp, rows.n_rows, values_per_row(rows.X)
     if metric.is_given:
         check_complete(rows)
-    is_linear = metric.measure == Measure.HALF_SQUARE
-    bytes_per_row = 64 + (0 if is_linear or metric.is_tabled else d * item_size(rows.X) if metric.embed is None else 48)
-    require_memory(n * bytes_per_row + 8 * len(labelings) * queries.shape[0], f"The silhouette of {n:,} rows", rows.X)
-    points = metric.search_points(rows.X, rows.weights)
+    _require_room(rows, metric, len(labelings) * queries.shape[0])
+    xp = rows.xp
     scores: list[Array] = []
     for groups, sharing in _refinements(labelings):
         n_groups = int(xp.max(groups)) + 1
         order, starts = sort_by_label(groups, n_groups)
-        moments, table = None, None
-        if not (is_linear and n_groups * rows.n_features <= MOST_MEAN_VALUES):
-            table = metric.table(points.X)
-        if table is None and (is_linear or rows.weights is not None or rows.largest_value > LONG):
-            moments = _group_moments(points, rows.weights, groups, n_groups)
-            if metric.embed is None:
-                rows.check_resolved(float(xp.sum(moments.scatters)) / rows.total_weight)
-        sizes = as_float64(starts[1:] - starts[:-1]) if moments is None else moments.weights
-        sizes = sizes if table is None else np.bincount(groups, rows.weights) * 1.0
+        sums_from, batch = _sums_to_groups(rows, metric, groups, order, n_groups)
+        sizes = _group_weights(rows, groups, starts)
         scorers = [_Scorer(rows, labels, xp.take(labels, first_by_label(order, starts)), sizes) for labels in sharing]
-
-        if table is not None:
-            sums_from = sums_by_group(table, points.X, metric.from_squares, rows.weights, groups)
-            batch = tile_rows(rows.X, 16 * n_groups + 64)
-        elif moments is not None and is_linear:
-            sums_from, batch = _half_square_sums(points, moments), tile_rows(rows.X, 16 * n_groups + 64)
-        else:
-            sums_from = _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure)
-            batch = min(tile_rows(rows.X, 16 * n_groups + 64), max(LEAST_BATCH, MOST_WORK_PER_BATCH // (n * (d + 16))))
         ranking = xp.argsort(xp.take(groups, queries), stable=True)  # products cancel less among queries of one group
         parts: list[list[Array]] = [[] for _ in sharing]
         with progress("silhouette", -(-queries.shape[0] // batch)) as advance:
@@ -184,13 +162,53 @@ def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries:
     return scores
 
 
-def _group_moments(points: Points, weights: Array | None, groups: Array, n_groups: int) -> Moments:
-    def of_tile(rows: slice) -> Moments:
-        return label_moments(points.exact(rows), None if weights is None else weights[rows], groups[rows], n_groups)
+def _require_room(rows: Rows, metric: Metric, n_scores: int) -> None:
+    """Refuse work that would not fit. The Euclidean and haversine sums hold a sorted copy of the points."""
+    copied = {"euclidean": rows.values_per_row * item_size(rows.X), "haversine": 48}
+    bytes_per_row = 64 + (copied.get(metric.name, 0) if isinstance(metric.name, str) else 0)
+    require_memory(rows.n_rows * bytes_per_row + 8 * n_scores, f"The silhouette of {rows.n_rows:,} rows", rows.X)
 
-    if is_sparse(points.X):
-        return label_moments(points.X, weights, groups, n_groups)
-    return fold_tiles(of_tile, add, points.X, 32 * points.X.shape[1], 4 * n_groups)
+
+def _group_weights(rows: Rows, groups: Array, starts: Array) -> Array:
+    if rows.weights is None:
+        return as_float64(starts[1:] - starts[:-1])
+    return rows.on_device(totals_by_label(rows.weights, None, groups, starts.shape[0] - 1).by_label())
+
+
+def _sums_to_groups(
+    rows: Rows, metric: Metric, groups: Array, order: Array, n_groups: int
+) -> tuple[Callable[[Array], Array], int]:
+    """Return a function from rows to their weighted sums of distances to each group, and how many rows to give it."""
+    batch = tile_rows(rows.X, 16 * n_groups + 64)
+    is_cosine = metric.measure == Measure.HALF_SQUARE
+    rows = rows.on_used_columns() if is_cosine else rows
+    points = metric.search_points(rows.whole)
+    if is_cosine and (n_groups * rows.n_features <= MOST_MEAN_VALUES or metric.table(points) is None):
+        return _half_square_sums(points, _group_moments(points, rows, groups, n_groups), rows.values_per_row), batch
+    if rows.has_long_integers and not metric.is_embedded and _is_rounding_harmless(rows, groups, n_groups):
+        points = Points(rows.X)
+    if table := metric.table(points):
+        return sums_by_group(table, points, metric.from_squares, rows.weights, groups), batch
+    batch = min(batch, max(LEAST_BATCH, MOST_WORK_PER_BATCH // (rows.n_rows * (rows.n_features + 16))))
+    return _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure), batch
+
+
+def _is_rounding_harmless(rows: Rows, groups: Array, n_groups: int) -> bool:
+    """Return whether what rounding took from long integers is too little to matter beside every group's radius."""
+    xp = rows.xp
+    _, weights, scatters = _group_moments(Points(rows.X), rows, groups, n_groups)
+    least_radius = float(xp.max(xp.abs(rows.residuals))) / VALUE_ACCURACY
+    return bool(xp.all(scatters >= weights * least_radius**2))
+
+
+def _group_moments(points: Any, rows: Rows, groups: Array, n_groups: int) -> Moments:
+    def of_tile(part: slice) -> Moments:
+        weights = None if rows.weights is None else rows.weights[part]
+        return label_moments(points.exact(part), weights, groups[part], n_groups)
+
+    # A tile holds at least four times as many values as its result does.
+    least_rows = 4 * n_groups * rows.n_features // rows.values_per_row
+    return fold_tiles(of_tile, add, points.X, 32 * rows.values_per_row, least_rows)
 
 
 def _pair_sums(
@@ -204,8 +222,12 @@ def _pair_sums(
     return lambda queries: sums.from_rows(xp.take(positions, queries))
 
 
-def _half_square_sums(points: Points, moments: Moments) -> Callable[[Array], Array]:
-    """The same for 1 - cos: a group's weight times the squared distance to its mean, plus its scatter. None cancels."""
+def _half_square_sums(points: Any, moments: Moments, values_per_row: int) -> Callable[[Array], Array]:
+    """Return a function from rows to their weighted sums of cosine distances to each group.
+
+    Twice such a sum is the group's weight times the squared distance to its mean, plus its scatter. Both are positive,
+    so no digits cancel.
+    """
     xp, scatters = namespace(points.X), moments.scatters
     means = PreparedCenters(moments.means)
 
@@ -213,9 +235,7 @@ def _half_square_sums(points: Points, moments: Moments) -> Callable[[Array], Arr
         def of_tile(part: slice) -> Array:
             return (moments.weights * means.distances(points.exact(queries[part])) ** 2 + scatters) / 2
 
-        return fill_by_tiles(
-            of_tile, queries, 32 * (values_per_row(points.X) + means.count), xp.float64, (means.count,)
-        )
+        return fill_by_tiles(of_tile, queries, 32 * (values_per_row + means.count), xp.float64, (means.count,))
 
     return sums_from
 
@@ -284,6 +304,11 @@ def cluster_codes(labels: Any, rows: Rows, noise: str) -> tuple[HostArray, Array
         codes = codes + 1
     present = rows.present(codes)
     least, most = int(xp.min(present)), int(xp.max(present))
+    if noise != "cluster" and least < 0 and classes.tolist() == [1]:
+        raise ValueError(
+            "labels has only -1 and 1. The label -1 marks noise here, which leaves one cluster and a score of 0. If "
+            "these are two clusters, pass noise='cluster'. If -1 is noise, number the cluster 0."
+        )
     if least == most >= 0:
         raise ValueError("A silhouette needs at least 2 clusters, or one beside noise, and labels has 1.")
     if most < 0 and noise == "exclude":

@@ -31,6 +31,11 @@ def _frame_numbers(frame: Any, name: str) -> HostArray:
         return _numbers(whole, name)
     columns = []
     for label, column in frame_columns(frame):
+        if re.match("categor|enum|dictionary", str(column.dtype), re.IGNORECASE):
+            raise ValueError(
+                f"Column {label!r} of {name} is categorical, so distances between its values mean nothing. One-hot "
+                "encode it, or convert it to floats if its values are quantities."
+            )
         try:
             if re.match("date|time|duration|period|str", str(column.dtype), re.IGNORECASE):
                 raise TypeError("These would convert, but to no meaningful number.")
@@ -43,6 +48,8 @@ def _frame_numbers(frame: Any, name: str) -> HostArray:
 def _numbers(array: HostArray, name: str) -> HostArray:
     if array.dtype.kind in "biufc":
         return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype.name == "bfloat16":  # ml_dtypes' type, which NumPy takes for raw bytes
+        return array.astype(np.float32)
     if array.dtype.kind != "O":
         raise ValueError(f"{name} {ADVICE} Its dtype is {array.dtype}.")
     return with_nan_for_missing(array).astype(np.float64)

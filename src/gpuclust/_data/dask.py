@@ -3,6 +3,7 @@
 Tasks keep no state, so any of them can run again on another worker.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate, compress, repeat
@@ -12,11 +13,23 @@ import dask
 import dask.array
 import numpy as np
 
-from gpuclust._data.dataset import Partial
+from gpuclust._data.containers import host_numbers, is_masked
+from gpuclust._data.dataset import Block, Partial
 from gpuclust._data.out_of_core import Loader, OutOfCoreDataset
 from gpuclust._data.validation import check_shape, float_dtype_for, weights_for_slicing
-from gpuclust._runtime.arrays import Array, HostArray, cast, current_device, map_arrays, namespace, placed_like, to_host
+from gpuclust._runtime.arrays import (
+    Array,
+    HostArray,
+    cast,
+    chunks_on_host,
+    current_device,
+    map_arrays,
+    namespace,
+    placed_like,
+    to_host,
+)
 from gpuclust._runtime.devices import to_device
+from gpuclust._runtime.memory import require_result
 from gpuclust._runtime.settings import config, settings
 
 
@@ -31,14 +44,20 @@ class _Task(NamedTuple):
 
     def rows(self, chunk: Array, starts: list[int], shared: tuple[Any, ...], like: HostArray, block_id: Any) -> Array:
         """`like` has the result's dtype and columns, and no rows."""
-        found = self._run(chunk, None, starts[block_id[0]], shared) if len(chunk) else like
+        marking = self._replace(work=partial(_marked, self.work))
+        found = marking._run(chunk, None, starts[block_id[0]], shared) if len(chunk) else like
         return cast(placed_like(found, chunk), like.dtype).reshape(len(chunk), like.shape[1])
 
     def _run(self, chunk: Array, weights: Any, start: int, shared: tuple[Any, ...]) -> Any:
-        chunk = chunk if self.device is None else to_device(chunk, self.device)
+        if self.device is not None:
+            chunk = to_device(host_numbers(chunk, "X") if is_masked(chunk) else chunk, self.device)
         with config(**self.options), current_device(chunk):
             block = self.loader(chunk, weights, start)
             return self.work(block, *map_arrays(lambda x: placed_like(x, block.X), shared))
+
+
+def _marked(work: Callable[..., Array], block: Block, *shared: Any) -> Array:
+    return block.marked(work(block, *shared))
 
 
 class DaskRows(OutOfCoreDataset):
@@ -78,6 +97,18 @@ class DaskRows(OutOfCoreDataset):
         result = self.X.map_blocks(run, chunks=(self.X.chunks[0], like.shape[1]), meta=meta)
         return result if columns else result[:, 0]
 
+    def lasting(self, labels: Array, n_labels: int) -> Array:
+        """Lazy labels of rows that only a cluster holds would be lost when it closes, so those are fetched now."""
+        distributed = sys.modules.get("distributed")
+        if distributed is None or not distributed.futures_of(self.X):
+            return labels
+        compact = np.min_scalar_type(-max(n_labels, 2))
+        require_result(self.n_rows, (), compact, on=None)
+        fetched = chunks_on_host(labels.astype(compact)).compute()
+        held = dask.array.from_array(fetched, labels.chunks, name=False).astype(labels.dtype)
+        meta = dask.array.utils.meta_from_array(labels)
+        return held if isinstance(meta, np.ndarray) else held.map_blocks(to_device, "cuda", meta=meta)
+
     def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
         """Results are lazy."""
 
@@ -95,6 +126,7 @@ def _with_whole_rows(X: Any) -> Any:
 
 
 def _side_by_side(chunks: list[Array]) -> Array:
+    chunks = [host_numbers(chunk, "X") if is_masked(chunk) else chunk for chunk in chunks]  # joining drops masks
     with current_device(chunks[0]):
         return namespace(chunks[0]).concat([placed_like(chunk, chunks[0]) for chunk in chunks], axis=1)
 

@@ -4,14 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add, or_
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from gpuclust._data.blanks import marked_blank
 from gpuclust._data.containers import column_name
-from gpuclust._data.long_integers import LEAST_STEPS, LONG, blurred_columns, measured_from
+from gpuclust._data.long_integers import LEAST_STEPS, blurred_columns
+from gpuclust._index.points import LongPoints
 from gpuclust._ops.distances import magnitudes_of
 from gpuclust._ops.shared.exact import Binning, Magnitudes, Totals
 from gpuclust._ops.shared.rounding import median_row, sample_of
@@ -25,10 +27,7 @@ from gpuclust._runtime.arrays import (
     row_numbers,
     to_host,
 )
-from gpuclust._runtime.sparse import dense
-
-if TYPE_CHECKING:
-    from gpuclust._data.in_memory import Rows
+from gpuclust._runtime.sparse import Columns, dense
 
 Partial = TypeVar("Partial")
 
@@ -43,22 +42,50 @@ class WeightTotals(NamedTuple):
 
 @dataclass
 class Block:
+    """Some checked rows, on one device."""
+
     X: Array
     weights: Array | None
-    start: int
+    start: int  # the number of its first row in the dataset
     residuals: Array = None  # what rounding long integers to float64 took from X, if anything
+    is_blank: Array = None  # by row, whether it had missing values, if any had; see `blanks.py`
 
     @property
     def n_rows(self) -> int:
         return int(self.X.shape[0])
 
-    def part(self, rows: slice) -> "Block":
-        weights, residuals = (None if x is None else x[rows, ...] for x in (self.weights, self.residuals))
-        return Block(self.X[rows, :], weights, self.start + rows.start, residuals)
+    @property
+    def exact_values(self) -> Array | LongPoints:
+        """The rows as `PreparedCenters` takes them: X, together with its residuals if there are any."""
+        return self.X if self.residuals is None else LongPoints(self.X, self.residuals)
 
-    def offsets_from(self, origin: Array) -> Array:
-        """X - origin in float64, with long integers counted at their exact values."""
-        return measured_from(origin, dense(self.X), self.residuals)
+    def part(self, rows: slice) -> "Block":
+        """Return a run of the rows."""
+        return self._with_each(lambda x: x[rows, ...], self.X[rows, :], self.start + rows.start)
+
+    def take(self, rows: Array) -> "Block":
+        """Return a copy of the rows at these places."""
+        xp = namespace(self.X)
+        return self._with_each(lambda x: xp.take(x, rows, axis=0), xp.take(self.X, rows, axis=0), 0)
+
+    def _with_each(self, choose: Callable[[Array], Array], X: Array, start: int) -> "Block":
+        weights, residuals, is_blank = (
+            x if x is None else choose(x) for x in (self.weights, self.residuals, self.is_blank)
+        )
+        return Block(X, weights, start, residuals, is_blank)
+
+    def values_at(self, rows: Array) -> Array:
+        """Return the values of a few rows, as a dense matrix."""
+        return dense(namespace(self.X).take(self.X, rows, axis=0))
+
+    def weights_at(self, rows: Array) -> Array:
+        """Return the weights of some rows, as ones if there are no weights."""
+        xp = namespace(rows)
+        return xp.ones_like(rows, dtype=xp.float64) if self.weights is None else xp.take(self.weights, rows)
+
+    def marked(self, values: Array) -> Array:
+        """Return a result for each row, with -1 or NaN for each blank row."""
+        return marked_blank(values, self.is_blank)
 
     def weight_totals(self) -> WeightTotals:
         if self.weights is None:
@@ -90,7 +117,8 @@ class Dataset(ABC):
     source: Any  # what the user passed
     device_array: Array  # any array on the device where partial results and centres lie
     n_rows: int
-    n_features: int
+    n_features: int  # that work runs on; `columns` says which of the user's those are
+    has_long_integers = False  # that float64 has rounded
     float_dtype: np.dtype  # of per-row results
     largest_value: float
     n_present: int  # rows of positive weight
@@ -116,6 +144,23 @@ class Dataset(ABC):
     def is_weighted(self) -> bool:
         return self._weight_magnitudes is not None
 
+    @cached_property
+    def columns(self) -> Columns:
+        """The user's columns that these rows hold."""
+        return Columns(self.n_features)
+
+    @property
+    def values_per_row(self) -> int:
+        """How many values a row stores, on average."""
+        return self.n_features
+
+    def on_used_columns(self, *others: Array | Columns) -> Self:
+        """Return the same rows, without the columns in which neither they nor the other matrices hold anything.
+
+        Only sparse rows leave any out. `columns` then narrows other matrices to match, and widens the results.
+        """
+        return self
+
     @abstractmethod
     def fold(
         self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
@@ -136,10 +181,6 @@ class Dataset(ABC):
 
         Blocks in memory keep their state from one pass to the next. Others start afresh, with no cache.
         """
-
-    @abstractmethod
-    def in_memory(self, otherwise: Callable[[], "Rows"]) -> "Rows":
-        """These rows if they are in memory, else what `otherwise` makes in their place."""
 
     @property
     @abstractmethod
@@ -171,6 +212,10 @@ class Dataset(ABC):
         """x in the kind that the user passed. NumPy where the rows are not in memory."""
         return to_host(x)
 
+    def lasting(self, labels: Array, n_labels: int) -> Array:
+        """Return labels from `per_row` in a form that outlives whatever holds the rows, so that a model can keep it."""
+        return labels
+
     def at_given_weights(self, weighted: Any) -> Any:
         """Weights, or a sum over them, at the scale at which the user gave them."""
         return weighted * self._weight_unit
@@ -185,12 +230,15 @@ class Dataset(ABC):
             )
         return self
 
-    def check_resolved(self, mean_square: float) -> None:
-        """Refuse clusters of this mean squared radius if rounding long integers has blurred them."""
+    def check_resolved(self, mean_square: float, least_steps: float = LEAST_STEPS) -> None:
+        """Refuse clusters of this mean squared radius if rounding long integers has blurred them.
+
+        It has if both their radius and a gap between two values are under `least_steps` of float64's spacing.
+        """
         spread = math.sqrt(mean_square)
-        if self.largest_value <= LONG or spread >= LEAST_STEPS * math.ulp(self.largest_value):
+        if not self.has_long_integers or spread >= least_steps * math.ulp(self.largest_value):
             return
-        if columns := self.fold(_blurred_columns, list.__add__, spread):
+        if columns := self.fold(_blurred_columns, list.__add__, spread, least_steps):
             raise ValueError(
                 f"Column {column_name(self.source, columns[0])} of X holds integers past 2**53, which float64 rounds "
                 "too coarsely to tell clusters this tight apart. Subtract a nearby integer from it first, such as its "
@@ -207,8 +255,8 @@ class Dataset(ABC):
         self.n_present = sum(block.n_present for block in by_block)
 
 
-def _blurred_columns(block: Block, spread: float) -> list[int]:
-    return [] if block.residuals is None else blurred_columns(block.X, block.residuals, spread)
+def _blurred_columns(block: Block, spread: float, least_steps: float) -> list[int]:
+    return [] if block.residuals is None else blurred_columns(block.X, block.residuals, spread, least_steps)
 
 
 def _present_fields(block: Block) -> tuple[Any, ...]:

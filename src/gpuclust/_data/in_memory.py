@@ -3,21 +3,27 @@
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
-from typing import Any, Self
+from operator import add
+from typing import Any, NamedTuple, Self
 
 import array_api_compat as compat
 import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset, Partial
 from gpuclust._data.flushing import safe_from_flushing
-from gpuclust._data.long_integers import moved_near_zero
 from gpuclust._data.validation import FLOAT_DTYPES, check_values
+from gpuclust._index.centers import PreparedCenters
+from gpuclust._index.long_integers import long_origin, moved_to
+from gpuclust._index.points import LongPoints
 from gpuclust._ops.distances import magnitudes_of
 from gpuclust._ops.seeding import draw_rows
 from gpuclust._ops.shared.exact import Binning, Magnitudes, binning_for
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.sums import Moments, label_moments
 from gpuclust._runtime.arrays import (
     Array,
     HostArray,
+    as_float64,
     cast,
     down_columns,
     item_size,
@@ -26,7 +32,7 @@ from gpuclust._runtime.arrays import (
     row_numbers,
 )
 from gpuclust._runtime.memory import cache_bytes_per_row, require_result
-from gpuclust._runtime.sparse import dense, is_sparse
+from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fold_tiles
 
@@ -34,8 +40,19 @@ BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its
 BLOCKS_ON_A_CARD = 32  # times as many rows; adding up blocks' results would take longer there than making them
 
 
+class Summary(NamedTuple):
+    """A few weighted points that stand for many rows."""
+
+    means: Array
+    weights: Array  # as the user gave them
+    scatter: float  # the rows' weighted squared distances to their means
+
+
 class Rows(Dataset):
+    """A dense matrix that is held whole, on any device."""
+
     residuals: Array = None  # as for a block
+    is_blank: Array = None
     largest_value = 0.0
     is_in_memory = True
     _to_hold = staticmethod(safe_from_flushing)
@@ -53,9 +70,14 @@ class Rows(Dataset):
         self._set_weight_totals([Block(X, weights, 0).weight_totals()])
         self.weights = None if weights is None else weights / self._weight_unit
 
+    @property
+    def whole(self) -> Block:
+        """All the rows as one block."""
+        return Block(self.X, self.weights, 0, self.residuals, self.is_blank)
+
     @cached_property
     def blocks(self) -> list[Block]:
-        whole = Block(self.X, self.weights, 0, self.residuals)
+        whole = self.whole
         size = BLOCK_ROWS * (1 if isinstance(self.X, np.ndarray) or is_sparse(self.X) else BLOCKS_ON_A_CARD)
         return [whole] if self.n_rows <= size else list(map(whole.part, spans(self.n_rows, size)))
 
@@ -74,24 +96,23 @@ class Rows(Dataset):
         return rows
 
     def present_rows(self) -> Block:
-        return Block(self.X, None, 0, self.residuals) if self.weights is None else super().present_rows()
-
-    def in_memory(self, otherwise: Callable[[], "Rows"]) -> "Rows":
-        return self
+        return self.whole if self.weights is None else super().present_rows()
 
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
         self.require_result(columns, dtype)
         wanted = dtype if type(self.X) is np.ndarray else getattr(self.xp, np.dtype(dtype).name)
-        return self.result(joined([cast(work(block, *shared), wanted) for block in self.blocks]))
+        return self.result(joined([block.marked(cast(work(block, *shared), wanted)) for block in self.blocks]))
 
     def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
         require_result(self.n_rows, columns, dtype, self.X)
         if self.source is not self.X:
             require_result(self.n_rows, columns, dtype, self.source)
 
-    def float_result(self, values: Array) -> Array:
-        """Values for each row, in the kind and the float dtype that the user passed."""
-        return self.result(self.as_float_dtype(values))
+    def row_result(self, values: Array) -> Array:
+        """Return labels or floats for each row in the user's kind of array and float dtype, with blank rows marked."""
+        values = self.on_device(values)
+        values = self.as_float_dtype(values) if self.xp.isdtype(values.dtype, "real floating") else values
+        return self.result(self.whole.marked(values))
 
     def as_float_dtype(self, values: Array) -> Array:
         return cast(values, getattr(self.xp, self.float_dtype.name))
@@ -108,15 +129,31 @@ class Rows(Dataset):
         self._magnitudes = self._magnitudes or magnitudes_of(self.X)
         return binning_for(self.n_rows, self._magnitudes, item_size(self.X), self._weight_magnitudes)
 
-    def near_zero(self) -> "Rows":
-        """The same rows for work in which only differences matter: long integers are moved to where they are exact."""
-        if self.residuals is None:
+    def long_origin(self) -> LongPoints | None:
+        """Return a point from which the rows' long integers are smallest, or None if they have none."""
+        return long_origin(LongPoints(self.X, self.residuals)) if self.has_long_integers else None
+
+    def seen_from(self, origin: LongPoints | None) -> Self:
+        """Return the rows less an origin, for work in which only differences matter. Most are then exact."""
+        if origin is None:
             return self
-        rows = copy(self)
+        moved = moved_to(origin, LongPoints.of(self.whole.exact_values if self.has_long_integers else Points(self.X)))
+        rows = self.holding(moved.X)
+        rows.set_residuals(moved.residuals if moved.blur else None)
+        rows.largest_value = magnitudes_of(moved.X).largest
+        return rows
+
+    def set_residuals(self, residuals: Array) -> None:
+        self.residuals = residuals
+        self.has_long_integers = residuals is not None
+
+    def holding(self, points: Array, kind: "type[Rows] | None" = None) -> Any:
+        """Return rows that hold these points in place of X. Their results still go to the user's kind and dtype."""
+        rows = object.__new__(kind or type(self))
+        vars(rows).update(vars(self), X=points, device_array=points, _magnitudes=None)
+        vars(rows).pop("origin", None)
+        rows.set_residuals(None)
         rows._forget_derived()
-        rows.X, rows.residuals = moved_near_zero(self.X, self.residuals)
-        rows._magnitudes = magnitudes_of(rows.X)
-        rows.largest_value = rows._magnitudes.largest
         return rows
 
     def reweigh(self, weights: Array | None) -> None:
@@ -127,19 +164,13 @@ class Rows(Dataset):
             self.total_weight = total.overall()
             self._forget_derived()
 
-    def embed(self, points: Array) -> None:
-        """Hold these points in place of the rows. Results still go to the rows' kind and dtype."""
-        self.X = points
-        self.residuals = self._magnitudes = None
-        self._forget_derived()
-
     def _forget_derived(self) -> None:
         for name in ("blocks", "binning"):
             vars(self).pop(name, None)
 
     def take(self, indices: HostArray) -> Array:
-        """A few rows, dense."""
-        return dense(self.xp.take(self.X, self.on_device(np.asarray(indices, np.int64)), axis=0))
+        """Return the values of a few rows, as a dense matrix."""
+        return self.whole.values_at(self.on_device(np.asarray(indices, np.int64)))
 
     def sample(self, size: int | None, rng: np.random.Generator, among: Array = None) -> Array:
         """Up to `size` different row numbers, in order."""
@@ -163,6 +194,17 @@ class Rows(Dataset):
         """The values that belong to rows of positive weight."""
         return values if self.weights is None or self.n_present == self.n_rows else values[self.weights > 0]
 
+    def cell_means(self, rows: Dataset) -> Summary:
+        """Give each of some other rows to the nearest of these, and summarise each cell by its mean."""
+        means, weights, scatters = rows.fold(_cell_moments, add, PreparedCenters(as_float64(self.X)), rows.binning)
+        is_filled = weights > 0
+        scatter = rows.at_given_weights(float(rows.xp.sum(scatters)))
+        return Summary(means[is_filled], rows.at_given_weights(weights[is_filled]), scatter)
+
+    def nudged(self, steps: Array, labels: Array) -> Array:
+        """Return the rows in float64, each moved by its label's step if that costs no more memory."""
+        return as_float64(self.X) + self.xp.take(steps, labels, axis=0)
+
     def varying_features(self) -> Array:
         """For each feature, whether it has more than one value among the present rows."""
         xp, usual = self.xp, self.xp.astype(self.origin, self.X.dtype)
@@ -174,6 +216,10 @@ class Rows(Dataset):
             )
 
         return fold_tiles(varies, xp.logical_or, self.X, 8 * self.n_features)
+
+
+def _cell_moments(block: Block, points: PreparedCenters, binning: Binning) -> Moments:
+    return label_moments(block.X, block.weights, points.nearest(block.X), points.count, binning)
 
 
 class UncheckedRows(Rows):

@@ -1,38 +1,196 @@
-"""Sparse rows measured from a dense origin, without filling them."""
+"""Linear algebra on a block's rows less an origin, in float64, without holding the differences.
+
+Sums and products count each row by its weight. Long integers count at their exact values, and sparse rows stay sparse.
+"""
+
+import sys
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuclust._runtime.arrays import HostArray, as_float64
-from gpuclust._runtime.sparse import with_values
+from gpuclust._data.dataset import Block
+from gpuclust._ops.sparse.contract import kernels
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, contiguous, namespace
+from gpuclust._runtime.sparse import dense, is_sparse, values_per_row, with_values
+from gpuclust._runtime.threads import run_all, spans
+from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles, fold_tiles
+
+MOST_TILE_WORK = 1 << 35  # multiply-adds; Ctrl-C is seen between tiles
+VALUES_PER_STRIPE = 1 << 20  # of sparse rows, for one thread; adding up the stripes' results must cost little
 
 
-class SparseOffsets:
-    """X - origin is `stored - rest`.
+def offsets_of(block: Block, origin: Array) -> "Offsets":
+    """Return a block's rows as they are seen from an origin."""
+    return (SparseOffsets if is_sparse(block.X) else Offsets)(block, origin)
+
+
+def vectors_per_pass(X: Array) -> int:
+    """Return how many vectors these rows can be multiplied by for little more than the cost of one."""
+    return 2 if is_sparse(X) else sys.maxsize
+
+
+class Offsets:
+    """The matrix A = X - origin."""
+
+    def __init__(self, block: Block, origin: Array) -> None:
+        self.block = block
+        self.origin = origin
+        self.xp = namespace(block.X)
+
+    def tile(self, rows: slice) -> Array:
+        """Return some rows of A, dense."""
+        X = dense(self.block.X[rows, :])
+        tile = X - self.origin if isinstance(X, np.ndarray) else as_float64(X) - self.origin  # NumPy casts as it goes
+        return tile if self.block.residuals is None else tile + self.block.residuals[rows, :]
+
+    def transposed_tile(self, features: slice) -> Array:
+        """Return some columns of A as dense rows."""
+        tile = as_float64(dense(self._transposed[features, :])) - self.origin[features][:, None]
+        return tile if self.block.residuals is None else tile + self.block.residuals.T[features, :]
+
+    def affine(self, basis: Array, offset: Array) -> Array:
+        """Return A @ basis + offset, in the dtype of X."""
+        X = self.block.X
+        bytes_per_row = IN_CACHE // 4 * sum(basis.shape)
+        return fill_by_tiles(lambda rows: self.tile(rows) @ basis + offset, X, bytes_per_row, X.dtype, basis.shape[1:])
+
+    def sums_and_squares(self) -> tuple[Array, Array]:
+        """Return each column's sum, and its sum of squares."""
+
+        def of_tile(rows: slice) -> tuple[Array, Array]:
+            roots, tile = self._weighted(rows, self.tile(rows))
+            return roots @ tile, self.xp.ones_like(roots) @ (tile * tile)
+
+        return fold_tiles(of_tile, added, self.block.X, IN_CACHE * self.block.X.shape[1])
+
+    def sums_and_products(self, basis: Array = None) -> tuple[Array, Array]:
+        """Return the columns' sums, and AᵀA. With a basis, they are those of A @ basis."""
+
+        def of_tile(rows: slice) -> tuple[Array, Array]:
+            roots, tile = self._weighted(rows, self.tile(rows) if basis is None else self.tile(rows) @ basis)
+            return roots @ tile, tile.T @ tile
+
+        d = self.block.X.shape[1]
+        return fold_tiles(of_tile, added, self.block.X, IN_CACHE // 2 * d, square_tile_rows(d))
+
+    def times_products(self, vectors: Array) -> Array:
+        """Return vectors @ AᵀA."""
+
+        def of_tile(rows: slice) -> Array:
+            _, tile = self._weighted(rows, self.tile(rows))
+            return (vectors @ tile.T) @ tile
+
+        return fold_tiles(of_tile, add, self.block.X, 8 * self.block.X.shape[1], vectors.shape[0])
+
+    def squares_beside(self, vectors: Array, shift: Array, features: Array) -> Array:
+        """Return some columns' sums of squares in A - shift, once its parts along orthonormal vectors are taken out."""
+        xp = self.xp
+        loadings = xp.take(vectors, features, axis=1)
+
+        def of_tile(rows: slice) -> Array:
+            along, columns = self._along_and_columns(rows, vectors, shift, features)
+            roots, rest = self._weighted(rows, columns - along @ loadings)
+            return xp.ones_like(roots) @ (rest * rest)
+
+        values = values_per_row(self.block.X) + sum(loadings.shape)
+        return fold_tiles(of_tile, add, self.block.X, IN_CACHE // 4 * values)
+
+    def _along_and_columns(self, rows: slice, vectors: Array, shift: Array, features: Array) -> tuple[Array, Array]:
+        tile = self.tile(rows) - shift
+        return tile @ vectors.T, self.xp.take(tile, features, axis=1)
+
+    def _weighted(self, rows: slice, tile: Array) -> tuple[Array, Array]:
+        """Return the roots of these rows' weights, and the tile with each row multiplied by its root, in place."""
+        if self.block.weights is None:
+            return self.xp.ones_like(tile[:, 0]), tile
+        roots = self.xp.sqrt(self.block.weights[rows])
+        tile *= roots[:, None]
+        return roots, tile
+
+    @cached_property
+    def _transposed(self) -> Array:
+        return self.xp.asarray(self.block.X.T)
+
+
+class SparseOffsets(Offsets):
+    """A is `stored - rest`, where `stored` is sparse and `rest` is one dense row.
 
     Only a column that is mostly stored can lie far from 0 beside its spread. Those are moved in `stored`, so that
     taking `rest` from sums afterwards cancels no digits.
     """
 
-    def __init__(self, X: csr_array, origin: HostArray, weights: HostArray | None = None) -> None:
+    def __init__(self, block: Block, origin: HostArray) -> None:
+        X = block.X
         n, d = X.shape
-        self.weights = np.ones(n) if weights is None else weights
-        shares = np.bincount(X.indices, None if weights is None else np.repeat(weights, np.diff(X.indptr)), d)
-        is_moved = (2 * shares > self.weights.sum()) & (origin != 0)
-        self.stored, self.rest = as_float64(X), np.where(is_moved, 0.0, origin)
+        super().__init__(block, np.broadcast_to(origin, d))
+        self.weights = np.ones(n) if block.weights is None else block.weights
+        shares = np.bincount(
+            X.indices, None if block.weights is None else np.repeat(self.weights, np.diff(X.indptr)), d
+        )
+        is_moved = (2 * shares > self.weights.sum()) & (self.origin != 0)
+        self.stored = as_float64(X)
+        self.rest = np.where(is_moved, 0.0, self.origin)
         if is_moved.any():
-            self.stored = self.stored - csr_array(np.ones((n, 1))) @ csr_array(origin[None, :] * is_moved)
+            self.stored = self.stored - csr_array(np.ones((n, 1))) @ csr_array(self.origin[None, :] * is_moved)
 
-    def times(self, basis: HostArray) -> HostArray:
-        return self.stored @ basis - self.rest @ basis
+    def affine(self, basis: HostArray, offset: HostArray) -> HostArray:
+        basis = contiguous(basis)
+        offset = offset - self.rest @ basis
+        bytes_per_row = 16 * (values_per_row(self.stored) + basis.shape[1])
+
+        def of_tile(rows: slice) -> HostArray:
+            return (self.stored if rows.stop - rows.start == len(self.weights) else self.stored[rows]) @ basis + offset
+
+        return fill_by_tiles(of_tile, self.stored, bytes_per_row, self.block.X.dtype, basis.shape[1:])
 
     def sums_and_squares(self) -> tuple[HostArray, HostArray]:
-        sums, total = self.weights @ self.stored, self.weights.sum()
+        total = self.weights.sum()
+        sums = self.weights @ self.stored
         squares = self.weights @ with_values(self.stored, self.stored.data**2)
         return sums - total * self.rest, squares - self.rest * (2 * sums - total * self.rest)
 
-    def sums_and_products(self) -> tuple[HostArray, HostArray]:
-        sums, total = self.weights @ self.stored, self.weights.sum()
-        products = (self.stored.T @ csr_array(self.stored * self.weights[:, None])).toarray()
+    def sums_and_products(self, basis: HostArray | None = None) -> tuple[HostArray, HostArray]:
+        if basis is not None:
+            return super().sums_and_products(basis)
+        total = self.weights.sum()
+        sums = self.weights @ self.stored
+
+        def of_stripe(stripe: tuple[csr_array, HostArray]) -> HostArray:
+            stored, weights = stripe
+            return (stored.T @ csr_array(stored * weights[:, None])).toarray()
+
+        products = sum(map(of_stripe, self._stripes))
         products -= np.outer(sums, self.rest) + np.outer(self.rest, sums - total * self.rest)
         return sums - total * self.rest, products
+
+    def times_products(self, vectors: HostArray) -> HostArray:
+        at_rest = vectors @ self.rest
+
+        def of_stripe(stripe: tuple[csr_array, HostArray]) -> tuple[HostArray, HostArray]:
+            return kernels().there_and_back(*stripe, vectors, at_rest)
+
+        products, totals = reduce(added, run_all(of_stripe, self._stripes))
+        return products - np.outer(totals, self.rest)
+
+    def _along_and_columns(self, rows: slice, vectors: Array, shift: Array, features: Array) -> tuple[Array, Array]:
+        stored = self.stored[rows]
+        mean = self.rest + shift
+        return stored @ vectors.T - vectors @ mean, dense(stored[:, features]) - mean[features]
+
+    @cached_property
+    def _stripes(self) -> list[tuple[csr_array, HostArray]]:
+        """Runs of the stored rows with their weights, each of which is one thread's task."""
+        n, d = self.stored.shape
+        parts = spans(n, 1 + n * max(VALUES_PER_STRIPE, 16 * d) // max(self.stored.nnz, 1))
+        return [(self.stored if len(parts) == 1 else self.stored[part], self.weights[part]) for part in parts]
+
+
+def square_tile_rows(side: int) -> int:
+    """Return enough rows for a tile that adding up the tiles' square results costs little beside making them."""
+    return min(max(side, min(4 * side, 4096)), 1 + MOST_TILE_WORK // side**2)
+
+
+def added(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    return first[0] + second[0], first[1] + second[1]

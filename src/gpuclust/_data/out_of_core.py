@@ -8,15 +8,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpuclust._data.dataset import Block, Dataset
+from gpuclust._data.blanks import checked_rows, with_blanks_filled
+from gpuclust._data.dataset import Block, Dataset, WeightTotals
 from gpuclust._data.flushing import safe_from_flushing
-from gpuclust._data.in_memory import Rows
-from gpuclust._data.long_integers import LONG, rounding_residuals
-from gpuclust._data.validation import as_matrix, as_weights, check_values
+from gpuclust._data.long_integers import rounding_residuals
+from gpuclust._data.validation import as_matrix, as_weights, unsound_rows
+from gpuclust._index.long_integers import LONG
 from gpuclust._ops.distances import magnitudes_of
-from gpuclust._ops.shared.exact import Binning, binning_for
+from gpuclust._ops.shared.exact import Binning, Magnitudes, binning_for
 from gpuclust._ops.shared.rounding import median_row
-from gpuclust._runtime.arrays import Array, device_of, namespace, to_host
+from gpuclust._runtime.arrays import Array, HostArray, device_of, namespace, to_host
 
 Embed = Callable[[Block], Block]
 """From a block of rows to one of the points that are clustered. A row that has no point gets a weight of 0."""
@@ -29,10 +30,13 @@ class Loader(NamedTuple):
     weight_unit: float | None = None
     has_long_values: bool = False
     is_weighted: bool = False
+    has_blanks: bool = False
     add_state: Callable[[Block, int], Block] | None = None
 
     def __call__(self, chunk: Array, weights: Any, start: int) -> Block:
-        X = safe_from_flushing(as_matrix(chunk))
+        X = as_matrix(chunk)
+        is_blank = unsound_rows(X) if self.has_blanks else None
+        X = safe_from_flushing(with_blanks_filled(X, is_blank))
         if weights is not None and self.weight_unit is not None:
             weights = as_weights(weights, X, start) / self.weight_unit
         block = Block(X, weights, start)
@@ -40,6 +44,7 @@ class Loader(NamedTuple):
             block = self.embed(block)
         elif self.has_long_values:
             block.residuals = rounding_residuals(chunk, X)
+        block.is_blank = is_blank
         if self.is_weighted and block.weights is None:  # another block has a row that the embedding leaves out
             block.weights = namespace(X).ones(block.n_rows, dtype=namespace(X).float64, device=device_of(X))
         return block if self.add_state is None else self.add_state(block, 0)
@@ -49,25 +54,25 @@ class OutOfCoreDataset(Dataset):
     loader = Loader()
 
     def check_blocks(self, embed: Embed | None) -> Self:
-        reports = self.fold(_check_block, list.__add__, embed)
-        for report in reports:
-            if isinstance(report, ValueError):
-                raise report
-        largest_values, magnitudes, weight_totals, origins = zip(*reports, strict=True)
-        self.largest_value = max(largest_values)
-        self._set_weight_totals(list(weight_totals))
-        self._magnitudes = reduce(or_, magnitudes)
-        self._origins = [origin for origin in origins if origin is not None]
-        self.loader = Loader(embed, self._weight_unit, self.largest_value > LONG, self.is_weighted)
+        reports = []
+        for outcome in self.fold(_check_block, list.__add__, embed):
+            if isinstance(outcome, ValueError):
+                raise outcome
+            reports.append(outcome)
+        self.largest_value = max(report.largest_value for report in reports)
+        self._set_weight_totals([report.weight_totals for report in reports])
+        self._magnitudes = reduce(or_, (report.magnitudes for report in reports))
+        self._origins = [report.origin for report in reports if report.origin is not None]
+        has_long_values = embed is None and self.largest_value > LONG
+        has_blanks = any(report.has_blanks for report in reports)
+        self.loader = Loader(embed, self._weight_unit, has_long_values, self.is_weighted, has_blanks)
+        self.has_long_integers = has_long_values and self.fold(_has_residuals, max)
         return self
 
     def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:
         rows = copy(self)
         rows.loader = self.loader._replace(add_state=add_state)
         return rows
-
-    def in_memory(self, otherwise: Callable[[], Rows]) -> Rows:
-        return otherwise()
 
     @property
     def binning(self) -> Binning:
@@ -79,13 +84,29 @@ class OutOfCoreDataset(Dataset):
         return self.on_device(median_row(np.array(self._origins)))
 
 
-def _check_block(block: Block, embed: Embed | None) -> list[Any]:
-    """A problem is returned, not raised, so that the first one is reported in whatever order blocks run."""
+class _Report(NamedTuple):
+    """What checking one block has shown."""
+
+    largest_value: float
+    magnitudes: Magnitudes  # of its points
+    weight_totals: WeightTotals
+    origin: HostArray | None  # None if no row is present
+    has_blanks: bool
+
+
+def _check_block(block: Block, embed: Embed | None) -> list[_Report | ValueError]:
+    """Check a block. A problem is returned, not raised, so that the first is reported in whatever order blocks run."""
     try:
-        magnitudes = check_values(block.X, first_row=block.start)
-        block = Loader(embed, 1.0)(block.X, block.weights, block.start)
+        weights = None if block.weights is None else as_weights(block.weights, block.X, block.start)
+        X, is_blank, magnitudes = checked_rows(block.X, weights, block.start, source=None)
+        block = Loader(embed)(X, weights, block.start)
     except ValueError as problem:
         return [problem]
     totals = block.weight_totals()
     of_points = magnitudes if embed is None else magnitudes_of(block.X)
-    return [(magnitudes.largest, of_points, totals, to_host(block.origin()) if totals.n_present else None)]
+    origin = to_host(block.origin()) if totals.n_present else None
+    return [_Report(magnitudes.largest, of_points, totals, origin, is_blank is not None)]
+
+
+def _has_residuals(block: Block) -> bool:
+    return block.residuals is not None

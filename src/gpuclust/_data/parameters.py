@@ -21,6 +21,11 @@ def check_real(value: Any, name: str, *, at_least: float = -math.inf, above: flo
     return number
 
 
+def check_distance(value: Any, name: str) -> float:
+    """Return a distance, which may be 0 or infinite."""
+    return math.inf if isinstance(value, Real) and value == math.inf else check_real(value, name, at_least=0)
+
+
 def random_generator(random_state: Any) -> np.random.Generator:
     """None takes fresh entropy, and leaves NumPy's global state alone."""
     try:

@@ -41,7 +41,7 @@ class StreamedRows(OutOfCoreDataset):
         width = max(1, (columns or (1,))[0] // self.n_features)  # so that a piece's result is no larger than a block
         for block in self._blocks():
             for piece in [block] if width == 1 else map(block.part, spans(block.n_rows, -(-block.n_rows // width))):
-                result[piece.start : piece.start + piece.n_rows] = to_host(work(piece, *shared))
+                result[piece.start : piece.start + piece.n_rows] = to_host(piece.marked(work(piece, *shared)))
         return result
 
     def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:

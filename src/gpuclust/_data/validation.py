@@ -19,6 +19,7 @@ from gpuclust._runtime.arrays import (
     chunks_on_host,
     contiguous,
     is_foreign,
+    lacks_float64,
     namespace,
     placed_like,
     to_host,
@@ -26,8 +27,9 @@ from gpuclust._runtime.arrays import (
 from gpuclust._runtime.capacity import require_room
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.settings import settings
-from gpuclust._runtime.sparse import is_sparse
+from gpuclust._runtime.sparse import is_sparse, row_of_each_value
 from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles
 
 FLOAT_DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -40,9 +42,9 @@ def as_matrix(X: Any, name: str = "X") -> Array:
 
 
 def as_sparse_matrix(X: Any) -> Array:
-    """The same for a sparse matrix of any format, as sparse rows. Stored zeros stay."""
+    """Return a sparse matrix of any format as sparse rows of float32 or float64. Stored zeros stay."""
     check_shape(tuple(X.shape), "X")
-    X = scipy.sparse.csr_array(to_host(X))
+    X = well_formed_csr(X, "X")
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
@@ -51,6 +53,25 @@ def as_sparse_matrix(X: Any) -> Array:
         raise ValueError("X is sparse and holds integers past 2**53, which float64 would round. Pass it dense.")
     index = np.int32 if max(X.nnz, *X.shape) < 2**31 else np.int64
     return scipy.sparse.csr_array((values, *(np.ascontiguousarray(x, index) for x in (X.indices, X.indptr))), X.shape)
+
+
+def well_formed_csr(matrix: Any, name: str) -> scipy.sparse.csr_array:
+    """Return a sparse or a dense matrix as CSR, once its indices are known to lie inside it.
+
+    SciPy checks no index of a compressed matrix, and its conversions, like our kernels, write wherever one points.
+    """
+    matrix = to_host(matrix)
+    try:
+        if getattr(matrix, "format", None) == "coo":
+            matrix = scipy.sparse.coo_array((matrix.data, matrix.coords), matrix.shape)  # which checks them
+        elif getattr(matrix, "format", None) in ("csc", "bsr"):
+            matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+            matrix.check_format()
+        matrix = scipy.sparse.csr_array(matrix)
+        matrix.check_format()
+    except ValueError as error:
+        raise ValueError(f"{name} is not a well-formed matrix of shape {matrix.shape}: {error}") from error
+    return matrix
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
@@ -129,17 +150,16 @@ def float_dtype_for(dtype: np.dtype) -> np.dtype:
 def computable(x: Any) -> Any:
     """Another library's array as NumPy or CuPy, for their kernels. The portable path computes in its own library."""
     can_stay = compat.is_array_api_obj(x) and not compat.is_jax_array(x)  # JAX's arrays are immutable
-    return x if can_stay and settings().kernels == "portable" else borrowed(x)
+    return x if can_stay and settings().kernels == "portable" and not lacks_float64(x) else borrowed(x)
 
 
 def _as_floats(x: Any, name: str) -> Array:
     if type(x) is np.ndarray and x.dtype in FLOAT_DTYPES:
         return contiguous(x)
-    if scipy.sparse.issparse(x) or hasattr(x, "tocsr") or "sparse" in str(getattr(x, "layout", "")):
-        raise TypeError(
-            f"{name} is sparse, and this call needs dense data. Pass {name}.toarray(), "
-            "or reduce it to dense features with gpuclust.PCA."
-        )
+    if is_sparse(x) or (hasattr(x, "todense") and hasattr(x, "shape")):
+        method = next(method for method in ("toarray", "to_dense", "todense") if hasattr(x, method))
+        other_way = ", or reduce it to dense features with gpuclust.PCA" if is_sparse(x) else ""
+        raise TypeError(f"{name} is sparse, and this call needs dense data. Pass {name}.{method}(){other_way}.")
     if compat.is_dask_array(x):
         raise TypeError(
             f"{name} is a Dask array, which only KMeans, MiniBatchKMeans and PCA take. Pass {name}.compute()."
@@ -157,6 +177,19 @@ def _as_floats(x: Any, name: str) -> Array:
     if x.dtype != dtype:
         require_room(math.prod(x.shape) * (4 if is_narrow else 8), f"Converting {name} to floats", x)
     return contiguous(cast(x, dtype))
+
+
+def unsound_rows(X: Array) -> Array:
+    """Return whether each row holds a value that `check_values` would refuse."""
+    if is_sparse(X):
+        is_bad = ~(np.abs(X.data, dtype=np.float64) <= LARGEST_VALUE)
+        return np.bincount(row_of_each_value(X)[is_bad], minlength=X.shape[0]) > 0
+    xp = namespace(X)
+
+    def of_tile(rows: slice) -> Array:
+        return ~xp.all(xp.abs(as_float64(X[rows, :])) <= LARGEST_VALUE, axis=1)
+
+    return fill_by_tiles(of_tile, X, 32 * X.shape[1], xp.bool)
 
 
 def _first_bad_cell(X: Array) -> tuple[int, int]:

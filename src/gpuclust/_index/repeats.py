@@ -5,44 +5,71 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._runtime.arrays import Array, as_float64, namespace, placed_like, row_numbers
-from gpuclust._runtime.sparse import is_sparse
+from gpuclust._index.points import GivenRows, LongPoints, SearchPoints
+from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, placed_like, row_numbers
+from gpuclust._runtime.sorting import sum_by_label
+from gpuclust._runtime.sparse import Columns, is_sparse, values_per_row
+from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
-LEAST_ROWS, LEAST_FEATURES = 2000, 8  # with fewer of either, a search takes copies in its stride
+LEAST_ROWS = 2000  # with fewer, copies cost a search little
+LEAST_TREE_FEATURES = 8  # with fewer, a tree prunes copies as quickly as they could be merged
 SAMPLE_PER_ROOT = 4  # times the root of n; if every row has one copy, the sample then has 8 pairs
-LEAST_PAIRS = 6
+LEAST_PAIRS = 6  # of copies in the sample, for merging to pay
 
 
 class Repeats(NamedTuple):
     firsts: Array  # the rows that stand for the others, in order
     places: Array  # for each row, the place in `firsts` of an equal row that is no later
 
+    @classmethod
+    def from_first_copies(cls, first_copies: Array) -> "Repeats":
+        """Return the repeats in which each row is stood for by this one, which stands for itself."""
+        xp = namespace(first_copies)
+        (firsts,) = xp.nonzero(first_copies == row_numbers(first_copies))
+        return cls(firsts, xp.searchsorted(firsts, xp.astype(first_copies, firsts.dtype)))
 
-def find_repeats(X: Array) -> Repeats | None:
-    """None unless a sample shows many. Some copies may be left apart, but rows that differ are never joined."""
-    xp, (n, d) = namespace(X), X.shape
-    if is_sparse(X) or n < LEAST_ROWS or d < LEAST_FEATURES:
+    def totals(self, weights: Array | None) -> Array:
+        """Return the weight of the rows that each of `firsts` stands for."""
+        xp = namespace(self.places)
+        if weights is None:
+            weights = xp.ones(self.places.shape[0], dtype=xp.float64, device=device_of(self.places))
+        if self.firsts.shape[0] == self.places.shape[0]:
+            return weights
+        return long_step(lambda: sum_by_label(weights, self.places, self.firsts.shape[0]), weights)
+
+
+def find_repeats(points: SearchPoints, least_features: int = LEAST_TREE_FEATURES) -> Repeats | None:
+    """Return the rows' repeats if a sample shows many. A few copies may be left apart, but no others are joined.
+
+    Equal rows have equal products with a random direction, so sorting those brings them together.
+    """
+    if isinstance(points, GivenRows) or points.n_rows < LEAST_ROWS or points.X.shape[1] < least_features:
         return None
+    xp = namespace(points.X)
+    X = xp.concat(list(points), axis=1) if isinstance(points, LongPoints) else points.X
     rng = np.random.default_rng(0)
-    direction = placed_like(rng.random(d), X)
-
-    def keys_of(rows: Array) -> Array:
-        return fill_by_tiles(lambda part: as_float64(rows[part, :]) @ direction, rows, IN_CACHE * d, xp.float64)
-
-    sample = placed_like(rng.choice(n, SAMPLE_PER_ROOT * math.isqrt(n), replace=False), X)
-    keys = xp.sort(keys_of(xp.take(X, sample, axis=0)), stable=False)
+    sample = placed_like(rng.choice(points.n_rows, SAMPLE_PER_ROOT * math.isqrt(points.n_rows), replace=False), X)
+    keys = xp.sort(_keys_of(xp.take(X, sample, axis=0)), stable=False)
     if int(xp.count_nonzero(keys[1:] == keys[:-1])) < LEAST_PAIRS:
         return None
-
-    order = xp.argsort(keys_of(X), stable=True)
+    keys = _keys_of(X)
+    order = long_step(lambda: xp.argsort(keys, stable=True), keys)
     before = xp.concat([order[:1], order[:-1]])
 
     def differs(part: slice) -> Array:
-        return xp.any(xp.take(X, order[part], axis=0) != xp.take(X, before[part], axis=0), axis=1)
+        unequal = xp.take(X, order[part], axis=0) != xp.take(X, before[part], axis=0)
+        return np.diff(unequal.indptr) > 0 if is_sparse(unequal) else xp.any(unequal, axis=1)
 
-    starts_run = fill_by_tiles(differs, order, 32 * d, xp.bool) | (order <= before)
+    starts_run = fill_by_tiles(differs, order, 32 * values_per_row(X), xp.bool) | (order <= before)
     runs = xp.cumulative_sum(xp.astype(starts_run, xp.int64), axis=0) - 1
-    first_copies = xp.take(xp.take(order[starts_run], runs), xp.argsort(order, stable=False))
-    (firsts,) = xp.nonzero(first_copies == row_numbers(X))
-    return Repeats(firsts, xp.searchsorted(firsts, first_copies))
+    run_of_each_row = xp.take(runs, long_step(lambda: xp.argsort(order, stable=False), order))
+    return Repeats.from_first_copies(xp.take(order[starts_run], run_of_each_row))
+
+
+def _keys_of(X: Array) -> Array:
+    """Return each row's product with a fixed random direction."""
+    X = Columns.used_by(X).narrowed(X) if is_sparse(X) else X
+    direction = placed_like(np.random.default_rng(1).random(X.shape[1]), X)
+    bytes_per_row = IN_CACHE * values_per_row(X)
+    return fill_by_tiles(lambda part: as_float64(X[part, :]) @ direction, X, bytes_per_row, namespace(X).float64)

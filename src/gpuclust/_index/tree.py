@@ -1,90 +1,82 @@
-"""Neighbour searches. Every decision is the reference's, and what is stored is linear in the rows."""
+"""The index for dense rows: a k-d tree, searched by the kernels of whichever path suits the rows."""
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from gpuclust._index.protocol import BYTES_PER_PAIR, Pairs, ShortestEdges, exactly_summable, require_room_for_neighbors
 from gpuclust._index.repeats import find_repeats
-from gpuclust._ops.distances import pair_distances
-from gpuclust._ops.neighbors import Kernels
+from gpuclust._ops.neighbors import Kernels, tree_distances
 from gpuclust._ops.paths import kernels_for
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WIDE_FEATURES, Balls, Outside, Tree
-from gpuclust._runtime.arrays import (
-    Array,
-    HostArray,
-    item_size,
-    namespace,
-    placed_like,
-    row_numbers,
-    to_host,
-)
+from gpuclust._runtime.arrays import Array, HostArray, item_size, namespace, placed_like, row_numbers, to_host
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import fill_by_tiles, take
 
 INDEX_BYTES_PER_ROW = 64  # besides a copy of the rows
-BYTES_PER_PAIR = 48  # while pairs are listed, sorted and measured
 TYPICAL_COMPARISONS = 512  # for each query, where a tree prunes well
 
 
-class NeighborIndex:
-    """Searches among points, on a tree that is built on first use and then kept. Threads may share it."""
+class TreeIndex:
+    """A `NeighborIndex` whose tree is built by the first search. It also takes its points as a plain array.
 
-    def __init__(self, points: Points | Array, labels: Array = None) -> None:
+    With a `norm` of 1 or infinity it searches by Manhattan or Chebyshev distance, which the CUDA kernels can't do.
+    """
+
+    def __init__(self, points: Points | Array, labels: Array = None, norm: float | None = None) -> None:
         self.points = _as_points(points)
-        self.labels = labels  # int32 by row, for `least_label_within`
-        self._sorted: dict[Any, _Sorted] = {}
+        self.labels = labels
+        self.norm = norm
+        self._sorted: dict[bool, _Sorted] = {}  # by whether the tree is in float32
 
-    def within(self, squared_radius: float, queries: Points | Array = None) -> "BallSearch":
-        """With no queries, they are the index's own rows, and each counts itself."""
+    def within(self, squared_radius: float, queries: Points | Array = None) -> "TreeBalls":
         rows, query_tree = self.prepare(queries)
-        return BallSearch(rows, Balls(rows.tree, query_tree, min(squared_radius, EVERYWHERE)))
+        return TreeBalls(rows, Balls(rows.tree, query_tree, min(squared_radius, EVERYWHERE)))
 
     def least_label_within(self, squared_radius: float, queries: Points | Array) -> Array:
-        """The least of the index's labels in each query's ball, or -1."""
         search = self.within(squared_radius, queries)
         wanted = search.xp.ones_like(search.balls.queries.order, dtype=search.xp.bool)
         least = search.by_row(search.kernels.least_label_within(search.balls, *search.rows.labels, wanted))
         return search.xp.where(least == NONE, -1, least)
 
     def k_nearest(self, k: int, queries: Points | Array = None) -> tuple[Array, Array]:
-        """The float64 squared distances and int32 indices of each query's k nearest rows, nearest first.
-
-        Ties go to the lowest index. With no queries, they are the index's own rows, and each counts itself.
-        """
         asking = self.points if queries is None else _as_points(queries)
-        n_queries = asking.X.shape[0]
-        require_memory(32 * n_queries * k, f"Finding {k:,} neighbours for each of {n_queries:,} rows", asking.X)
-        repeats = find_repeats(asking.X)
+        require_room_for_neighbors(asking, k)
+        repeats = find_repeats(asking)
         rows, query_tree = self.prepare(queries if repeats is None else asking.take(repeats.firsts))
         distances, indices = rows.kernels.k_nearest(rows.tree, rows.node_first_rows, query_tree, k)
         places = query_tree.position_of if repeats is None else take(query_tree.position_of, repeats.places)
         return take(distances, places), take(indices, places)
 
-    def edge_search(self, floors: Array) -> "EdgeSearch":
-        return EdgeSearch(self.prepare()[0], floors)
+    def edge_search(self, floors: Array) -> "TreeEdges":
+        return TreeEdges(self.prepare()[0], floors)
 
     def prepare(self, queries: Points | Array = None) -> tuple["_Sorted", Tree]:
-        """The sorted rows and the queries' tree, in one form and on one path."""
-        asking, (n, d) = self.points if queries is None else _as_points(queries), self.points.X.shape
-        xp = namespace(asking.X)
-        kernels: Kernels = kernels_for(
-            "neighbors",
-            asking.X,
-            n if d >= WIDE_FEATURES else TYPICAL_COMPARISONS * (1 + (not self._sorted) * n // (8 * asking.X.shape[0])),
-            passes=4 if n * d < 1 << 16 else 1,  # small searches are mostly Python
-        )
+        """Return the sorted rows and the queries' tree, in one dtype and on one path."""
+        asking = self.points if queries is None else _as_points(queries)
+        kernels = self._kernels_for(asking)
         forms = {(points.X.dtype, points.has_divisors) for points in (self.points, asking)}
         is_float32 = len(forms) == 1 and item_size(asking.X) == 4
+
+        def tree_of(points: Points) -> Tree:
+            points = points if is_float32 else Points(points.written_out(namespace(points.X).float64))
+            return _build_tree(kernels, points)._replace(norm=self.norm)
+
         rows = self._sorted.get(is_float32)
         if rows is None or rows.kernels is not kernels:
-            points = self.points if is_float32 else Points(self.points.written_out(xp.float64))
-            rows = self._sorted[is_float32] = _Sorted(kernels, _build_tree(kernels, points), self.labels)
-        if queries is None:
-            return rows, rows.tree
-        return rows, _build_tree(kernels, asking if is_float32 else Points(asking.written_out(xp.float64)))
+            rows = self._sorted[is_float32] = _Sorted(kernels, tree_of(self.points), self.labels)
+        return rows, rows.tree if queries is None else tree_of(asking)
+
+    def _kernels_for(self, queries: Points) -> Kernels:
+        """Choose the path by the work of searching for these queries, and of building the tree if it is not built."""
+        n, d = self.points.X.shape
+        building = 0 if self._sorted else n // (8 * queries.n_rows)
+        comparisons = n if d >= WIDE_FEATURES else TYPICAL_COMPARISONS * (1 + building)
+        passes = 4 if n * d < 1 << 16 else 1  # small searches are mostly Python
+        return kernels_for("neighbors", queries.X, comparisons, passes)
 
 
 class _Sorted:
@@ -110,18 +102,14 @@ class _Sorted:
         return weights, self.tree.node_sums(weights)
 
 
-class BallSearch:
-    """Searches at one radius. Most answer *by position*, in the tree's own order, and take earlier answers as they are.
-
-    On large data, reordering costs as much as a search. `by_row` restores the order.
-    """
+class TreeBalls:
+    """A `BallSearch` on a tree."""
 
     def __init__(self, rows: _Sorted, balls: Balls) -> None:
         self.rows, self.kernels, self.balls = rows, rows.kernels, balls
         self.xp = namespace(balls.tree.X)
 
     def weigh(self, weights: Array | None, enough: int) -> Array:
-        """The weight in each ball, counted at least as far as `enough`. Weights are by row."""
         if weights is None:
             weights, node_weights = self.rows.unit_weights
         else:
@@ -132,7 +120,6 @@ class BallSearch:
         return totals
 
     def link(self, members: Array) -> Array:
-        """Chains of members among the index's own rows, numbered from 0 by their first rows. Others get -1."""
         xp, first_rows = self.xp, self.kernels.link_within(self.balls, members)
         ranked = xp.sort(first_rows[first_rows == self.balls.tree.order], stable=False)
         return fill_by_tiles(
@@ -140,34 +127,30 @@ class BallSearch:
         )
 
     def spread(self, labels: Array) -> Array:
-        """The int32 labels of the index's own rows, with each -1 replaced by the least label in its ball, if any."""
         xp, wanted = self.xp, labels < 0
         offered = xp.where(wanted, NONE, labels)
         least = self.kernels.least_label_within(self.balls, offered, self.balls.tree.node_least(offered), wanted)
         return xp.where(wanted & (least != NONE), least, labels)
 
-    def pairs(self, measures: bool) -> tuple[Array, Array, Array]:
-        """Every query and each row in its ball, as int64 row numbers in order of both; and their squared distances."""
-        xp, queries = self.xp, self.balls.queries
+    def pairs(self, measures: bool) -> Pairs:
+        xp = self.xp
         starts = xp.cumulative_sum(xp.astype(self.weigh(None, NONE), xp.int64), axis=0, include_initial=True)
         n_pairs = int(starts[-1])
-        require_memory(BYTES_PER_PAIR * n_pairs, f"A result of {n_pairs:,} pairs within the radius", queries.X)
-        keys = xp.sort(self.kernels.pairs_within(self.balls, starts, n_pairs), stable=False)
-        owners, rows = keys >> 32, keys & np.iinfo(np.uint32).max
+        require_memory(BYTES_PER_PAIR * n_pairs, f"A result of {n_pairs:,} pairs within the radius", starts)
+        keys = self.kernels.pairs_within(self.balls, starts, n_pairs)
+        keys = long_step(lambda: xp.sort(keys, stable=False), keys)
+        owners = keys >> 32
+        rows = keys & np.iinfo(np.uint32).max
         if not measures or n_pairs == 0:
-            return owners, rows, xp.astype(keys, xp.float64) if measures else None
-        return owners, rows, pair_distances(queries.points, owners, self.balls.tree.points, rows)
+            return Pairs(owners, rows, xp.astype(keys, xp.float64) if measures else None)
+        return Pairs(owners, rows, tree_distances(self.balls.queries, owners, self.balls.tree, rows))
 
     def by_row(self, values: Array) -> Array:
-        """Values by position, in the order of the queries."""
         return take(values, self.balls.queries.position_of)
 
 
-class EdgeSearch:
-    """Components of the index's rows, which start as one row each, and the shortest edges that leave them.
-
-    An edge's length is its squared distance, or either end's floor if that is more. Any of equal edges may be found.
-    """
+class TreeEdges:
+    """An `EdgeSearch` on a tree."""
 
     def __init__(self, rows: _Sorted, floors: Array) -> None:
         self.kernels, self.tree, self.xp = rows.kernels, rows.tree, namespace(floors)
@@ -178,8 +161,7 @@ class EdgeSearch:
         positions = xp.astype(row_numbers(floors), xp.int32)
         self.components = xp.where(positions < self.n_components, positions, -1)
 
-    def shortest_edges(self, skipped: int) -> tuple[HostArray, HostArray, HostArray, HostArray]:
-        """For each component but one: the edge's two rows, its length, and the component that it reaches."""
+    def shortest_edges(self, skipped: int) -> ShortestEdges:
         xp, (lengths, partners) = self.xp, self.found
         outside = Outside(*self.floors, self.components, self.tree.node_roots(self.components), lengths, partners)
         starts = self.kernels.shortest_edges(self.tree, outside, self.n_components, skipped)
@@ -189,19 +171,12 @@ class EdgeSearch:
         columns = (self.tree.order, starts), (self.tree.order, ends), (lengths, starts), (self.components, ends)
         first, second, length, reached = (to_host(xp.take(values, places)) for values, places in columns)
         reached[skipped] = skipped
-        return first, second, length, reached
+        return ShortestEdges(first, second, length, reached)
 
     def merge(self, numbers: HostArray, n_components: int) -> None:
-        """Give each component a new int32 number."""
         n = self.tree.X.shape[0]
         self.components[:n] = self.xp.take(placed_like(numbers, self.components), self.components[:n])
         self.n_components = n_components
-
-
-def exactly_summable(weights: Array, enough: int) -> Array:
-    """Weights rounded up to a grain at which sums short of `enough` are exact, so that no order of adding matters."""
-    xp, grain = namespace(weights), math.ldexp(1, enough.bit_length() - 52)
-    return xp.ceil(xp.where(weights < float(enough), weights, float(enough)) / grain) * grain
 
 
 def _as_points(rows: Points | Array) -> Points:

@@ -6,9 +6,11 @@ from typing import Any, Protocol
 from gpuclust._ops.paths import kernels_by_size, kernels_for
 from gpuclust._ops.shared.exact import Magnitudes
 from gpuclust._ops.shared.points import Points
-from gpuclust._runtime.arrays import Array, device_of, joined, namespace
+from gpuclust._ops.shared.product_filter import distance_from_gaps
+from gpuclust._runtime.arrays import Array, as_float64, device_of, joined, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles
 
 
 class Measure(IntEnum):
@@ -58,6 +60,17 @@ def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
     """The reference's float64 squared distances, for pairs of int64 row numbers. A and B are in one form."""
     kernels: Kernels = kernels_for("distances", A.X, a_rows.shape[0] // A.X.shape[0])
     return kernels.pair_distances(A, a_rows, B, b_rows)
+
+
+def norm_distances(A: Array, a_rows: Array, B: Array, b_rows: Array, norm: float | None) -> Array:
+    """Return the float64 Manhattan (1) or Chebyshev (infinity) distances, for pairs of row numbers."""
+    xp = namespace(A)
+
+    def of_tile(pairs: slice) -> Array:
+        gaps = as_float64(xp.take(A, a_rows[pairs], axis=0)) - as_float64(xp.take(B, b_rows[pairs], axis=0))
+        return distance_from_gaps(gaps, norm)
+
+    return fill_by_tiles(of_tile, a_rows, 48 * A.shape[1] + 24, xp.float64)
 
 
 def squared_distances_between(points: Array) -> Array:

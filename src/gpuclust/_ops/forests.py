@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuclust._ops.paths import path_name
 from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.threads import long_step
 
 PYTHON_WORK = 128  # what a step in Python costs, as a number of rows compared
 
@@ -14,7 +15,7 @@ def run(loop: Callable[..., Any], *arguments: Any) -> Any:
     """Call one of the loops below, compiled if that is worth it. Its first argument has an item for each step."""
     if path_name("forests", arguments[0][:, None], PYTHON_WORK) == "cpu":
         loop = import_module(f"{__package__}.cpu.forests").compiled(loop)
-    return loop(*arguments)
+    return long_step(lambda: loop(*arguments), arguments[0])
 
 
 def find_root(parents: HostArray, item: int) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from gpuclust._ops.distances import norm_distances, pair_distances
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.tree import Balls, Outside, Tree
 from gpuclust._runtime.arrays import Array
@@ -22,3 +23,10 @@ class Kernels(Protocol):
 
     def shortest_edges(self, tree: Tree, outside: Outside, n_components: int, skipped: int) -> Array:
         """For each component, the position at which its shortest edge starts. The skipped one's is any position."""
+
+
+def tree_distances(queries: Tree, query_rows: Array, tree: Tree, rows: Array) -> Array:
+    """Return what the tree's searches compare, for pairs of int64 row numbers: squared distances, or its norm's."""
+    if tree.norm is None:
+        return pair_distances(queries.points, query_rows, tree.points, rows)
+    return norm_distances(queries.X, query_rows, tree.X, rows, tree.norm)

@@ -14,6 +14,7 @@ import array_api_compat as compat
 import numpy as np
 
 from gpuclust._runtime.arrays import Array
+from gpuclust._runtime.devices import require_usable
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import is_sparse
 
@@ -34,7 +35,7 @@ def path_name(primitive: str, X: Array, n_targets: int, passes: int = 1) -> str:
     """
     global _portable_work
     if path := _required_path(X):
-        if path in ("cpu", "sparse"):  # the sparse kernels are built on the others
+        if path == "cpu" or (path == "sparse" and _sparse_path() == "cpu"):  # those are built on the dense ones
             _in_use.add(primitive)
         return path
     if primitive not in _in_use:
@@ -63,6 +64,15 @@ def kernels_by_size(primitive: str, X: Array, n_targets: int, passes: int = 1) -
     return module_on(_required_path(X) or ("portable" if is_small else _if_installed("cpu")), primitive)
 
 
+def sparse_kernels() -> Any:
+    """Return the module that does the arithmetic of the "sparse" path."""
+    return module_on(_sparse_path(), "sparse")
+
+
+def _sparse_path() -> str:
+    return "portable" if settings().kernels == "portable" else _if_installed("cpu")
+
+
 def takes_cuda_kernels(X: Array) -> bool:
     return _required_path(X) == "cuda"
 
@@ -79,7 +89,10 @@ def _required_path(X: Array) -> str | None:
         return None if kernels == "auto" else "portable" if kernels == "portable" else _if_installed("cpu")
     if is_sparse(X):
         return "sparse"
-    return _if_installed("cuda") if kernels != "portable" and compat.is_cupy_array(X) else "portable"
+    if kernels == "portable" or not compat.is_cupy_array(X):
+        return "portable"
+    require_usable(X.device.id)
+    return _if_installed("cuda")
 
 
 def _work_of(X: Array, n_targets: int) -> int:
@@ -94,4 +107,7 @@ def _is_compiled(primitive: str) -> bool:
 
 @cache
 def _if_installed(path: str) -> str:
-    return path if find_spec(f"{__package__}.{path}") else "portable"
+    """Return the path's name, or "portable" if its package is missing or numba has been told not to compile."""
+    if not find_spec(f"{__package__}.{path}") or (path == "cpu" and import_module("numba").config.DISABLE_JIT):
+        return "portable"
+    return path

@@ -55,20 +55,30 @@ def card_of(x: Any) -> int | None:
 
 
 def borrowed(x: Array) -> Array:
-    """Another library's array as a NumPy or CuPy view of the same memory, if either can read it there."""
+    """Return another library's array as a NumPy or CuPy view of the same memory, if either can read it there.
+
+    An array on a device without float64 is copied to the host, because all algorithms need that.
+    """
     if not is_foreign(x) or compat.is_cupy_array(x):
         return x
     card = card_of(x)
-    if card is None and _dlpack_device(x)[0] not in DLPACK_HOST:
-        return x
-    if "bfloat16" in str(getattr(x, "dtype", "")):  # which neither has
-        x = namespace(x).astype(x, namespace(x).float32)
     if card is None:
-        return to_host(x)
+        return to_host(x) if _dlpack_device(x)[0] in DLPACK_HOST or lacks_float64(x) else x
+    x = _without_bfloat16(x)
     import cupy
 
     with cupy.cuda.Device(card):
         return cupy.from_dlpack(x.detach() if compat.is_torch_array(x) else x)
+
+
+def lacks_float64(x: Any) -> bool:
+    """Return whether x is a tensor on Apple's GPU."""
+    return compat.is_torch_array(x) and x.device.type == "mps"
+
+
+def _without_bfloat16(x: Array) -> Array:
+    """Return x in float32 if it is in bfloat16, which NumPy lacks and DLPack can't always carry."""
+    return cast(x, namespace(x).float32) if "bfloat16" in str(getattr(x, "dtype", "")) else x
 
 
 def borrowed_in_16_bits(x: Any) -> Array:
@@ -86,15 +96,16 @@ def borrowed_in_16_bits(x: Any) -> Array:
 
 
 def to_host(x: Array) -> HostArray:
-    """A sparse matrix stays sparse."""
+    """Return x as a NumPy array, or as SciPy's matrix if it is sparse. bfloat16 becomes float32."""
     if type(x) is np.ndarray:
         return x
     if is_sparse(x):
-        return x if scipy.sparse.issparse(x) else x.get()
+        return sparse.as_scipy(x)
     if not is_foreign(x):
         return np.asarray(x)
     if compat.is_dask_array(x):
         return chunks_on_host(x).compute()
+    x = _without_bfloat16(x)
     if card_of(x) is not None:
         with current_device(on_card := borrowed(x)):
             return on_card.get()
@@ -133,6 +144,8 @@ def placed_like(x: Array, other: Any) -> Array:
         x = contiguous(to_card(x, card))
     if compat.is_cupy_array(other) or not compat.is_array_api_obj(other):
         return x
+    if lacks_float64(other) and x.dtype == np.float64:
+        return namespace(other).asarray(x, device="cpu")
     with current_device(x), _keeping_float64(other):
         return namespace(other).asarray(x, device=device_of(other)) if card is None else namespace(other).from_dlpack(x)
 
@@ -201,6 +214,8 @@ def are_equal(x: Array, y: Array) -> bool:
     """Whether both are of one library, device and shape, and hold the same values."""
     if type(x) is not type(y) or x.shape != y.shape or device_of(x) != device_of(y):
         return False
+    if is_sparse(x):
+        return all(np.array_equal(getattr(x, part), getattr(y, part)) for part in ("indptr", "indices", "data"))
     return bool((x == y).all() if type(x) is np.ndarray else namespace(x).all(x == y))
 
 
@@ -241,9 +256,10 @@ def _keeping_float64(like: Array) -> AbstractContextManager[Any]:
     """JAX would round float64 centres to float32."""
     if not compat.is_jax_array(like):
         return nullcontext()
-    import jax
+    import jax.experimental
 
-    return jax.enable_x64(True)
+    home = jax if hasattr(jax, "enable_x64") else jax.experimental  # it moved in JAX 0.8
+    return home.enable_x64(True)
 
 
 @cache

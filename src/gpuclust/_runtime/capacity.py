@@ -56,7 +56,9 @@ def _card_bytes(card: int) -> int:
 @cache
 def _machine_bytes() -> int:
     """Memory and swap, or the lowest limit of this process's control groups, as in a container or a batch job."""
-    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    limits = [psutil.virtual_memory().total]
+    with suppress(OSError, RuntimeError):  # Windows may have its performance counters switched off
+        limits[0] += psutil.swap_memory().total
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             group = Path(line.split(":", 2)[2].lstrip("/"))

@@ -7,6 +7,10 @@ import numpy as np
 from gpuclust._runtime.arrays import Array, card_of, to_card, to_host
 from gpuclust._runtime.settings import check_device_name, chosen_device
 
+LEAST_CAPABILITY = 70  # the sums need `__match_any_sync`, which came with Volta
+
+_usable_cards: set[int] = set()
+
 
 class DeviceUnavailableError(RuntimeError):
     """The device that was asked for can't be used. The message says what is missing."""
@@ -22,10 +26,10 @@ def available_devices() -> list[str]:
     'cpu'
     """
     try:
-        cards = _cupy().cuda.runtime.getDeviceCount()
+        cards = range(_cupy().cuda.runtime.getDeviceCount())
     except DeviceUnavailableError:
-        cards = 0
-    return ["cpu", *(f"cuda:{card}" for card in range(cards))]
+        cards = range(0)
+    return ["cpu", *(f"cuda:{card}" for card in cards if _why_unusable(card) is None)]
 
 
 def to_device(x: Array, device: str) -> Array:
@@ -37,21 +41,68 @@ def to_device(x: Array, device: str) -> Array:
     Raises
     ------
     DeviceUnavailableError
-        If CuPy, the driver or the card is missing.
+        If CuPy, the driver or the card is missing, or the card can't run the kernels.
     """
     if check_device_name(device) == "auto":
-        device = "cuda" if len(available_devices()) > 1 else "cpu"
+        device = _best_device(x)
     if device == "cpu":
         return to_host(x)
-    cupy = _cupy()
-    if device == "cuda":
-        card = card_of(x)
-        return to_card(x, cupy.cuda.runtime.getDevice() if card is None else card)
-    card = int(device.removeprefix("cuda:"))
-    cards = cupy.cuda.runtime.getDeviceCount()
-    if card >= cards:
-        raise DeviceUnavailableError(f"There is no card {device!r}: the last one is 'cuda:{cards - 1}'.")
+    n_cards = _cupy().cuda.runtime.getDeviceCount()
+    card = _nearest_card(x) if device == "cuda" else int(device.removeprefix("cuda:"))
+    if card >= n_cards:
+        raise DeviceUnavailableError(f"There is no card {device!r}: the last one is 'cuda:{n_cards - 1}'.")
+    require_usable(card)
     return to_card(x, card)
+
+
+def require_usable(card: int) -> None:
+    """Raise an error that names the card and the cause, if gpuclust can't run on it."""
+    if reason := _why_unusable(card):
+        raise DeviceUnavailableError(f"{reason} Pass device='cpu'.")
+
+
+def _best_device(x: Array) -> str:
+    """Return the nearest card if it works, or else the first one that does, or else "cpu"."""
+    cards = available_devices()[1:]
+    if not cards:
+        return "cpu"
+    nearest = f"cuda:{_nearest_card(x)}"
+    return nearest if nearest in cards else cards[0]
+
+
+def _nearest_card(x: Array) -> int:
+    """Return the card that holds x, or else the current one."""
+    card = card_of(x)
+    return _cupy().cuda.runtime.getDevice() if card is None else card
+
+
+def _why_unusable(card: int) -> str | None:
+    """Return a sentence that says why kernels can't run on this card, or None if a trial kernel has compiled and run.
+
+    Only a success is remembered, because a card may be full or busy for a moment.
+    """
+    if card in _usable_cards:
+        return None
+    cupy = _cupy()
+    try:
+        with cupy.cuda.Device(card) as device:
+            if (capability := int(device.compute_capability)) < LEAST_CAPABILITY:
+                return (
+                    f"{_name_of(card)} has compute capability {capability / 10} (sm_{capability}), and gpuclust needs "
+                    f"{LEAST_CAPABILITY / 10} (sm_{LEAST_CAPABILITY}) or later."
+                )
+            cupy.RawKernel('extern "C" __global__ void probe() {}', "probe")((1,), (1,), ())
+    except Exception as error:  # CuPy's errors for a missing compiler, an old driver or a busy card share no base
+        return f"CuPy can't run a kernel on card {card} ({type(error).__name__}: {error})."
+    _usable_cards.add(card)
+    return None
+
+
+def _name_of(card: int) -> str:
+    try:
+        return f"Card {card}, {_cupy().cuda.runtime.getDeviceProperties(card)['name'].decode()},"
+    except Exception:  # the error that is being reported matters more than this one
+        return f"Card {card}"
 
 
 def device_if_present(device: str | None) -> str | None:

@@ -28,6 +28,11 @@ def tile_rows(X: Array, bytes_per_row: int) -> int:
     return max(1, budget // bytes_per_row)
 
 
+def tile_bytes_for(usual: int, most: int) -> int:
+    """Return the bytes by which to size tiles: what work usually needs, or under a `memory_limit` the most it can."""
+    return most if settings().memory_limit else usual
+
+
 def tiles_at_once(bytes_per_tile: int) -> int | None:
     limit = settings().memory_limit
     return max(1, limit // 4 // bytes_per_tile) if limit else None

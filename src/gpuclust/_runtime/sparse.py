@@ -1,21 +1,46 @@
 """Sparse rows are SciPy's `csr_array`, with sorted columns and no duplicates. They always lie on the host."""
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import array_api_compat.numpy as xp
 import numpy as np
 import scipy.sparse
+from array_api_compat import is_torch_array
 from scipy.sparse import csr_array
+
+MOST_USED_SHARE = 0.5  # of the columns; where more are used, leaving out the rest would save too little
+TABLE_COLUMNS_PER_VALUE = 64  # up to here, a table over all columns is quicker than sorting or bisecting
 
 
 def is_sparse(x: Any) -> bool:
-    """Whether x is a sparse matrix of SciPy's or CuPy's."""
-    return type(x) is not np.ndarray and type(x).__module__.startswith("cupyx.scipy.sparse") | scipy.sparse.issparse(x)
+    """Return whether x is a sparse matrix of SciPy's or CuPy's, or a sparse tensor of torch's."""
+    if type(x) is np.ndarray:
+        return False
+    if scipy.sparse.issparse(x) or type(x).__module__.startswith("cupyx.scipy.sparse"):
+        return True
+    return is_torch_array(x) and "sparse" in str(x.layout)
+
+
+def as_scipy(x: Any) -> Any:
+    """Return any matrix that `is_sparse` accepts as SciPy's."""
+    if not is_torch_array(x):
+        return x if scipy.sparse.issparse(x) else x.get()
+    entries = x.detach().to_sparse_coo().coalesce().cpu()
+    if entries.dense_dim():  # its stored values are whole rows
+        entries = entries.to_dense().to_sparse_coo()
+    values = entries.values()
+    values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
+    return scipy.sparse.coo_array((values.numpy(), tuple(entries.indices().numpy())), tuple(x.shape))
+
+
+def stored_values(x: Any) -> Any:
+    """Return a dense array of the library and on the device of a sparse matrix."""
+    return x.detach().to_sparse_coo().coalesce().values() if is_torch_array(x) else getattr(x, "data", None)
 
 
 def dense(x: Any) -> Any:
-    """A few rows, written out."""
+    """Return sparse rows as a NumPy array, and any other array as it is."""
     return x.toarray() if is_sparse(x) else x
 
 
@@ -29,6 +54,83 @@ def with_values(X: csr_array, values: np.ndarray) -> csr_array:
 
 def values_per_row(X: Any) -> int:
     return 1 + X.nnz // max(X.shape[0], 1) if is_sparse(X) else X.shape[1]
+
+
+class Columns(NamedTuple):
+    """The columns of a matrix that work is restricted to, because it holds only zeros in the others."""
+
+    n_all: int
+    kept: np.ndarray | None = None  # in rising order; None keeps them all
+
+    @classmethod
+    def used_by(cls, X: Any) -> "Columns":
+        """Return the columns in which a sparse or a NumPy matrix has values, or all of them if most do."""
+        n_all = X.shape[1]
+        if not is_sparse(X):
+            kept = np.flatnonzero(X.any(axis=0))
+        elif n_all > TABLE_COLUMNS_PER_VALUE * X.nnz:
+            kept = np.unique(X.indices)
+        else:
+            is_used = np.zeros(n_all, bool)
+            is_used[X.indices] = True
+            kept = np.flatnonzero(is_used)
+        if len(kept) > MOST_USED_SHARE * n_all:
+            return cls(n_all)
+        return cls(n_all, kept if len(kept) else np.zeros(1, np.int64))
+
+    def __or__(self, other: "Columns") -> "Columns":
+        if self.kept is None or other.kept is None:
+            return Columns(self.n_all)
+        return Columns(self.n_all, np.union1d(self.kept, other.kept))
+
+    @property
+    def n_kept(self) -> int:
+        return self.n_all if self.kept is None else len(self.kept)
+
+    def narrowed(self, x: Any) -> Any:
+        """Return the kept columns of a matrix or a vector. Sparse rows must store nothing in the others."""
+        if self.kept is None:
+            return x
+        if is_sparse(x):
+            return csr_array((x.data, self._places(x.indices), x.indptr), (x.shape[0], len(self.kept)))
+        return np.take(x, self.kept, axis=-1)
+
+    def widened(self, x: Any) -> Any:
+        """Return a narrowed matrix or vector in all the columns again."""
+        if self.kept is None:
+            return x
+        if is_sparse(x):
+            index = x.indices.dtype if self.n_all < 2**31 else np.int64
+            return csr_array((x.data, self.kept.astype(index)[x.indices], x.indptr), (x.shape[0], self.n_all))
+        wide = np.zeros((*x.shape[:-1], self.n_all), x.dtype)
+        wide[..., self.kept] = x
+        return wide
+
+    def renumbered_from(self, fewer: "Columns", x: Any) -> Any:
+        """Return a matrix that was narrowed to fewer columns, as it would be if narrowed to these."""
+        if fewer.kept is None or fewer.n_kept == self.n_kept:
+            return x
+        return Columns(self.n_kept, fewer.kept if self.kept is None else self.kept.searchsorted(fewer.kept)).widened(x)
+
+    def with_spare(self, X: csr_array) -> csr_array:
+        """Return any sparse rows in the kept columns, with their other values together in one spare column.
+
+        The result serves only for products with a matrix whose spare column is empty.
+        """
+        if self.kept is None:
+            return X
+        return csr_array((X.data, self._places(X.indices), X.indptr), (X.shape[0], len(self.kept) + 1))
+
+    def _places(self, columns: np.ndarray) -> np.ndarray:
+        """Return each column's place among the kept ones, or the number of those if it is not kept."""
+        assert self.kept is not None
+        spare = len(self.kept)
+        if self.n_all > TABLE_COLUMNS_PER_VALUE * len(columns):
+            places = self.kept.searchsorted(columns)
+            return np.where(self.kept.take(places, mode="clip") == columns, places, spare).astype(columns.dtype)
+        table = np.full(self.n_all, spare, columns.dtype)
+        table[self.kept] = np.arange(spare)
+        return table[columns]
 
 
 def _take(x: Any, indices: Any, axis: int | None = None) -> Any:

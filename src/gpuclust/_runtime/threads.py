@@ -9,6 +9,8 @@ from contextvars import copy_context
 from threading import Thread
 from typing import Any, TypeVar
 
+import numpy as np
+
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.settings import thread_count
 
@@ -16,6 +18,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 MOST_THREADS = 1024  # the pool starts a thread only when none is idle
+LONG_STEP_VALUES = 1 << 20  # a sort of fewer values is over within a fifth of a second
 
 
 def _start_pool() -> None:
@@ -68,8 +71,14 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int 
     return results
 
 
+def long_step(work: Callable[[], Result], values: Any) -> Result:
+    """Do a step that can't be cut into tasks, such as a sort. It is interruptible if `values` is a large array."""
+    is_long = isinstance(values, np.ndarray) and values.size >= LONG_STEP_VALUES
+    return interruptibly(work) if is_long else work()
+
+
 def interruptibly(work: Callable[[], Result]) -> Result:
-    """One long library call, on a thread of its own. Ctrl-C returns at once, and leaves that thread to finish."""
+    """Make one long call on a thread of its own. Ctrl-C returns at once, and leaves that thread to finish."""
     future: Future[Result] = Future()
 
     def run() -> None:
@@ -78,7 +87,7 @@ def interruptibly(work: Callable[[], Result]) -> Result:
         except BaseException as error:
             future.set_exception(error)
 
-    thread = Thread(target=run, name="gpuclust", daemon=True)
+    thread = Thread(target=copy_context().run, args=[run], name="gpuclust", daemon=True)
     thread.start()
     try:
         return future.result()

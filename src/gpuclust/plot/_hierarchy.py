@@ -23,7 +23,8 @@ def hierarchy(model: HDBSCAN, *, ax: Any = None) -> Any:
     if not isinstance(model, HDBSCAN):
         raise TypeError(f"plot.hierarchy takes a fitted gpuclust.HDBSCAN, got {type(model).__name__}.")
     check_is_fitted(model)
-    ax, tree = axes(ax), Hierarchy(*model._hierarchy)
+    ax = axes(ax)
+    tree = _with_finite_levels(Hierarchy(*model._hierarchy))
     sizes = tree.with_descendants(tree.own_sums())
     shown = np.sort(np.argsort(sizes, kind="stable")[-MOST_CLUSTERS:])
     levels = (
@@ -56,6 +57,13 @@ def hierarchy(model: HDBSCAN, *, ax: Any = None) -> Any:
     )
     ax.set(yscale="log", ylim=(bottom, top), xlabel="rows", ylabel="distance", title=title)
     return ax
+
+
+def _with_finite_levels(tree: Hierarchy) -> Hierarchy:
+    """Return the tree with the parts of a graph, which join at infinity, joined a little above everything else."""
+    levels = np.r_[tree.row_levels, tree.deaths]
+    ceiling = 1.5 * levels.max(where=levels < np.inf, initial=0) or 1.0
+    return tree._replace(deaths=np.minimum(tree.deaths, ceiling), row_levels=np.minimum(tree.row_levels, ceiling))
 
 
 def _middles(tree: Hierarchy, sizes: HostArray) -> HostArray:

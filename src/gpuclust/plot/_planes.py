@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust._algorithms.pca.estimator import PCA
 from gpuclust._data.labels import encode_labels
 from gpuclust._data.opening import open_new_rows
+from gpuclust._model.metrics import metric_named
 from gpuclust._ops.nearest import nearest_center
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust.plot._style import COLORS, PLAIN_TEXT, axes
@@ -28,18 +29,23 @@ def voronoi(model: Any, X: Any, *, ax: Any = None) -> Any:
     everything = np.r_[plane.points, plane.centers]
     margin = 0.05 * np.where(np.ptp(everything, axis=0) > 0, np.ptp(everything, axis=0), 1)
     low, high = everything.min(axis=0) - margin, everything.max(axis=0) + margin
-    pixels = np.stack([*np.meshgrid(*np.linspace(low, high, GRID).T), np.zeros((GRID, GRID))], axis=2)
-    cells = nearest_center(pixels.reshape(-1, 3), np.c_[plane.centers, plane.center_heights]).reshape(GRID, GRID)
+    pixels = np.stack(np.meshgrid(*np.linspace(low, high, GRID).T), axis=2).reshape(-1, 2)
+    cells = plane.cells_at(pixels).reshape(GRID, GRID)
     picture = 0.8 + 0.2 * colors[cells]
     picture[1:, 1:][(cells[1:, 1:] != cells[:-1, 1:]) | (cells[1:, 1:] != cells[1:, :-1])] = 0.2
     plane.ax.imshow(picture, origin="lower", extent=(low[0], high[0], low[1], high[1]), aspect="auto")
-    return plane.draw(colors[nearest_center(plane.rows, plane.full_centers)], "Voronoi cells")
+    return plane.draw(colors[plane.nearest_centers(plane.rows)], "Voronoi cells")
 
 
 def memberships(model: Any, X: Any, *, ax: Any = None) -> Any:
     """Draw the rows of X in the colour of their highest membership, fading to grey as it weakens. Returns the Axes."""
     plane = _ModelPlane(model, X, ax)
-    shares = to_host(model.predict_proba(plane.rows_as_given))
+    has_places = any(getattr(model, name, None) is not None for name in ("grid", "connectivity"))
+    shares = (
+        to_host(model.predict_proba(X))[plane.shown]
+        if has_places
+        else to_host(model.predict_proba(plane.rows_as_given))
+    )
     ranked = np.sort(np.c_[np.zeros(len(shares)), shares], axis=1)
     lead = (ranked[:, -1] - ranked[:, -2])[:, None]
     colors = lead * _apart_colors(plane.centers)[shares.argmax(axis=1)] + (1 - lead) * 0.8
@@ -108,11 +114,24 @@ class _ModelPlane(_Plane):
         check_is_fitted(model)
         super().__init__(X, ax)
         self.rows_as_given = _take(X, self.shown) if hasattr(X, "columns") else self.rows
-        model.predict(self.rows_as_given[:1])  # checks the features
+        getattr(model, "transform", model.predict)(self.rows_as_given[:1])  # checks the features
+        self.metric = metric_named(
+            "haversine" if getattr(model, "metric_", getattr(model, "_metric", None)) == "haversine" else "euclidean"
+        )
         self.full_centers = to_host(model.cluster_centers_).astype(np.float64)
         self.centers = self.projected(self.full_centers)
         on_plane = self.full_centers if self.pca is None else self.pca.inverse_transform(self.centers)
         self.center_heights = np.linalg.norm(self.full_centers - on_plane, axis=1)
+
+    def nearest_centers(self, rows: HostArray) -> HostArray:
+        """Return each row's nearest centre. Under cosine the centres have length 1, so Euclidean distance agrees."""
+        return nearest_center(self.metric.points(rows), self.metric.points(self.full_centers))
+
+    def cells_at(self, points: HostArray) -> HostArray:
+        """Return the nearest centre of each point of the plane."""
+        if self.metric.is_embedded:  # the plane is a map of latitude and longitude
+            return self.nearest_centers(points)
+        return nearest_center(np.c_[points, np.zeros(len(points))], np.c_[self.centers, self.center_heights])
 
     def draw(self, colors: HostArray, title: str) -> Any:
         super().draw(colors, title).scatter(*self.centers.T, c="black", marker="X", s=70, edgecolors="white")

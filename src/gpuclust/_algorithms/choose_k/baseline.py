@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri
@@ -19,6 +20,11 @@ from gpuclust._runtime.linalg import matrix_product, singular_vectors
 BASELINE_ROWS = 2000
 SKEWED_DRAWS = 3  # heavy tails make the score vary between draws
 SKEWS, TAIL_WEIGHTS = np.linspace(0.02, 2, 20), (0, 0.05, 0.1, 0.2, 0.35, 0.5)  # Tukey's g and h
+MOST_LATTICE_VALUES = 50  # a finer lattice changes no silhouette
+VALLEY_ERRORS = 3.5  # standard errors by which a histogram must dip between two peaks to have two modes
+
+Source = Callable[[int, np.random.Generator], HostArray]
+"""From a number of rows and a generator to that many rows of noise."""
 
 
 def baseline(points: Rows, metric: Metric, k: int, rng: np.random.Generator) -> float:
@@ -33,7 +39,10 @@ def baseline(points: Rows, metric: Metric, k: int, rng: np.random.Generator) -> 
 
     def score(noise: HostArray) -> float:
         noise = noise if metric.embed is None else metric.project(mean + noise, noise)
-        labels = KMeans(k, random_state=rng, device="cpu").fit_predict(noise)
+        n_clusters = min(k, len(np.unique(noise, axis=0))) if len(np.unique(noise[:, 0])) < k else k
+        if n_clusters < 2:
+            return 0.0
+        labels = KMeans(n_clusters, random_state=rng, device="cpu").fit_predict(noise)
         return silhouette_score(
             noise, labels, metric="cosine" if metric.name == "cosine" else "euclidean", device="cpu"
         )
@@ -45,15 +54,47 @@ def baseline(points: Rows, metric: Metric, k: int, rng: np.random.Generator) -> 
     scores = [score(pca.inverse_transform(rng.uniform(-0.5, 0.5, (n_rows, len(sides))) * sides))]
     for _ in range(SKEWED_DRAWS):
         scores += score(by_feature(n_rows, rng)), score(pca.inverse_transform(by_axis(n_rows, rng)))
+    if (counts_like := _counts_like(sample)) is not None:
+        scores += [score(counts_like(n_rows, rng)) for _ in range(SKEWED_DRAWS)]
     return max(scores)
 
 
-def _one_mode_like(centred: HostArray) -> Callable[[int, np.random.Generator], HostArray]:
-    """A source of noise with the features' rank correlations, and each one's best-fitting shape with one mode."""
+def _counts_like(centred: HostArray) -> Source | None:
+    """Return a source of noise in which each count keeps its own values, or None if no feature is a count.
+
+    Counts and ratings lie on a lattice, whose gaps raise the silhouette though they part no groups. A feature of two
+    values may well mark two groups. So it is taken for a count only among other counts, and is drawn on its own.
+    """
+    n_values = np.array([_count_lattice_values(column) for column in centred.T])
+    is_varying = np.ptp(centred, axis=0) > 0
+    are_all_counts = is_varying.sum() > 1 and n_values[is_varying].all()
+    is_count = n_values >= (2 if are_all_counts else 3)
+    return _one_mode_like(centred, is_count, is_independent=is_count & (n_values == 2)) if is_count.any() else None
+
+
+def _count_lattice_values(column: HostArray) -> int:
+    """Return how many values a feature has, if they are few, evenly spaced and rise to one mode. Otherwise return 0."""
+    values, counts = np.unique(column, return_counts=True)
+    if not 1 < len(values) <= MOST_LATTICE_VALUES:
+        return 0
+    steps = (values - values[0]) / np.diff(values).min()
+    if steps[-1] > 4 * MOST_LATTICE_VALUES or not np.allclose(steps, np.round(steps), rtol=0, atol=0.05):
+        return 0
+    histogram = np.bincount(np.round(steps).astype(int), counts)
+    lower_peaks = np.minimum(np.maximum.accumulate(histogram), np.maximum.accumulate(histogram[::-1])[::-1])
+    has_valley = (lower_peaks - histogram > VALLEY_ERRORS * np.sqrt(lower_peaks + histogram)).any()
+    return 0 if has_valley else len(values)
+
+
+def _one_mode_like(centred: HostArray, is_count: Any = False, is_independent: Any = False) -> Source:
+    """Return a source of noise with the features' rank correlations, and each one's best-fitting shape with one mode.
+
+    The features that `is_count` marks keep their own distributions. Those that `is_independent` marks are uncorrelated.
+    """
     n = len(centred)
     shapes = _shapes(n)
     fits = matrix_product(shapes, np.sort(centred, axis=0))
-    best, scales = fits.argmax(axis=0), fits.max(axis=0)
+    quantiles = np.where(is_count, np.sort(centred, axis=0), shapes[fits.argmax(axis=0)].T * fits.max(axis=0))
     scores = ndtri((rankdata(centred, axis=0) - 0.5) / n)
     scores -= scores.mean(axis=0)
     scores /= np.maximum(np.linalg.norm(scores, axis=0), 1e-300)
@@ -61,7 +102,9 @@ def _one_mode_like(centred: HostArray) -> Callable[[int, np.random.Generator], H
 
     def draw(n_rows: int, rng: np.random.Generator) -> HostArray:
         correlated = matrix_product(rng.standard_normal((n_rows, len(sizes))) * sizes, axes)
-        return scales * shapes[best, np.minimum(ndtr(correlated) * n, n - 1).astype(int)]
+        if np.any(is_independent):
+            correlated = np.where(is_independent, rng.standard_normal(correlated.shape), correlated)
+        return np.take_along_axis(quantiles, np.minimum(ndtr(correlated) * n, n - 1).astype(int), axis=0)
 
     return draw
 

@@ -22,7 +22,6 @@ from gpuclust._algorithms.silhouette import silhouettes
 from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.labels import encode_labels
-from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._model.metrics import Metric
 from gpuclust._ops.sums import Moments, label_moments
@@ -89,11 +88,11 @@ def choose_k(
         raise ValueError(f"{type(clusterer).__name__} takes no sample_weight.")
     fitted_steps = clone(estimator)
     X = fit_earlier_steps(fitted_steps, X, sample_weight)
-    with open_rows(X, sample_weight, device=device) as rows:
+    with metric.open(X, sample_weight, device, takes_sparse=False) as rows:
         if counts[-1] > rows.n_present:
             raise ValueError(f"ks goes up to {counts[-1]}, which is more than the number of rows, {rows.n_present}.")
         queries, query_weights = rows.sample_by_weight(_sample_size(sample_size, rows.n_rows), rng)
-        points = Rows(metric.points(metric.exact_rows(rows).X, rows.weights), rows.weights)
+        points = Rows(metric.points(metric.exact_rows(rows).X), rows.weights)
         models, inertias = {}, []
         labelings: dict[int, Array] = {}
         with progress("choose_k", len(counts)) as advance:

@@ -6,19 +6,17 @@ from typing import Any, Self
 from sklearn.base import ClusterMixin
 
 from gpuclust._algorithms.density.dbscan import dbscan, vote
-from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.long_integers import with_gaps_closed
-from gpuclust._data.parameters import check_count, check_real
-from gpuclust._model.estimator import Estimator
-from gpuclust._model.indexed import as_queries, in_form_of
-from gpuclust._model.metrics import Index, Metric, any_metric
-from gpuclust._ops.shared.points import Points
-from gpuclust._runtime.arrays import Array, as_float64, device_of
+from gpuclust._data.parameters import check_count, check_distance, check_real
+from gpuclust._data.validation import computable
+from gpuclust._index.protocol import NeighborIndex
+from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for
+from gpuclust._model.metrics import PRECOMPUTED, Metric, any_metric
+from gpuclust._runtime.arrays import Array, HostArray, device_of, map_arrays
 
 
-class DBSCAN(ClusterMixin, Estimator):
+class DBSCAN(ClusterMixin, IndexedEstimator):
     """Density-based clustering in linear memory, with exact neighbourhoods and labels for new rows.
 
     A row is *core* if its closed ball of radius `eps` holds `min_samples` rows, itself included. Core
@@ -78,7 +76,7 @@ class DBSCAN(ClusterMixin, Estimator):
     eps_: float
     metric_: Any
     _metric_params: dict[str, Any] | None
-    _takes_sparse = True
+    _row_hashes: HostArray | None  # by which `predict` knows the fitted rows, where distances alone can't tell
 
     def __init__(
         self,
@@ -115,21 +113,20 @@ class DBSCAN(ClusterMixin, Estimator):
         metric = any_metric(self.metric, self.metric_params, self.p)
         metric.check_reach(eps, "eps")
         with with_jobs(self.n_jobs), metric.open(X, sample_weight, self.device) as rows:
-            weights = None if rows.weights is None else rows.at_given_weights(rows.weights)
-            radius = metric.squared_radius(eps, rows.n_features)
-            residuals = rows.residuals if metric.embed is None else None
-            X = rows.X if residuals is None else with_gaps_closed(rows.X, residuals, eps)
-            labels, is_core = dbscan(metric.search_points(X, rows.weights), metric, radius, min_samples, weights)
-            (cores,) = rows.xp.nonzero(is_core)
+            metric = metric.fitted_to(rows)
+            labels, is_core = dbscan(rows, metric, eps, min_samples)
+            (cores,) = rows.xp.nonzero(is_core if rows.is_blank is None else is_core & ~rows.is_blank)
+            core_rows = rows.whole.take(cores)
             self._store_fit(
                 rows,
-                labels_=rows.result(labels),
+                labels_=rows.row_result(labels),
                 core_sample_indices_=rows.result(cores),
-                components_=rows.float_result(rows.xp.take(rows.X, cores, axis=0)),
-                _core_residuals=None if residuals is None else rows.result(rows.xp.take(residuals, cores, axis=0)),
+                components_=rows.result(rows.as_float_dtype(core_rows.X)),
+                _core_residuals=map_arrays(rows.result, core_rows.residuals),
                 eps_=eps,
                 metric_=metric.name,
                 _metric_params=metric.params,
+                _row_hashes=metric.hashes_to_keep(rows, eps),
             )
         return self
 
@@ -154,42 +151,36 @@ class DBSCAN(ClusterMixin, Estimator):
             n_neighbors = check_count(n_neighbors, "n_neighbors")
         elif max_distance is not None:
             raise ValueError("max_distance limits the vote, so it needs n_neighbors. Without that, the reach is eps.")
-        reach = math.inf if max_distance in (None, math.inf) else check_real(max_distance, "max_distance", at_least=0)
+        reach = math.inf if max_distance is None else check_distance(max_distance, "max_distance")
         self._check_fitted()
         metric = any_metric(self.metric_, self._metric_params)
+        metric.check_reach(reach, "max_distance")
         with with_jobs(self.n_jobs), self._new_queries(X, metric, self.components_) as rows:
-            xp = rows.xp
-            metric.check_reach(reach, "max_distance")
-            reach = self.eps_ if n_neighbors is None else reach
             if self.components_.shape[0] == 0:
-                metric.search_points(rows.X, metric.weights_for(rows.X))  # which checks the rows
-                return rows.result(xp.full(rows.n_rows, -1, dtype=xp.int32, device=device_of(rows.X)))
-            index, queries = self._index_and_queries(rows, metric, reach)
-            radius = metric.squared_radius(reach, rows.n_features)
-            if n_neighbors is None:
-                return rows.result(index.least_label_within(radius, queries))
-            return rows.result(vote(index, queries, n_neighbors, radius))
+                return rows.result(rows.xp.full(rows.n_rows, -1, dtype=rows.xp.int32, device=device_of(rows.X)))
+            index = self._index_of_cores(rows, metric)
+            queries = queries_for(index, metric, rows.whole)
+            if n_neighbors is not None:
+                return rows.result(vote(index, queries, n_neighbors, metric.squared_radius(reach, rows.n_features)))
+            labels = index.least_label_within(metric.squared_radius(self.eps_, rows.n_features), queries)
+            return rows.result(self._with_known_labels(rows, metric, self._row_hashes, labels))
 
-    def _index_and_queries(self, rows: Rows, metric: Metric, reach: float) -> tuple[Index, Points]:
-        xp = rows.xp
+    def _index_of_cores(self, rows: Rows, metric: Metric) -> NeighborIndex:
+        """Return an index of the core samples with their labels, for queries like these rows."""
 
-        def index_of(cores: Array) -> Index:
-            labels = xp.take(rows.on_device(self.labels_), rows.on_device(self.core_sample_indices_))
-            return metric.index(metric.search_points(safe_from_flushing(cores)), labels)
+        def build(labels: Array, numbers: Array, cores: Array = None) -> NeighborIndex:
+            numbers = rows.on_device(numbers)
+            labels = rows.xp.astype(rows.xp.take(rows.on_device(labels), numbers), rows.xp.int32)
+            if metric.is_given:
+                return PRECOMPUTED.index_of_columns(numbers, labels)
+            return index_for_queries(rows, metric, cores, self._core_residuals, labels)
 
-        def cores() -> Array:
-            return in_form_of(rows, self.components_, metric, self._core_residuals)
-
-        if metric.embed is not None or (self._core_residuals is None and rows.residuals is None):
-            sources = self.components_, self.labels_, self.core_sample_indices_
-            index = self._kept(sources, rows, lambda: index_of(cores()))
-            X = xp.take(rows.X, rows.on_device(self.core_sample_indices_), axis=1) if metric.is_given else rows.X
-            return index, as_queries(X, None, metric, index)
-        values = as_float64(cores()), as_float64(rows.X)
-        held = zip(values, (self._core_residuals, rows.residuals), strict=True)
-        residuals = [xp.zeros_like(x) if rest is None else rows.on_device(rest) for x, rest in held]
-        both = with_gaps_closed(xp.concat(values), xp.concat(residuals), reach)
-        return index_of(both[: -rows.n_rows, :]), Points(both[-rows.n_rows :, :])
+        public = self.labels_, self.core_sample_indices_, *([] if metric.is_given else [self.components_])
+        return self._index_for(rows, build, public=tuple(map(computable, public)), private=(self._core_residuals,))
 
     def _migrate_from_format_1(self) -> None:
         self._core_residuals = self._metric_params = None
+
+    def _migrate_from_format_3(self) -> None:
+        if hasattr(self, "labels_"):
+            self._row_hashes = None

@@ -10,15 +10,17 @@ from sklearn.base import ClusterMixin
 
 from gpuclust._algorithms.density import hierarchy
 from gpuclust._algorithms.density.centers import centroids, medoids
-from gpuclust._algorithms.density.reachability import Reachability, tree_of_all_rows
+from gpuclust._algorithms.density.reachability import LinkedRows, Reachability, link_rows
+from gpuclust._algorithms.density.selection import Selection, select_clusters
 from gpuclust._algorithms.density.spanning_tree import Edges
+from gpuclust._data.distances import most_in_reach
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.parameters import check_count, check_real
-from gpuclust._model.indexed import IndexedEstimator, as_queries, index_of
-from gpuclust._model.metrics import Metric, any_metric
-from gpuclust._model.metrics.tabled import symmetric
-from gpuclust._runtime.arrays import Array, HostArray, placed_like, to_host
+from gpuclust._data.parameters import check_count, check_distance, check_real
+from gpuclust._index.protocol import NeighborIndex
+from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for
+from gpuclust._model.metrics import PRECOMPUTED, Metric, any_metric
+from gpuclust._runtime.arrays import Array, HostArray, map_arrays, placed_like, to_host
 from gpuclust._runtime.memory import require_memory
 
 HOST_BYTES_PER_ROW = 200
@@ -43,7 +45,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         "eom" takes no larger cluster.
     metric : str or callable, default="euclidean"
     metric_params : dict, optional
-        As for `DBSCAN`. A graph must be connected, and hold each row's `min_samples` nearest.
+        As for `DBSCAN`. A graph may fall into parts. A row that has fewer than `min_samples` in reach is noise.
     alpha : float, default=1
         Distances, but not core distances, are divided by this.
     algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
@@ -91,6 +93,9 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
     _edges: tuple[HostArray, ...]  # of `Edges`
     _hierarchy: tuple[HostArray, ...]  # of a `Hierarchy`
     _chosen: HostArray  # the hierarchy's cluster for each label
+    _rows: Array  # those that the index holds; where distances were given, a column that stands in for them
+    _residuals: Array  # what rounding took from long integers in `_rows`, if anything
+    _row_hashes: HostArray | None  # by which `predict` knows the fitted rows, where distances alone can't tell
     _present_labels: Array  # of `_rows`
     _reaches: Array  # for each of `_rows`, the level up to which a new row takes its label
 
@@ -136,70 +141,71 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         """
         least_size = check_count(self.min_cluster_size, "min_cluster_size", least=2)
         min_samples = least_size if self.min_samples is None else check_count(self.min_samples, "min_samples")
-        alpha, metric = check_real(self.alpha, "alpha", above=0), any_metric(self.metric, self.metric_params)
-        self._check_choices()
-        metric.check_reach(self.cluster_selection_epsilon, "cluster_selection_epsilon")
+        alpha = check_real(self.alpha, "alpha", above=0)
+        metric = any_metric(self.metric, self.metric_params)
+        self._check_choices(metric)
         with with_jobs(self.n_jobs), metric.open(X, sample_weight, self.device).fittable() as rows:
-            require_memory(HOST_BYTES_PER_ROW * rows.n_rows, f"The hierarchy of {rows.n_rows:,} rows", on=None)
-            total = rows.at_given_weights(rows.total_weight)
-            if total < max(min_samples, 2):
-                size = f"n_samples={rows.n_rows}" if rows.weights is None else f"a total sample_weight of {total:g}"
-                raise ValueError(
-                    f"HDBSCAN with min_samples={min_samples} needs at least that many rows, and 2; got {size}."
-                )
-            if metric.embed is not None and rows.n_present < rows.n_rows:
-                metric.search_points(rows.X, rows.weights)  # names a bad row by its place among all
-            present = rows.present_rows()
-            if metric.is_given and (self.store_centers or rows.n_present < rows.n_rows):
-                raise ValueError("With metric='precomputed', HDBSCAN takes neither store_centers nor weights of 0.")
-            # Given distances need not be kept: new rows bring their own.
-            kept = rows.xp.asarray(present.X[:, :1] if metric.is_given else present.X, copy=True)
-            index, origin = built = index_of(symmetric(rows) if metric.is_given else kept, present.residuals, metric)
-            reachability, edges, cores = tree_of_all_rows(rows, index, origin, metric, min_samples, alpha)
-
+            _check_size(rows, metric, min_samples)
+            metric = metric.fitted_to(rows)
+            linked = link_rows(rows, metric, min_samples, alpha)
             weights = np.ones(rows.n_rows) if rows.weights is None else to_host(rows.at_given_weights(rows.weights))
-            tree = hierarchy.condensed(edges, cores, weights, min(least_size, total * (1 - 1e-9)))
-            chosen, reaches = self._choose(tree) if total >= least_size else (np.empty(0, int), np.empty(0))
-            labels, chosen, reaches = _label(tree, chosen, reaches)
-            strengths = hierarchy.at_most_one(np.append(tree.deaths[chosen], 0)[labels], tree.row_levels) * (
-                labels >= 0
-            )
-            self._store_indexed(
-                rows,
-                kept,
-                present.residuals,
-                built,
-                labels_=rows.result(labels),
-                probabilities_=rows.result(strengths.astype(rows.float_dtype)),
-                outlier_scores_=rows.result(hierarchy.outlier_scores(tree).astype(rows.float_dtype)),
-                _metric=metric.name,
-                _metric_params=metric.params,
-                _reachability=reachability._asdict(),
-                _edges=tuple(edges),
-                _hierarchy=tuple(tree),
-                _chosen=chosen,
-                _present_labels=rows.result(labels[weights > 0]),
-                _reaches=rows.result(np.append(reaches, -1.0)[labels[weights > 0]]),
-                **self._centers(rows, metric, labels, strengths * weights),
-            )
+            total = rows.at_given_weights(rows.total_weight)
+            tree = hierarchy.condensed(linked.edges, linked.core_levels, weights, min(least_size, total * (1 - 1e-9)))
+            is_chosen = self._choose(tree) if total >= least_size else np.zeros(len(tree.parents), bool)
+            self._store(rows, metric, linked, tree, select_clusters(tree, is_chosen, self.cluster_selection_epsilon))
         return self
+
+    def _store(
+        self, rows: Rows, metric: Metric, linked: LinkedRows, tree: hierarchy.Hierarchy, selection: Selection
+    ) -> None:
+        """Replace the fitted state."""
+        labels = selection.labels
+        members = linked.member_rows
+        weights = np.ones(rows.n_rows) if rows.weights is None else to_host(rows.at_given_weights(rows.weights))
+        self._store_fit(
+            rows,
+            labels_=rows.row_result(labels),
+            probabilities_=rows.row_result(selection.strengths),
+            outlier_scores_=rows.row_result(hierarchy.outlier_scores(tree)),
+            _metric=metric.name,
+            _metric_params=metric.params,
+            _rows=np.zeros((len(linked.members), 1))
+            if members is None
+            else rows.result(rows.as_float_dtype(members.X)),
+            _residuals=None if members is None else map_arrays(rows.result, members.residuals),
+            _row_hashes=metric.hashes_to_keep(rows, reach=-math.inf),
+            _reachability=linked.reachability._asdict(),
+            _edges=tuple(linked.edges),
+            _hierarchy=tuple(tree),
+            _chosen=selection.clusters,
+            _present_labels=rows.result(labels[linked.members]),
+            _reaches=rows.result(np.append(selection.reaches, -1.0)[labels[linked.members]]),
+            **self._centers(rows, metric, labels, selection.strengths * weights),
+        )
+        if members is not None:
+            self._index_for(rows, lambda: linked.index, private=(self._rows,))
 
     def predict(self, X: Any) -> Array:
         """Label new rows, as int32 of shape (n_samples,). The clusters don't change.
 
-        A row links to the fitted one that it reaches first, among its 2 `min_samples` nearest. It takes that row's
-        label if the link is shorter than the level at which the cluster was born, and is otherwise noise, -1.
+        A row links to the fitted one that it reaches first, among the nearest that weigh 2 `min_samples`. It takes
+        that row's label if the link is shorter than the level at which the cluster was born. Otherwise it is noise.
         """
         self._check_fitted()
         metric = any_metric(self._metric, self._metric_params)
         with with_jobs(self.n_jobs), self._new_queries(X, metric, self._rows) as rows:
-            xp, (index, origin) = rows.xp, self._index_for(rows, metric)
+            xp = rows.xp
+            index = self._index_for(rows, lambda: self._new_index(rows, metric), private=(self._rows,))
             reachability = Reachability(**self._reachability).on_device_of(rows)
-            levels, partners = reachability.links(
-                index, metric, as_queries(rows.X, rows.residuals, metric, index, origin)
-            )
+            levels, partners = reachability.links(index, metric, queries_for(index, metric, rows.whole))
             labels, reaches = (xp.take(rows.on_device(x), partners) for x in (self._present_labels, self._reaches))
-            return rows.result(xp.where(rows.on_device(levels) <= reaches, labels, -1))
+            labels = xp.where(rows.on_device(levels) <= reaches, labels, -1)
+            return rows.result(self._with_known_labels(rows, metric, self._row_hashes, labels))
+
+    def _new_index(self, rows: Rows, metric: Metric) -> NeighborIndex:
+        if metric.is_given:
+            return PRECOMPUTED.index_of_columns(np.flatnonzero(hierarchy.Hierarchy(*self._hierarchy).weights))
+        return index_for_queries(rows, metric, self._rows, self._residuals)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
         """The clusters of core rows that DBSCAN has just under this `eps`, with no new search.
@@ -207,24 +213,25 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         Border rows, and clusters smaller than `min_cluster_size`, are noise. Returns int32 of shape (n_samples,).
         """
         self._check_fitted()
-        edges, weights = Edges(*self._edges), hierarchy.Hierarchy(*self._hierarchy).weights
-        cut, least_size = (
-            check_real(cut_distance, "cut_distance", at_least=0),
-            check_count(min_cluster_size, "min_cluster_size"),
-        )
+        cut = check_distance(cut_distance, "cut_distance")
+        least_size = check_count(min_cluster_size, "min_cluster_size")
         any_metric(self._metric, self._metric_params).check_reach(cut, "cut_distance")
-        count, n = edges.lengths.searchsorted(cut), len(weights)
+        edges = Edges(*self._edges)
+        tree = hierarchy.Hierarchy(*self._hierarchy)
+        n = len(tree.weights)
+        count = edges.lengths.searchsorted(cut)
         links = coo_array((np.ones(count, bool), (edges.firsts[:count], edges.seconds[:count])), (n, n))
         sets = connected_components(links, directed=False)[1]
-        is_large = np.bincount(sets, weights) >= least_size
+        is_large = np.bincount(sets, tree.weights) >= least_size
         if least_size > 1:  # a heavy row alone is a cluster only if it is core
-            is_large &= (np.bincount(sets) > 1) | (
-                np.bincount(sets, hierarchy.Hierarchy(*self._hierarchy).row_levels) < cut
-            )
+            is_large &= (np.bincount(sets) > 1) | (np.bincount(sets, tree.row_levels) < cut)
         return placed_like(np.where(is_large, np.cumsum(is_large) - 1, -1).astype(np.int32)[sets], self.labels_)
 
-    def _check_choices(self) -> None:
-        check_real(self.cluster_selection_epsilon, "cluster_selection_epsilon", at_least=0)
+    def _check_choices(self, metric: Metric) -> None:
+        epsilon = check_real(self.cluster_selection_epsilon, "cluster_selection_epsilon", at_least=0)
+        metric.check_reach(epsilon, "cluster_selection_epsilon")
+        if metric.is_given and self.store_centers:
+            raise ValueError("With metric='precomputed', the rows have no features, so store_centers must be None.")
         if self.max_cluster_size is not None:
             check_count(self.max_cluster_size, "max_cluster_size")
         check_count(self.leaf_size, "leaf_size")
@@ -234,20 +241,16 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         check_choice(self.store_centers, "store_centers", (None, "centroid", "medoid", "both"))
         check_choice(self.copy, "copy", (True, False, "warn"))
 
-    def _choose(self, tree: hierarchy.Hierarchy) -> tuple[HostArray, HostArray]:
-        """The chosen clusters, and the highest level at which a row is in each."""
-        epsilon, allows_root = self.cluster_selection_epsilon, self.allow_single_cluster
+    def _choose(self, tree: hierarchy.Hierarchy) -> HostArray:
+        """Return whether each cluster of the hierarchy is one of the result's."""
+        allows_root = self.allow_single_cluster
         if self.cluster_selection_method == "eom":
             is_chosen = hierarchy.most_stable(tree, allows_root, self.max_cluster_size or math.inf)
         else:
-            is_chosen = hierarchy.leaves(tree)
-        if epsilon:
-            is_chosen = hierarchy.born_above(tree, is_chosen, epsilon, allows_root)
-        reaches = np.nextafter(tree.births, 0)
-        reaches[-1] = (
-            epsilon or tree.deaths[-1]
-        )  # the root has no birth, so it keeps only the rows that stay to its end
-        return np.flatnonzero(is_chosen), reaches[is_chosen]
+            is_chosen = hierarchy.leaves(tree, allows_root)
+        if self.cluster_selection_epsilon:
+            return hierarchy.born_above(tree, is_chosen, self.cluster_selection_epsilon, allows_root)
+        return is_chosen
 
     def _centers(self, rows: Rows, metric: Metric, labels: HostArray, pulls: HostArray) -> dict[str, Array]:
         wanted = {"centroid": centroids, "medoid": medoids}
@@ -257,17 +260,20 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             if self.store_centers in (name, "both")
         }
 
+    def _migrate_from_format_3(self) -> None:
+        if hasattr(self, "labels_"):
+            self._row_hashes = None
 
-def _label(tree: hierarchy.Hierarchy, chosen: HostArray, reaches: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-    """Each row's label, and the chosen clusters and their reaches in the order of the labels."""
-    n_clusters = len(tree.parents)
-    holders = tree.holders(np.isin(np.arange(n_clusters), chosen))[tree.row_clusters]
-    by_cluster, first_rows = np.full(n_clusters + 1, -1.0), np.full(n_clusters + 1, len(holders))
-    by_cluster[chosen] = reaches
-    holders[tree.row_levels > by_cluster[holders]] = -1
-    present = np.flatnonzero(tree.weights)[::-1]
-    first_rows[holders[present]] = present
-    chosen = chosen[first_rows[chosen] < len(holders)]
-    chosen, numbers = chosen[first_rows[chosen].argsort()], np.full(n_clusters + 1, -1, np.int32)
-    numbers[chosen] = np.arange(len(chosen))
-    return numbers[holders], chosen, by_cluster[chosen]
+
+def _check_size(rows: Rows, metric: Metric, min_samples: int) -> None:
+    """Refuse rows that are too many for the memory, or too few for any of them to have a core distance."""
+    require_memory(HOST_BYTES_PER_ROW * rows.n_rows, f"The hierarchy of {rows.n_rows:,} rows", on=None)
+    total = rows.at_given_weights(rows.total_weight)
+    if total < max(min_samples, 2):
+        size = f"n_samples={rows.n_rows}" if rows.weights is None else f"a total sample_weight of {total:g}"
+        raise ValueError(f"HDBSCAN with min_samples={min_samples} needs at least that many rows, and 2; got {size}.")
+    if metric.is_given and (most := most_in_reach(rows)) < min_samples:
+        raise ValueError(
+            f"min_samples={min_samples}, but no row of the graph stores more than {most:g} samples, itself included. "
+            "Build it with more neighbours."
+        )

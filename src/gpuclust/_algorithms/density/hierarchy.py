@@ -102,9 +102,11 @@ def most_stable(tree: Hierarchy, allows_root: bool, most_size: float) -> HostArr
     return tree.holders(np.array(is_chosen)) == np.arange(len(sizes))
 
 
-def leaves(tree: Hierarchy) -> HostArray:
+def leaves(tree: Hierarchy, allows_root: bool) -> HostArray:
+    """Return whether each cluster is a leaf. A root that never splits is one only if that is allowed."""
     is_leaf = np.ones(len(tree.parents), bool)
-    is_leaf[tree.parents] = False  # the root's -1 stands for the root itself
+    is_leaf[-1] = allows_root
+    is_leaf[tree.parents[:-1]] = False
     return is_leaf
 
 
@@ -119,19 +121,28 @@ def born_above(tree: Hierarchy, is_chosen: HostArray, epsilon: float, allows_roo
 
 
 def outlier_scores(tree: Hierarchy) -> HostArray:
-    """GLOSH (Campello et al., 2015): 1 less the ratio of the lowest level in a row's cluster to its own.
+    """Return each row's GLOSH score (Campello et al., 2015): 1 less the ratio of its cluster's lowest level to its own.
 
-    Levels of 0, which repeated rows have, are left out of the lowest.
+    A stack of `min_samples` equal rows has a level of 0, which would give every other row a score of 1. So a stack
+    counts at the level at which its cluster was born. Where stacks hold most of a cluster's weight, the lowest level
+    also shrinks with the share that is left to the other rows.
     """
-    lowest = np.full(len(tree.parents), np.inf)
-    np.minimum.at(
-        lowest, tree.row_clusters, np.where((tree.row_levels > 0) & (tree.weights > 0), tree.row_levels, np.inf)
-    )
-    levels = lowest.tolist()
+    is_stacked = tree.row_levels == 0
+    levels = np.where(is_stacked, tree.births[tree.row_clusters], tree.row_levels)
+    own_lowest = np.full(len(tree.parents), np.inf)
+    np.minimum.at(own_lowest, tree.row_clusters, np.where(tree.weights > 0, levels, np.inf))
+    lowest = own_lowest.tolist()
     for child, parent in enumerate(tree.parents[:-1].tolist()):
-        levels[parent] = min(levels[parent], levels[child])
-    return 1 - at_most_one(np.array(levels)[tree.row_clusters], tree.row_levels)
+        lowest[parent] = min(lowest[parent], lowest[child])
+    factors = np.ones(len(lowest))
+    if is_stacked.any():
+        factors = np.minimum(
+            2 * tree.with_descendants(tree.own_sums(~is_stacked)) / tree.with_descendants(tree.own_sums()), 1
+        )
+    shrunk = np.multiply(lowest, factors, out=np.zeros(len(lowest)), where=factors > 0)
+    return np.where(tree.row_levels < np.inf, 1 - at_most_one(shrunk[tree.row_clusters], tree.row_levels), 1.0)
 
 
 def at_most_one(numerators: HostArray, denominators: HostArray) -> HostArray:
+    """Return the ratios, with 1 wherever the numerator is no less than the denominator."""
     return np.divide(numerators, denominators, out=np.ones(len(numerators)), where=numerators < denominators)

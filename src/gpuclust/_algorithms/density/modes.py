@@ -12,25 +12,30 @@ from gpuclust._algorithms.density.hierarchy import Hierarchy
 from gpuclust._runtime.arrays import HostArray
 
 SURPRISE = 1.5  # times the logarithm of the rows' number; less takes more accidents for clusters
-# A larger cluster has more edge that must be sparse: its size to a power. The first allows for thin, curved clusters.
-# The second is tried if that finds no two modes.
-EDGE_POWERS = 0.15, 0.35
+# A larger cluster has more edge that must be sparse: its size to a power. The first power allows for thin, curved
+# clusters. The second is tried if that finds no two modes.
+CURVED_EDGE_POWER = 0.15
+ROUND_EDGE_POWER = 0.35
+# In the second try any large cloud counts as apart, so one small accident beside it would make two modes.
+LEAST_ROUND_SIZE = 4  # times min_samples
 
 
 def find_modes(tree: Hierarchy, min_samples: int, dimension: float) -> HostArray:
-    """For each cluster, whether it is apart beyond chance and holds no two others that are. Levels must be positive."""
-    for power in EDGE_POWERS:
-        if (is_mode := _modes(tree, min_samples, dimension, min(power, 1 - 1 / dimension))).sum() > 1:
-            break
-    return is_mode
+    """Return whether each cluster is apart beyond chance, and holds no two others that are. Levels must be positive."""
+    most_power = 1 - 1 / dimension
+    is_mode = _modes(tree, min_samples, dimension, min(CURVED_EDGE_POWER, most_power), least_size=0)
+    if is_mode.sum() > 1:
+        return is_mode
+    return _modes(tree, min_samples, dimension, min(ROUND_EDGE_POWER, most_power), LEAST_ROUND_SIZE * min_samples)
 
 
-def _modes(tree: Hierarchy, min_samples: int, dimension: float, edge_power: float) -> HostArray:
+def _modes(tree: Hierarchy, min_samples: int, dimension: float, edge_power: float, least_size: int) -> HostArray:
     sizes = tree.with_descendants(tree.own_sums())
     mean_levels = tree.with_descendants(tree.own_sums(np.log(tree.row_levels))) / sizes
     log_ratios = np.minimum(dimension * (np.log(tree.births) - mean_levels), 50)
     edges = np.maximum(sizes / min_samples, 1) ** edge_power
-    is_apart = (min_samples * edges * (np.expm1(log_ratios) - log_ratios) > SURPRISE * math.log(sizes[-1])).tolist()
+    surprises = min_samples * edges * (np.expm1(log_ratios) - log_ratios)
+    is_apart = ((surprises > SURPRISE * math.log(sizes[-1])) & (sizes >= min(least_size, sizes[-1]))).tolist()
 
     n_apart, holds_split = [0] * (len(sizes) + 1), [False] * (len(sizes) + 1)
     for child, parent in enumerate(tree.parents.tolist()):

@@ -10,6 +10,7 @@ from operator import add, itemgetter
 import numpy as np
 
 from gpuclust._algorithms.fuzzy.feature_maps import (
+    Bandwidth,
     FeatureMap,
     features,
     similarities,
@@ -25,6 +26,7 @@ from gpuclust._algorithms.kmeans.starts import Starts
 from gpuclust._data.in_memory import Rows
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.metrics import EUCLIDEAN
+from gpuclust._ops.distances import squared_distances_between
 from gpuclust._ops.shared.product_filter import Targets
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, to_host
 from gpuclust._runtime.linalg import eigenvectors
@@ -33,7 +35,9 @@ from gpuclust._runtime.tiles import fold_tiles
 MOST_LANDMARKS = 512
 LANDMARK_ITERATIONS, TRIAL_ITERATIONS = 3, 30
 SAMPLE_ROWS_PER_LANDMARK = 16
-RANKS = 3, 5, 7  # as for `step_chances`; low ones follow thin curves, and high ones bridge sparse patches
+RANKS = 3, 5, 7  # of a `Bandwidth`; low ones follow thin curves, and high ones bridge sparse patches
+CAP = 30  # times the mean squared distance of a landmark's rows; in a dense group, gaps are seldom wider
+LEAST_GROUP = 5  # rows within its cap, for a landmark to have one; fewer are strays, and no part of their own
 LEAST_LEAK = 1e-3  # a smaller chance of leaving a part counts as none, or stray rows would make the best parts
 
 
@@ -54,24 +58,43 @@ def fit_diffusion(rows: Rows, feature_weights: Array, variances: Array, k: int, 
 def _trials(
     rows: Rows, origin: Array, scales: Array, count: int, k: int, rng: np.random.Generator
 ) -> Iterator[tuple[float, FeatureMap]]:
-    """For each rank, how much sooner the walk would leave a further part than the k that it finds, and its map."""
+    """Yield each bandwidth's score and map. The score is how much sooner the walk leaves a further part than its k."""
     points = Rows((as_float64(rows.X) - origin) * scales, rows.weights)
     seeds = spread_rows(points, count, rng, n_trials=1)  # among so many seeds, rounding would choose between trials
     landmarks = lloyd(
         assigned(points, len(seeds)), points.take(np.array(seeds)), LANDMARK_ITERATIONS, 0, EUCLIDEAN
     ).centers
     targets = Targets(landmarks)
-    by_rank = _fold_products(points, count, lambda tile: step_chances(targets.squared_distances(tile), RANKS))
-    for rank, products in zip(RANKS, by_rank, strict=True):
+    bandwidths = [*map(Bandwidth, RANKS), Bandwidth(RANKS[-1], _caps(points, landmarks))]
+    flows = _fold_products(points, count, lambda tile: step_chances(targets.squared_distances(tile), bandwidths))
+    for (rank, caps), products in zip(bandwidths, flows, strict=True):
         next_leak, projection = _slow_modes(products, k)
         arrays = {"projection": rows.on_device(projection), "rank": rows.on_device(np.array([rank]))}
         feature_map = {"origin": origin, "scales": scales, "landmarks": landmarks} | arrays
+        feature_map |= {} if caps is None else {"caps": caps}
         embedded = Rows(
             features("diffusion", feature_map, landmarks / scales + origin), rows.on_device(products.sum(1))
         )
-        search = Search(k, Starts("k-means++", 1, rng), EUCLIDEAN, TRIAL_ITERATIONS, 0.0, refines=True)
+        search = Search(
+            k, Starts("k-means++", 1, rng if caps is None else 0), EUCLIDEAN, TRIAL_ITERATIONS, 0.0, refines=True
+        )
         parts = PreparedCenters(search.cluster(embedded).centers).nearest(embedded.X)
         yield round((next_leak + LEAST_LEAK) / (_leak(products, to_host(parts), k) + LEAST_LEAK), 6), feature_map
+
+
+def _caps(points: Rows, landmarks: Array) -> Array:
+    """Return the widest gap for each landmark's rows, from how closely the landmarks follow the rows there.
+
+    A small, far group has few landmarks. Its rows' next ones lie in another group, and would set a bandwidth that
+    reaches that far.
+    """
+    count = landmarks.shape[0]
+    labels, squared = map(to_host, PreparedCenters(landmarks).nearest_and_squared(points.X))
+    sizes = np.bincount(labels, minlength=count)
+    spreads = np.bincount(labels, squared, count) / np.maximum(sizes, 1)
+    caps = CAP * np.maximum(spreads, np.median(spreads))
+    n_within = (to_host(squared_distances_between(landmarks)) <= caps[:, None]) @ sizes
+    return points.on_device(np.where((n_within >= LEAST_GROUP) & (caps > 0), caps, np.inf))
 
 
 def _fold_products(rows: Rows, count: int, chances: Callable[[Array], Iterable[Array]]) -> HostArray:

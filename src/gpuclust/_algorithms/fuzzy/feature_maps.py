@@ -5,6 +5,7 @@ A map is a dictionary of arrays, so that it pickles as plain NumPy.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,13 @@ RBF_LANDMARKS = 128
 LEAST_EIGENVALUE = 1e-6  # of the largest; smaller ones would only amplify rounding
 
 FeatureMap = dict[str, Array]
+
+
+class Bandwidth(NamedTuple):
+    """How far the diffusion kernel's walk steps from a row."""
+
+    rank: int  # it follows the gap between the row's second nearest landmark and the one of this rank, counted from 0
+    caps: Array = None  # by a row's nearest landmark, the most that a gap between squared distances counts for
 
 
 def fit_rbf(rows: Rows, feature_weights: Array, variances: Array, width: float, rng: np.random.Generator) -> FeatureMap:
@@ -68,22 +76,27 @@ def similarities(kernel: str, feature_map: FeatureMap) -> Callable[[Array], Arra
 
     def of_tile(tile: Array) -> Array:
         squared = landmarks.squared_distances((as_float64(tile) - feature_map["origin"]) * feature_map["scales"])
-        return landmarks.xp.exp(-squared) if kernel == "rbf" else next(step_chances(squared, [rank]))
+        return (
+            landmarks.xp.exp(-squared)
+            if kernel == "rbf"
+            else next(step_chances(squared, [Bandwidth(rank, feature_map.get("caps"))]))
+        )
 
     return of_tile
 
 
-def step_chances(squared: Array, ranks: Iterable[int]) -> Iterator[Array]:
-    """For each rank, the chances of a step from each row to each landmark.
-
-    A row's bandwidth follows the gap between its second nearest landmark and the one of that rank, counted from 0.
-    """
-    xp, last = namespace(squared), squared.shape[1] - 1
+def step_chances(squared: Array, bandwidths: Iterable[Bandwidth]) -> Iterator[Array]:
+    """Yield, for each bandwidth, the chances of a step from each row to each landmark."""
+    xp = namespace(squared)
     ranked = xp.sort(squared, axis=1, stable=False)
-    second = ranked[:, min(1, last)][:, None]
-    beyond = xp.where(squared > second, squared - second, 0.0)
-    for rank in ranks:
-        steps = beyond / (-0.25 * (ranked[:, min(rank, last)][:, None] - second) - 1e-12)
+    for rank, caps in bandwidths:
+        nearest, second, ranking = (ranked[:, min(place, squared.shape[1] - 1)][:, None] for place in (0, 1, rank))
+        gaps = ranking - second
+        if caps is not None:
+            own_caps = xp.take(caps, xp.argmin(squared, axis=1))[:, None]
+            second = xp.minimum(second, nearest + own_caps)
+            gaps = xp.minimum(ranking - second, own_caps)
+        steps = xp.where(squared > second, squared - second, 0.0) / (-0.25 * gaps - 1e-12)
         shares = xp.exp(xp.where(steps > -60, steps, -60.0))
         shares /= xp.sum(shares, axis=1, keepdims=True)
         yield shares

@@ -55,10 +55,10 @@ def choose_passes(apply: Callable[[Array], Array], memberships: Array, weights: 
 class FilteredSweep:
     """A `Sweep` whose memberships are smoothed before they weigh the rows."""
 
-    def __init__(self, rows: Rows, k: int, guided_filter: GuidedFilter, passes: int) -> None:
+    def __init__(self, rows: Rows, k: int, smooth: Callable[[Array], Array], passes: int) -> None:
         self.rows = rows
         self.origin = to_host(rows.origin)
-        self.filter = guided_filter
+        self.smooth = smooth
         self.passes = passes
         self.raw = sweep_over(rows, k)
         self.memberships = rows.xp.zeros((rows.n_rows, k), dtype=rows.X.dtype, device=device_of(rows.X))
@@ -66,6 +66,6 @@ class FilteredSweep:
     def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
         smoothed = self.raw.shares(centers, m, scales)
         for _ in range(self.passes):
-            smoothed = self.filter.apply(smoothed)
+            smoothed = self.smooth(smoothed)
         earlier, self.memberships = self.memberships, as_memberships(smoothed)
         return membership_sums(self.rows.X, self.rows.weights, self.origin, self.memberships, earlier, m)

@@ -10,17 +10,29 @@ from gpuclust._algorithms.fuzzy.feature_maps import KERNELS, RBF_LANDMARKS, Feat
 from gpuclust._algorithms.fuzzy.fuzziness import check_exponent
 from gpuclust._algorithms.fuzzy.guided_fit import Settings
 from gpuclust._algorithms.fuzzy.model import FuzzyModel
-from gpuclust._algorithms.fuzzy.neighborhoods import layout_of
+from gpuclust._algorithms.fuzzy.neighborhoods import Layout, layout_of, masked_by, n_places
 from gpuclust._algorithms.fuzzy.on_layout import fit_on_layout, memberships_on_layout
 from gpuclust._algorithms.fuzzy.update import mean_square, new_centers
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count
 from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count, check_real, random_generator
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._data.validation import computable
+from gpuclust._index.points import LongPoints
+from gpuclust._index.tree import TreeIndex
 from gpuclust._model.metrics import metric_named
 from gpuclust._ops.fuzzy import membership_sums
-from gpuclust._runtime.arrays import Array, contiguous, item_size, namespace, to_host
+from gpuclust._ops.shared.product_filter import VALUE_ACCURACY
+from gpuclust._runtime.arrays import (
+    Array,
+    contiguous,
+    current_device,
+    item_size,
+    map_arrays,
+    namespace,
+    placed_like,
+    to_host,
+)
 from gpuclust._runtime.memory import require_memory
 
 WINDOW_BYTES_PER_SLOT = 49  # the members, and the portable path's results for a few clusters
@@ -65,8 +77,11 @@ class GuidedFuzzyCMeans(FuzzyModel):
         The "rbf" kernel's squared width, as a multiple of the data's total variance.
     n_init : int, default=5
         k-means++ starts, ranked before the filter is switched on.
-    max_iter, max_filter_iter : int, default=300 and 50
-        The most iterations without the filter, and then with it.
+    max_iter : int, default=300
+        The most iterations without the filter.
+    max_filter_iter : int or "auto", default="auto"
+        The most iterations that follow with the filter. "auto" is 50. On a grid or a graph it is none, because the
+        centres there already come from filtered rows.
     tol : float, default=1e-3
         Stop once no membership changes by this much.
     random_state : int, Generator or RandomState, optional
@@ -125,7 +140,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
         width: float = 1.0,
         n_init: int = 5,
         max_iter: int = 300,
-        max_filter_iter: int = 50,
+        max_filter_iter: int | str = "auto",
         tol: float = 1e-3,
         random_state: Any = None,
         device: str | None = None,
@@ -153,8 +168,8 @@ class GuidedFuzzyCMeans(FuzzyModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, of shape (n_samples, n_features).
 
-        A row of weight 0 is absent, and is then labelled as new. With neither a grid nor a graph, identical rows count
-        as one, of their summed weight.
+        A row of weight 0 is absent, and is then labelled as new, or -1 if it holds NaN. With neither a grid nor a
+        graph, identical rows count as one, of their summed weight.
         """
         settings = self._settings()
         rng = random_generator(self.random_state)
@@ -162,9 +177,11 @@ class GuidedFuzzyCMeans(FuzzyModel):
             xp, k = rows.xp, check_cluster_count(self.n_clusters, rows)
             layout = layout_of(self.grid, self.connectivity, self.radius, rows)
             _require_room(rows, k, settings, has_layout=bool(layout))
-            is_varying = rows.varying_features()
+            origin = rows.long_origin()
+            exact = rows.seen_from(origin)
+            is_varying = exact.varying_features()
             (varying,) = xp.nonzero(is_varying if xp.any(is_varying) else ~is_varying)
-            kept = Rows(_columns(rows.X, varying), rows.weights)
+            kept = Rows(_columns(exact.X, varying), rows.weights)
             found = (
                 fit_on_layout(kept, layout, k, settings, rng) if layout else fit_among_neighbors(kept, k, settings, rng)
             )
@@ -172,47 +189,102 @@ class GuidedFuzzyCMeans(FuzzyModel):
             memberships, metric = found.memberships, metric_named(self.metric)
             sums = membership_sums(rows.X, rows.weights, to_host(rows.origin), memberships, memberships, found.m)
             rows.check_resolved(mean_square(sums))
+            exact.check_resolved(mean_square(sums), least_steps=1 / VALUE_ACCURACY)
+            arrays = (
+                found.arrays
+                | {"varying": varying}
+                | ({} if origin is None else {"long_origin": rows.xp.concat(list(origin))})
+            )
             labels = _highest(memberships)
             loop.warn_if_unused(rows.present(labels), k)
             centers = new_centers(sums, where_empty=sums.origin)
             learned = {"feature_weights_": _with_zeros(found.feature_weights, varying, rows)} if self.weighted else {}
             self._store_fit(
                 rows,
-                memberships_=rows.float_result(memberships),
-                labels_=rows.result(labels),
+                memberships_=rows.row_result(memberships),
+                labels_=rows.row_result(labels),
                 cluster_centers_=rows.result(metric.project(centers, centers)),
                 m_=found.m,
                 metric_=metric.name,
                 passes_=found.passes,
                 n_iter_=found.n_iter,
                 _kernel=found.kernel,
-                _fitted={name: rows.result(array) for name, array in (found.arrays | {"varying": varying}).items()},
+                _fitted={name: rows.result(array) for name, array in arrays.items()},
                 **learned,
             )
         return self
 
-    def predict(self, X: Any) -> Array:
-        """Each row's highest membership, as int32 of shape (n_samples,).
+    def predict(self, X: Any, *, grid: Any = None, connectivity: Any = None, sample_weight: Any = None) -> Array:
+        """Return each row's highest membership, as int32 of shape (n_samples,).
 
-        After a fit on a grid or a graph, X of as many rows is taken to lie on it too. Any other X is not filtered.
+        The other arguments are for a model that was fitted on a grid or a graph, and are as for `predict_proba`.
         """
-        with self._new_points(X) as rows:
-            return rows.result(_highest(self._memberships(rows)))
+        with self._new_points(X, self._mask_for(X, grid, connectivity, sample_weight)) as rows:
+            return rows.row_result(_highest(self._memberships(rows, grid, connectivity)))
 
-    def _memberships(self, rows: Rows) -> Array:
+    def predict_proba(self, X: Any, *, grid: Any = None, connectivity: Any = None, sample_weight: Any = None) -> Array:
+        """Return each row's memberships, of shape (n_samples, n_clusters).
+
+        After a fit on a grid or a graph, X must lie on the same one, unless you pass its own `grid` or `connectivity`.
+        `grid=()` says that the rows have no places, so that they are not filtered. Rows with a `sample_weight` of 0 are
+        masked. On the grid or the graph of the fit, the default is the fit's mask.
+        """
+        with self._new_points(X, self._mask_for(X, grid, connectivity, sample_weight)) as rows:
+            return rows.row_result(self._memberships(rows, grid, connectivity))
+
+    def _mask_for(self, X: Any, grid: Any, connectivity: Any, sample_weight: Any) -> Any:
+        """Return the given weights, or else the fit's mask if X lies in the places of the fit."""
+        self._check_fitted()
+        mask = self._fitted.get("is_present")
+        if mask is None or any(given is not None for given in (grid, connectivity, sample_weight)):
+            return sample_weight
+        return mask if (X.shape[0] if hasattr(X, "shape") else len(X)) == mask.shape[0] else None
+
+    def _memberships(self, rows: Rows, grid: Any = None, connectivity: Any = None) -> Array:
         k = self.memberships_.shape[1]
         require_memory(32 * rows.n_rows * k, f"A result of {rows.n_rows:,} rows by {k:,} memberships", rows.X)
-        sources = self._fitted, self.memberships_
-        fitted = self._kept(sources, rows, lambda: {name: rows.on_device(x) for name, x in self._fitted.items()})
+        fitted = self._derived(
+            "arrays", rows, lambda: map_arrays(rows.on_device, self._fitted), private=(self._fitted,)
+        )
+        if (origin := fitted.get("long_origin")) is not None:
+            rows = rows.seen_from(LongPoints(origin[:1, :], origin[1:, :]))
         X = _columns(rows.X, fitted["varying"])
         if "rows" not in fitted:
-            return memberships_on_layout(X, fitted, self._kernel, self.m_, self.passes_)
+            layout = self._layout_for(rows, fitted, grid, connectivity)
+            return memberships_on_layout(X, layout, fitted, self._kernel, self.m_, self.passes_)
+        if grid is not None or connectivity is not None:
+            raise ValueError("This model was fitted with no grid or connectivity, so new rows can't have one.")
 
-        def searchable() -> tuple[NeighborIndex, Array]:
-            known = rows.xp.take(rows.on_device(self.memberships_), fitted["firsts"], axis=0)
-            return NeighborIndex(safe_from_flushing(fitted["rows"])), known
+        def known(places: Array) -> Array:
+            """Return the memberships of some of the distinct training rows."""
+            held = computable(self.memberships_)
+            numbers = placed_like(rows.xp.take(fitted["firsts"], places), held)
+            with current_device(held):
+                return rows.on_device(namespace(held).take(held, numbers, axis=0))
 
-        return memberships_near(X, fitted, self._kernel, self.m_, *self._kept(sources, rows, searchable, "index"))
+        index = self._derived(
+            "index", rows, lambda: TreeIndex(safe_from_flushing(fitted["rows"])), private=(self._fitted,)
+        )
+        return memberships_near(X, fitted, self._kernel, self.m_, index, known)
+
+    def _layout_for(self, rows: Rows, fitted: FeatureMap, grid: Any, connectivity: Any) -> Layout:
+        """Return the places of new rows: those that are given, or else those of the fit."""
+        if isinstance(grid, tuple) and not grid and connectivity is None:
+            return {}
+        if grid is not None or connectivity is not None:
+            return layout_of(grid, connectivity, int(fitted["radius"][0]) if "radius" in fitted else self.radius, rows)
+        if rows.n_rows != n_places(fitted):
+            name = "grid" if "grid" in fitted else "connectivity"
+            raise ValueError(
+                f"This model filters rows by their places, and was fitted on {n_places(fitted):,}, but X has "
+                f"{rows.n_rows:,} rows. Pass their {name}= to predict or predict_proba, or grid=() if they have none."
+            )
+        return masked_by(rows, fitted)
+
+    def _migrate_from_format_3(self) -> None:
+        """On a grid or a graph, `max_filter_iter` used to be ignored, as "auto" now is. Elsewhere "auto" is 50."""
+        if self.max_filter_iter == 50 or self.grid is not None or self.connectivity is not None:
+            self.max_filter_iter = "auto"
 
     def _migrate_from_format_1(self) -> None:
         super()._migrate_from_format_1()
@@ -227,7 +299,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
         numbers: dict[str, Any] = {
             name: check_real(getattr(self, name), name, above=0) for name in ("entropy", "width")
         }
-        for name in ("n_neighbors", "n_init", "max_iter", "max_filter_iter"):
+        for name in ("n_neighbors", "n_init", "max_iter"):
             numbers[name] = check_count(getattr(self, name), name)
         return Settings(
             weighted=self.weighted,
@@ -235,6 +307,9 @@ class GuidedFuzzyCMeans(FuzzyModel):
             m=check_exponent(self.m),
             eps=None if self.eps == "auto" else check_real(self.eps, "eps, if not 'auto',", above=0),
             passes=None if self.passes == "auto" else check_count(self.passes, "passes, if not 'auto',", least=0),
+            max_filter_iter=None
+            if self.max_filter_iter == "auto"
+            else check_count(self.max_filter_iter, "max_filter_iter, if not 'auto',"),
             tol=check_real(self.tol, "tol", at_least=0),
             **numbers,
         )

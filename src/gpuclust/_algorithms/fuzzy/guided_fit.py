@@ -20,6 +20,7 @@ from gpuclust._runtime.linalg import mean_and_variance
 
 LEAST_VARIANCE = 1e-300  # a feature may vary by so little that its squares vanish
 AUTO_EPS = 0.01
+AUTO_FILTER_ITERATIONS = 50
 WINDOW_REACH = 3.0  # times the clusters' root-mean-square radius; a longer link can only join two of them
 
 
@@ -38,7 +39,7 @@ class Settings:
     n_neighbors: int
     n_init: int
     max_iter: int
-    max_filter_iter: int
+    max_filter_iter: int | None
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,9 @@ def guided_fit(rows: Rows, k: int, settings: Settings, rng: np.random.Generator)
         ridges = (settings.eps or AUTO_EPS) * variances + LEAST_VARIANCE
         guided_filter = GuidedFilter(rows.X, windows, feature_weights, ridges)
         passes = passes or choose_passes(guided_filter.apply, memberships, rows.weights)
-        sweep = FilteredSweep(space, k, guided_filter, passes)
-        best = loop.alternate(sweep, best.centers, best.feature_weights, m, settings.max_filter_iter, settings.tol)
+        sweep = FilteredSweep(space, k, guided_filter.apply, passes)
+        max_iter = settings.max_filter_iter or AUTO_FILTER_ITERATIONS
+        best = loop.alternate(sweep, best.centers, best.feature_weights, m, max_iter, settings.tol)
         sweep.step(best.centers, m, np.sqrt(best.feature_weights))
         memberships = sweep.memberships
         n_iter += best.n_iter

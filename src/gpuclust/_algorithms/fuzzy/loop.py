@@ -12,6 +12,8 @@ from gpuclust._algorithms.fuzzy.fuzziness import collapse_sample, has_collapsed
 from gpuclust._algorithms.fuzzy.update import new_centers, share_out
 from gpuclust._algorithms.kmeans.starts import Starts
 from gpuclust._data.in_memory import Rows
+from gpuclust._index.centers import PreparedCenters
+from gpuclust._index.points import LongPoints
 from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._ops.fuzzy import FuzzySums, FuzzySweep, Sweep, fuzzy_sweep
 from gpuclust._ops.shared.rounding import median_row
@@ -91,9 +93,23 @@ def sweep_over(rows: Rows, k: int) -> FuzzySweep:
 
 
 def memberships(X: Array, centers: Array, m: float, feature_weights: Array | None = None) -> Array:
+    """Return the memberships that these centres give to some rows, or without feature weights to `LongPoints`."""
+    if isinstance(X, LongPoints):
+        return share_out(PreparedCenters(centers).distances(X) ** 2, m)
     centers = to_host(centers)
     scales = np.ones(X.shape[1]) if feature_weights is None else np.sqrt(to_host(feature_weights))
     return fuzzy_sweep(X, None, len(centers), median_row(centers), share_out).shares(centers, m, scales)
+
+
+def memberships_and_objective(rows: Rows, found: Solution) -> tuple[Array, float]:
+    """Return the rows' memberships under a solution without feature weights, and the objective that they reach."""
+    if rows.has_long_integers:
+        squared = PreparedCenters(found.centers).distances(rows.whole.exact_values) ** 2
+        shares = share_out(squared, found.m)
+        return shares, rows.whole.weighted_sum(rows.xp.sum(shares**found.m * squared, axis=1))
+    sweep = sweep_over(rows, len(found.centers))
+    objective = float(sweep.step(found.centers, found.m, found.feature_weights).objective)
+    return sweep.memberships, objective
 
 
 def warn_if_unfinished(solution: Solution, cap_name: str) -> None:

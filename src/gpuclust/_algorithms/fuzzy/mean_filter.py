@@ -4,14 +4,15 @@ import numpy as np
 import scipy.special
 
 from gpuclust._algorithms.fuzzy.neighborhoods import WindowMean
-from gpuclust._runtime.arrays import Array, as_float64, cast, to_host
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, cast, to_host
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import run_tiles
 
 NOISE_QUANTILE = 0.25  # of the windows' variances; such flat windows hold little but noise
 NOISE_SAMPLE = 1 << 16
-ROUNDING = 1e-9  # of the largest variance in a window
+ROUNDING = 2.0**-52  # of the largest square, for each term of a running total
+BACKGROUND_SHARE = 0.3  # of the values in detailed regions; noise would not leave so many equal
 MOST_TEMPORARY_BYTES = 3 << 27  # of all threads together
 
 
@@ -53,17 +54,39 @@ class MeanFilter:
 
 
 def noise_variances(mean: WindowMean, X: Array, origin: Array) -> list[float]:
-    """For each feature, the variance that noise alone gives a window, judged from the flatter windows."""
+    """Return, for each feature, the variance that noise alone gives a window, judged from the flatter windows."""
     freedom = max(mean.usual_size - 1, 1)
-    quantile_of_noise = scipy.special.chdtri(freedom, 1 - NOISE_QUANTILE) / freedom
-    found = []
-    for feature in range(X.shape[1]):
-        variances = _local_moments(mean, _column(X, origin, feature))[1][:, 0]
-        variances = variances if mean.is_present is None else variances[mean.is_present]
-        sample = to_host(variances[:: 1 + variances.shape[0] // NOISE_SAMPLE])
-        flat = float(np.quantile(sample, NOISE_QUANTILE))
-        found.append(float(flat / quantile_of_noise) if flat > ROUNDING * sample.max() else 0.0)
-    return found
+    quantile_of_noise = float(scipy.special.chdtri(freedom, 1 - NOISE_QUANTILE)) / freedom
+    return [_flat_variance(mean, _column(X, origin, feature)) / quantile_of_noise for feature in range(X.shape[1])]
+
+
+def _flat_variance(mean: WindowMean, column: Array) -> float:
+    """Return a low quantile of one feature's variances in the windows, leaving out blank regions and their rims.
+
+    A blank background says nothing about the noise elsewhere. But a drawing is blank regions and edges alone, and has
+    no noise: next to nothing is left of it, or what is left is fine detail on one background value.
+    """
+    xp = mean.xp
+    variances = _local_moments(mean, column)[1]
+    rounding = ROUNDING * mean.longest_total * float(xp.max(mean.where_present(column * column, 0.0)))
+    is_blank = mean.where_present(as_float64(variances <= rounding), 0.0)
+    is_judged = mean.where_present(xp.ones_like(is_blank), 0.0) > 0
+    n_present = int(xp.count_nonzero(is_judged))
+    n_blank = int(xp.count_nonzero(is_blank))
+    if n_blank:
+        is_judged &= mean(as_float64(mean(is_blank) > 0)) == 0
+    values, variances = (_sample(x[is_judged]) for x in (column, variances))
+    if n_blank >= NOISE_QUANTILE * n_present or len(values) == 0:
+        is_drawing = len(values) < mean.usual_size or np.unique_counts(values).counts.max() > BACKGROUND_SHARE * len(
+            values
+        )
+        if is_drawing:
+            return 0.0
+    return float(np.quantile(variances, NOISE_QUANTILE))
+
+
+def _sample(values: Array) -> HostArray:
+    return to_host(values[:: 1 + values.shape[0] // NOISE_SAMPLE])
 
 
 def denoised(mean: WindowMean, X: Array, origin: Array, noise: list[float]) -> Array:

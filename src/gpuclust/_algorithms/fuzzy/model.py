@@ -7,11 +7,10 @@ from sklearn.base import ClusterMixin
 
 from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.opening import open_rows
+from gpuclust._data.opening import embedded, open_rows
 from gpuclust._model.estimator import Estimator, FloatTransformer
 from gpuclust._model.metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, as_float64
-from gpuclust._runtime.memory import require_memory
 
 
 class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
@@ -23,12 +22,19 @@ class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
     def predict_proba(self, X: Any) -> Array:
         """Each row's memberships, of shape (n_samples, n_clusters)."""
         with self._new_points(X) as rows:
-            return rows.float_result(self._memberships(rows))
+            return rows.row_result(self._memberships(rows))
 
     def transform(self, X: Any) -> Array:
         """The distance, in the model's metric, from each row to each centre: shape (n_samples, n_clusters)."""
-        with self._new_points(X) as rows:
-            return rows.float_result(self._fitted_metric().from_chords(self._chords(rows)))
+        return self._distances(X, None)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit`, then `transform`."""
+        return self.fit(X, sample_weight=sample_weight)._distances(X, sample_weight)
+
+    def _distances(self, X: Any, sample_weight: Any) -> Array:
+        with self._new_points(X, sample_weight) as rows:
+            return rows.row_result(self._fitted_metric().from_chords(self._chords(rows)))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the sum of weight * membership ** m * squared distance, or 1 - cos: higher is better."""
@@ -47,13 +53,13 @@ class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
     def _chords(self, rows: Rows) -> Array:
         centers = self._prepared_centers(rows, self._fitted_metric())
         rows.require_result((centers.count,), np.float64)
-        return centers.distances(rows.X)
+        return centers.distances(rows.whole.exact_values)
 
     def _training_points(self, X: Any, sample_weight: Any) -> Rows:
-        return _as_points(open_rows(X, sample_weight, device=self.device), _check_metric(self.metric)).fittable()
+        return embedded(open_rows(X, sample_weight, device=self.device), _check_metric(self.metric).embed).fittable()
 
     def _new_points(self, X: Any, sample_weight: Any = None) -> Rows:
-        return _as_points(self._new_rows(X, sample_weight), self._fitted_metric())
+        return embedded(self._new_rows(X, sample_weight), self._fitted_metric().embed)
 
     def _fitted_metric(self) -> Metric:
         return _check_metric(getattr(self, "metric_", self.metric))
@@ -70,12 +76,3 @@ def _check_metric(name: object) -> Metric:
     if name not in ("euclidean", "cosine"):
         raise ValueError(f"metric must be 'euclidean' or 'cosine', got {name!r}.")
     return metric_named(name)
-
-
-def _as_points(rows: Rows, metric: Metric) -> Rows:
-    if metric.embed is not None:
-        with rows:
-            require_memory(8 * rows.n_rows * rows.n_features, f"Scaling {rows.n_rows:,} rows to unit length", rows.X)
-            rows.reweigh(metric.weights_for(rows.X, rows.weights))
-            rows.embed(metric.points(rows.X, rows.weights))
-    return rows

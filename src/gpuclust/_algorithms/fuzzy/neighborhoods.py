@@ -12,6 +12,7 @@ import scipy.sparse
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count
+from gpuclust._data.validation import well_formed_csr
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, to_host
 from gpuclust._runtime.memory import require_memory
 
@@ -30,9 +31,15 @@ def layout_of(grid: Any, connectivity: Any, radius: Any, rows: Rows) -> Layout:
         raise ValueError("Pass grid or connectivity, not both.")
     radius = (GRAPH_RADIUS if grid is None else GRID_RADIUS) if radius is None else check_count(radius, "radius")
     layout = _graph(connectivity, radius, rows.n_rows) if grid is None else _grid(grid, radius, rows.n_rows)
-    if rows.n_present < rows.n_rows:
-        layout["is_present"] = to_host(rows.weights) > 0
-    return {name: rows.on_device(array) for name, array in layout.items()}
+    return masked_by(rows, {name: rows.on_device(array) for name, array in layout.items()})
+
+
+def masked_by(rows: Rows, layout: Layout) -> Layout:
+    """Return the layout in which just the rows of positive weight are present."""
+    places: Layout = {name: layout[name] for name in ("grid", "radius", "starts", "members") if name in layout}
+    return (
+        places if rows.weights is None or rows.n_present == rows.n_rows else places | {"is_present": rows.weights > 0}
+    )
 
 
 def _grid(grid: Any, radius: int, n_rows: int) -> Layout:
@@ -50,7 +57,7 @@ def _grid(grid: Any, radius: int, n_rows: int) -> Layout:
 
 def _graph(connectivity: Any, radius: int, n_rows: int) -> Layout:
     """Any nonzero entry links two rows, both ways."""
-    links = scipy.sparse.csr_array(to_host(connectivity))
+    links = well_formed_csr(connectivity, "connectivity")
     if links.shape != (n_rows, n_rows):
         raise ValueError(
             f"connectivity must have shape ({n_rows}, {n_rows}), as X has that many rows, got {links.shape}."
@@ -62,7 +69,11 @@ def _graph(connectivity: Any, radius: int, n_rows: int) -> Layout:
         require_memory(int(32 * most), f"Windows of radius {radius} on this graph", on=None)
         windows = windows @ links
     windows = scipy.sparse.csr_array(windows).sorted_indices()
-    return {"starts": windows.indptr.astype(np.int64), "members": windows.indices.astype(np.int64)}
+    return {
+        "starts": windows.indptr.astype(np.int64),
+        "members": windows.indices.astype(np.int64),
+        "radius": np.array([radius]),
+    }
 
 
 def n_places(layout: Layout) -> int:
@@ -79,6 +90,7 @@ class WindowMean:
         like = layout["grid" if self.shape else "starts"]
         self.xp = xp = namespace(like)
         self.terms_per_row = 1 if self.shape else -(-layout["members"].shape[0] // n_places(layout))
+        self.longest_total = max(self.shape) if self.shape else layout["members"].shape[0]  # in terms
         counts = self._sums(xp.ones((n_places(layout), 1), dtype=xp.float64, device=device_of(like)))
         self.shares = 1 / xp.where(counts > 0, counts, 1.0)
         self.usual_size = float(xp.mean(counts if self.is_present is None else counts[self.is_present]))

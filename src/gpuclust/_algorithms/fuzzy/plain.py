@@ -101,17 +101,17 @@ class FuzzyCMeans(FuzzyModel):
             exponents = [given_m] if given_m else exponents_to_try(rows, safe_m)
             metric = metric_named(self.metric)
             best = loop.best_of_starts(rows, k, starts, exponents, max_iter, tol, metric=metric)
-            sweep = loop.sweep_over(rows, k)
+            memberships, objective = loop.memberships_and_objective(rows, best)
+            objective = rows.at_given_weights(objective)
             labels = rows.on_device(nearest_labels(rows, PreparedCenters(best.centers)))
-            objective = rows.at_given_weights(float(sweep.step(best.centers, best.m, best.feature_weights).objective))
             rows.check_resolved(objective / rows.at_given_weights(rows.total_weight))
             loop.warn_if_unfinished(best, "max_iter")
-            if not warn_if_collapsed(rows.present(sweep.memberships), best.m, safe_m):
+            if not warn_if_collapsed(rows.present(memberships), best.m, safe_m):
                 loop.warn_if_unused(rows.present(labels), k)
             self._store_fit(
                 rows,
                 cluster_centers_=rows.result(best.centers),
-                memberships_=rows.float_result(sweep.memberships),
+                memberships_=rows.row_result(memberships),
                 labels_=rows.result(labels),
                 objective_=metric.inertia(objective),
                 m_=best.m,
@@ -128,7 +128,7 @@ class FuzzyCMeans(FuzzyModel):
     def _memberships(self, rows: Rows) -> Array:
         centers = self._prepared_centers(rows, self._fitted_metric()).centers
         _require_room(rows, centers.shape[0])
-        return loop.memberships(rows.X, centers, self._exponent(rows))
+        return loop.memberships(rows.whole.exact_values, centers, self._exponent(rows))
 
     def _exponent(self, rows: Rows) -> float:
         """Centres that were set by hand have no fitted one."""

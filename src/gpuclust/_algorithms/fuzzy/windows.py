@@ -2,7 +2,7 @@
 
 import math
 
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.fuzzy import Windows
 from gpuclust._runtime.arrays import Array, namespace, row_numbers, take_rows
 from gpuclust._runtime.tiles import fill_by_tiles
@@ -11,7 +11,7 @@ from gpuclust._runtime.tiles import fill_by_tiles
 def mutual_windows(X: Array, n_neighbors: int, squared_reach: float = math.inf) -> Windows:
     """X must have no two rows alike. Rows out of reach of each other share no window."""
     xp, size = namespace(X), min(n_neighbors + 1, X.shape[0])
-    squared, nearest = NeighborIndex(X).k_nearest(size)
+    squared, nearest = TreeIndex(X).k_nearest(size)
     own = xp.astype(row_numbers(X), xp.int32)[:, None]
 
     def mirror_slots(rows: slice) -> Array:

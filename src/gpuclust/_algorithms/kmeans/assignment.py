@@ -14,12 +14,10 @@ from gpuclust._ops.shared.exact import Binning, Totals
 from gpuclust._ops.sums import Moments, cluster_means, totals_by_label
 from gpuclust._runtime.arrays import Array, namespace, to_host
 from gpuclust._runtime.sorting import largest_values
-from gpuclust._runtime.sparse import dense
 
 
 class FarRow(NamedTuple):
     distance: float  # squared, to its centre
-    row: int
     label: int
     weight: float
     values: list[float]
@@ -29,7 +27,7 @@ class AssignedBlock(Block):
     """A block with a search and sums that do less work when the centres have moved little."""
 
     def __init__(self, k: int, binning: Binning, block: Block, cache_bytes_per_row: int) -> None:
-        super().__init__(block.X, block.weights, block.start, block.residuals)
+        super().__init__(block.X, block.weights, block.start, block.residuals, block.is_blank)
         self._assignment = AssignmentOnBestPath(block.X, block.weights, k, binning, cache_bytes_per_row)
         self._centers = None
 
@@ -39,6 +37,10 @@ class AssignedBlock(Block):
             self._labels = self._assignment.nearest(centers)
             self._centers = centers
         return self._labels
+
+    def exact_labels(self, centers: Array) -> Array:
+        """Return the labels that `predict` gives. Lloyd's loop itself reads long integers as float64 rounds them."""
+        return self.labels(centers) if self.residuals is None else PreparedCenters(centers).nearest(self.exact_values)
 
     def sums(self, centers: Array) -> Array:
         """Return the table of sums of the rows nearest each centre. A call with other centres may overwrite it."""
@@ -54,8 +56,7 @@ class AssignedBlock(Block):
         xp, labels = namespace(self.X), self.labels(centers)
         squared = self.where_present(squared_distance_to_own(self.X, centers, labels), 0.0)
         largest, rows = largest_values(squared, count)
-        weights = xp.ones_like(largest) if self.weights is None else xp.take(self.weights, rows)
-        columns = largest, rows + self.start, xp.take(labels, rows), weights, dense(xp.take(self.X, rows, axis=0))
+        columns = largest, xp.take(labels, rows), self.weights_at(rows), self.values_at(rows)
         return [far for far in map(FarRow, *(to_host(column).tolist() for column in columns)) if far.distance > 0]
 
 
@@ -87,5 +88,20 @@ def nearest_labels(rows: Dataset, centers: PreparedCenters) -> Array:
     return rows.per_row(_block_labels, centers, dtype=np.int32)
 
 
+def lasting_labels(rows: Dataset, centers: Array) -> Array:
+    """Return the labels of assigned rows, for a model to keep."""
+    return rows.lasting(rows.per_row(AssignedBlock.exact_labels, centers, dtype=np.int32), centers.shape[0])
+
+
+def errors_about(rows: Dataset, centers: PreparedCenters) -> Totals:
+    """Return each centre's part of the inertia of any rows."""
+    return rows.fold(_block_errors, add, centers)
+
+
+def _block_errors(block: Block, centers: PreparedCenters) -> Totals:
+    labels, squared = centers.nearest_and_squared(block.exact_values)
+    return totals_by_label(squared, block.weights, labels, centers.count)
+
+
 def _block_labels(block: Block, centers: PreparedCenters) -> Array:
-    return centers.nearest(block.X)
+    return centers.nearest(block.exact_values)

@@ -121,4 +121,5 @@ class KMeans(CenterModel):
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
         search = self._search(self.random_state, check_count(self.max_iter, "max_iter"))
         check_cluster_count(search.k, rows)
+        rows = search.on_needed_columns(rows)
         self._store_clustering(rows, search.cluster(rows), search.metric)

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._algorithms.kmeans.assignment import assigned, cluster_errors
+from gpuclust._algorithms.kmeans.assignment import assigned, errors_about
 from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
 from gpuclust._algorithms.kmeans.refine import lloyd_and_refine
 from gpuclust._algorithms.kmeans.sample import weighted_sample
 from gpuclust._algorithms.kmeans.seeding import warn_of_few_distinct_rows
 from gpuclust._algorithms.kmeans.starts import LEAST_SAVING, Starts, least_sample_size
 from gpuclust._data.dataset import Dataset
+from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.metrics import Metric
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.settings import settings
-from gpuclust._runtime.sparse import is_sparse, values_per_row
+from gpuclust._runtime.sparse import Columns
 from gpuclust._runtime.warn import warn
 
 BYTES_PER_CENTER_VALUE = 96
@@ -41,10 +42,15 @@ class Search:
     refines: bool
     is_quick: bool = False  # as for `lloyd_and_refine`
 
+    def on_needed_columns(self, rows: Dataset, *others: Array | Columns) -> Dataset:
+        """Return the rows without the columns that they, a given start and the others leave empty. Check the memory."""
+        rows = self.starts.on_needed_columns(rows, self.k, *others)
+        n_bytes = self.k * (BYTES_PER_CENTER_VALUE * rows.n_features + 8 * (rows.columns.n_all - rows.n_features))
+        require_memory(n_bytes, f"Fitting {self.k:,} centres", rows.device_array)
+        return rows
+
     def cluster(self, rows: Dataset, tol: float | None = None) -> Clustering:
-        require_memory(
-            BYTES_PER_CENTER_VALUE * self.k * rows.n_features, f"Fitting {self.k:,} centres", rows.device_array
-        )
+        """Return the best clustering that the search finds."""
         tol = self.tol if tol is None else tol
         if (size := self._sample_size(rows)) is None:
             return self.starts.best(
@@ -69,8 +75,7 @@ class Search:
         )
         size = least if rows.n_present < LEAST_SAVING * SAMPLE_STEP * least else rows.n_present // SAMPLE_STEP
         most_bytes = min(MOST_SAMPLE_BYTES, (settings().memory_limit or math.inf) / 16)
-        width = values_per_row(rows.device_array) if is_sparse(rows.device_array) else rows.n_features
-        size = min(size, max(least_sample_size(self.k), int(most_bytes / (8 * width + 64))))
+        size = min(size, max(least_sample_size(self.k), int(most_bytes / (8 * rows.values_per_row + 64))))
         return size if self.starts.name and LEAST_SAVING * size <= rows.n_present else None
 
 
@@ -81,12 +86,12 @@ def check_refine(refines: Any, starts: Starts) -> bool:
 
 
 def finished(found: Clustering, metric: Metric) -> tuple[Clustering, Array]:
-    """Return the clustering and its centres as rows. Its points are exactly those that these rows give."""
+    """Return the clustering and its centres as rows. Its errors are those that `score` would find."""
     centers = metric.as_rows(found.centers)
-    if centers is found.centers:
+    if centers is found.centers and not found.rows.has_long_integers:
         return found, centers
     points = metric.valid_centers(centers, "cluster_centers_")
-    errors = cluster_errors(found.rows, points)
+    errors = errors_about(found.rows, PreparedCenters(points))
     return found._replace(centers=points, errors=errors, inertia=errors.overall()), centers
 
 

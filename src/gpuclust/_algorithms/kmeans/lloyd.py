@@ -65,7 +65,7 @@ def lloyd(
     It gives up once the inertia falls too slowly to get below `to_beat`. Measuring the inertia takes a pass of its own,
     so it is measured again only when the last measurement would allow a stop.
     """
-    movement_per_inertia = tol / (rows.total_weight * rows.n_features)
+    movement_per_inertia = tol / (rows.total_weight * rows.columns.n_all)
     steps = _Steps(rows, centers.shape[0], metric, has_momentum)
     step = steps.at(centers)
     errors = None  # of `step`, if they have been measured

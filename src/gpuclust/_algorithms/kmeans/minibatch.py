@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuclust._algorithms.kmeans.assignment import AssignedBlock, assigned
+from gpuclust._algorithms.kmeans.assignment import assigned, lasting_labels, nearest_labels
+from gpuclust._algorithms.kmeans.batches import rows_and_weights
 from gpuclust._algorithms.kmeans.fit import SAMPLE_TOL, Search
 from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
 from gpuclust._algorithms.kmeans.model import CenterModel
@@ -15,15 +16,16 @@ from gpuclust._algorithms.kmeans.refine import affordable_iterations
 from gpuclust._algorithms.kmeans.sample import weighted_sample
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
 from gpuclust._algorithms.kmeans.stream import HELD_SUMMARIES, Stream, summary_size
-from gpuclust._algorithms.kmeans.summary import Summary, as_they_are, matched_to, pooled
+from gpuclust._algorithms.kmeans.summary import as_rows, as_they_are, matched_to, pooled
 from gpuclust._data.dataset import Dataset
-from gpuclust._data.in_memory import Rows
+from gpuclust._data.in_memory import Rows, Summary
 from gpuclust._data.jobs import check_choice, with_verbosity
 from gpuclust._data.opening import open_new_dataset
 from gpuclust._data.parameters import check_count, check_real
+from gpuclust._data.validation import check_values
 from gpuclust._model.estimator import Estimator
 from gpuclust._ops.sums import Moments
-from gpuclust._runtime.arrays import Array
+from gpuclust._runtime.arrays import Array, are_equal, namespace, to_host
 from gpuclust._runtime.devices import to_device
 from gpuclust._runtime.settings import chosen_device
 
@@ -126,61 +128,82 @@ class MiniBatchKMeans(CenterModel):
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """`fit`, and each row's label."""
-        self.fit(X, sample_weight=sample_weight)
-        return self.labels_ if self.compute_labels else self.predict(X)
+        with with_verbosity(self.verbose), self._training_dataset(X, sample_weight) as rows:
+            self._fit(rows)
+            return self.labels_ if self.compute_labels else nearest_labels(rows, self._centers(rows))
 
     def _fit(self, rows: Dataset) -> None:
         search, max_iter = self._summary_search(self.random_state), check_count(self.max_iter, "max_iter")
         k, rng = check_cluster_count(search.k, rows), search.starts.rng
+        rows = search.on_needed_columns(rows)
         size = min(
             SAMPLE_ROWS_PER_CLUSTER * k + EXTRA_ROWS,
             max(rows.n_present // 6, LEAST_ROWS_PER_CLUSTER * k + AMPLE_SAMPLE),
         )
-        sample = as_they_are(rows).as_rows() if rows.n_present <= size else weighted_sample(rows, size, k, rng)
+        sample = as_rows(as_they_are(rows)) if rows.n_present <= size else weighted_sample(rows, size, k, rng)
         search.max_iter = int(np.clip(affordable_iterations(sample, k) / 4, LEAST_ITERATIONS, SUMMARY_ITERATIONS))
         rough = self._cluster(search, sample).centers
         found = lloyd(assigned(rows, k), rough, max_iter, search.tol, search.metric)
-        stream = Stream(((*matched_to(sample, found),),)).clustered(found, 0.0)
-        more = {"_stream": self._stored(stream, search), "n_steps_": self._steps(found.n_iter, rows.n_rows)}
+        stream = Stream(((*matched_to(sample, found),),), columns=rows.columns.kept).clustered(found, 0.0)
+        stored = self._stored(stream, search, search.metric.as_rows(found.centers))
+        more = {"_stream": stored, "n_steps_": self._steps(found.n_iter, rows.n_rows)}
         self._store_clustering(rows, found, search.metric, self.compute_labels, **more)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch to the stream so far, and update the centres. The first batch needs `n_clusters` rows.
 
         Each centre moves to the mean of the rows that have joined it. The summary is clustered again whenever the
-        stream has grown fourfold, or batches fit much worse than the earlier ones did.
+        stream has grown fourfold, or batches fit much worse than the earlier ones did. If you have set or edited
+        `cluster_centers_`, the stream goes on from those.
         """
-        if not hasattr(self, "_stream"):
-            search = self._batch_search(self.random_state)
-            with self._training_dataset(X, sample_weight) as rows:
-                check_cluster_count(search.k, rows)
-                stream = Stream().with_rows(rows, search.k, self.batch_size, search.generator)
-                self._store_stream(assigned(rows, search.k), *self._recluster(stream, rows, search), search, n_steps=1)
-            return self
-
-        if (self.n_clusters, self.metric) != (self.cluster_centers_.shape[0], self.metric_):
+        if not hasattr(self, "cluster_centers_"):
+            return self._start_stream(X, sample_weight)
+        if (self.n_clusters, self.metric) != (np.shape(self.cluster_centers_)[0], self._fitted_metric().name):
             raise ValueError(
                 "n_clusters and metric can't change within a stream. Start a new one with a clone, or call fit."
             )
-        search = self._batch_search(self._stream["seed"])
+        stored = getattr(self, "_stream", None)
+        stream = Stream() if stored is None else Stream(*map(stored.__getitem__, Stream._fields))
+        search = self._batch_search(self.random_state if stored is None else stored["seed"])
         with self._new_dataset(X, sample_weight) as rows:
-            centers = rows.on_device(self._centers(rows).centers)
-            stream = Stream(*map(self._stream.__getitem__, Stream._fields)).on_device_of(rows)
-            batch = assigned(rows, search.k)
-            stream = stream.with_rows(rows, search.k, self.batch_size, search.generator)
-            stream = stream.with_batch(batch, centers)
-            if stream.is_due(search.k):
-                stream, centers, n_iter = self._recluster(stream, rows, search, centers)
-            else:
-                centers = search.metric.project(Moments(*stream.moments).means_or(centers), where_undefined=centers)
-                n_iter = self.n_iter_
-            self._store_stream(batch, stream, centers, n_iter, search, n_steps=self.n_steps_ + 1)
+            shown = self._current_centers(rows)
+            rows = rows.on_used_columns(*stream.used_columns(rows.n_features), shown)
+            shown = rows.columns.narrowed(rows.on_device(shown))
+            self._continue_stream(stream.beside(rows), rows, shown, search)
         return self
+
+    def _start_stream(self, X: Any, sample_weight: Any) -> Self:
+        search = self._batch_search(self.random_state)
+        with self._training_dataset(X, sample_weight) as rows:
+            check_cluster_count(search.k, rows)
+            rows = search.on_needed_columns(rows)
+            stream = Stream().beside(rows).with_rows(rows, search.k, self.batch_size, search.generator)
+            self._store_stream(assigned(rows, search.k), *self._recluster(stream, rows, search), search, n_steps=1)
+        return self
+
+    def _continue_stream(self, stream: Stream, rows: Dataset, shown: Array, search: Search) -> None:
+        """Add a batch to the stream. `shown` is `cluster_centers_`, which a user may have changed."""
+        are_set = stream.shown_centers is None or not are_equal(shown, stream.shown_centers)
+        if are_set:
+            check_values(shown, "cluster_centers_")
+            shown = rows.xp.asarray(shown, copy=True)
+        centers = search.metric.valid_centers(shown, "cluster_centers_")
+        batch = assigned(rows, search.k)
+        stream = stream.gathered_at(centers) if are_set else stream
+        stream = stream.with_rows(rows, search.k, self.batch_size, search.generator).with_batch(batch, centers)
+        stream = stream.as_if_clustered() if are_set else stream
+        if not are_set and stream.is_due(search.k):
+            stream, centers, n_iter = self._recluster(stream, rows, search, centers)
+        else:
+            centers = search.metric.project(Moments(*stream.moments).means_or(centers), where_undefined=centers)
+            n_iter = getattr(self, "n_iter_", 0)
+        self._store_stream(batch, stream, centers, n_iter, search, n_steps=getattr(self, "n_steps_", 0) + 1)
 
     def fit_batches(self, batches: Iterable[Any]) -> Self:
         """Cluster a stream afresh, reading it once. Each batch is an array, or a tuple of one and its weights.
 
-        Batches may have any size, and empty ones are skipped. It clusters only once, at the end.
+        The lists of tensors that a torch `DataLoader` yields count as tuples. Batches may have any size,
+        and empty ones are skipped. It clusters only once, at the end.
         """
         search = self._summary_search(self.random_state)
         if device := chosen_device(self.device):
@@ -189,7 +212,7 @@ class MiniBatchKMeans(CenterModel):
         stream = Stream()
         n_present = 0
         for number, batch in enumerate(batches):
-            X, weights = batch if isinstance(batch, tuple) else (batch, None)
+            X, weights = rows_and_weights(batch)
             if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
                 continue
             try:
@@ -199,7 +222,8 @@ class MiniBatchKMeans(CenterModel):
                     elif search.starts.name is None and not callable(self.init):
                         search.starts.draw(rows, search.k, search.metric)  # likewise, for a start of the wrong shape
                     features._store_fit(rows)
-                    stream = stream.on_device_of(rows).with_rows(rows, search.k, self.batch_size, search.generator)
+                    rows = search.on_needed_columns(rows, *stream.used_columns(rows.n_features))
+                    stream = stream.beside(rows).with_rows(rows, search.k, self.batch_size, search.generator)
                     n_present += rows.n_present
             except ValueError as error:
                 raise ValueError(f"In batch {number}: {error}") from error
@@ -237,7 +261,7 @@ class MiniBatchKMeans(CenterModel):
     ) -> tuple[Stream, Array, int]:
         stream = stream.condensed(search.k, HELD_SUMMARIES * summary_size(search.k), search.generator)
         summary = pooled(stream.parts)
-        found = self._cluster(search, summary.as_rows(), start)
+        found = self._cluster(search, as_rows(summary), start)
         stream = stream.clustered(found, summary.scatter)
         rows.check_resolved(stream.mean_square)
         return stream, found.centers, found.n_iter
@@ -258,19 +282,18 @@ class MiniBatchKMeans(CenterModel):
         inertia = max(float(rows.xp.sum(moments.errors(points))) + stream.scatter, 0.0)
         centers, more = metric.as_rows(points), {"n_steps_": n_steps}
         if self.compute_labels and not is_whole:
-            more["labels_"] = rows.per_row(
-                AssignedBlock.labels, metric.valid_centers(centers, "cluster_centers_"), dtype=np.int32
-            )
+            more["labels_"] = lasting_labels(rows, metric.valid_centers(centers, "cluster_centers_"))
         if self.verbose:
             print(f"After batch {n_steps}, the stream's inertia is about {metric.inertia(inertia):.8g}")
         if is_whole and (n_filled := int(rows.xp.count_nonzero(moments.weights))) < search.k:
             warn_of_few_distinct_rows(n_filled, search.k)
-        mean_square = inertia / (stream.clustered_weight + stream.later_weight)
-        stored = self._stored(stream, search)
+        mean_square = inertia / (stream.clustered_weight + stream.later_weight or 1)
+        stored = self._stored(stream, search, centers)
         self._store_centers(rows, centers, inertia, mean_square, metric, n_iter_=n_iter, _stream=stored, **more)
 
-    def _stored(self, stream: Stream, search: Search) -> dict[str, Any]:
-        return stream._asdict() | {"seed": search.starts.next_seed()}
+    def _stored(self, stream: Stream, search: Search, centers: Array) -> dict[str, Any]:
+        shown = namespace(centers).asarray(centers, copy=True)
+        return stream._asdict() | {"shown_centers": shown, "seed": search.starts.next_seed()}
 
     def _steps(self, n_iter: int, n_rows: int) -> int:
         return n_iter * -(-n_rows // self.batch_size)
@@ -286,3 +309,7 @@ class MiniBatchKMeans(CenterModel):
             offsets = sums / np.where(weights > 0, weights, 1)[:, None]
             scatters = np.maximum(squares - np.sum(sums * offsets, axis=1), 0)
             self._stream = self._stream | {"moments": (anchors + offsets, weights, scatters)}
+
+    def _migrate_from_format_3(self) -> None:
+        if hasattr(self, "_stream"):
+            self._stream = self._stream | {"columns": None, "shown_centers": np.array(to_host(self.cluster_centers_))}

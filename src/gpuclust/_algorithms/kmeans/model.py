@@ -2,13 +2,12 @@
 
 import math
 from numbers import Real
-from operator import add
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuclust._algorithms.kmeans.assignment import AssignedBlock, nearest_labels
+from gpuclust._algorithms.kmeans.assignment import errors_about, lasting_labels, nearest_labels
 from gpuclust._algorithms.kmeans.fit import Search, check_clustering, check_refine, finished
 from gpuclust._algorithms.kmeans.lloyd import Clustering
 from gpuclust._algorithms.kmeans.starts import Starts
@@ -19,8 +18,6 @@ from gpuclust._data.parameters import check_count, check_real
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.estimator import Estimator, FloatTransformer
 from gpuclust._model.metrics import Metric, metric_named
-from gpuclust._ops.shared.exact import Totals
-from gpuclust._ops.sums import totals_by_label
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, to_host
 from gpuclust._runtime.memory import require_result, tile_rows
 from gpuclust._runtime.sorting import least_by_label, lesser_by_label
@@ -58,7 +55,7 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X: higher is better."""
         with self._new_dataset(X, sample_weight) as rows:
-            inertia = rows.fold(_errors, add, self._centers(rows)).overall()
+            inertia = errors_about(rows, self._centers(rows)).overall()
             return -self._fitted_metric().inertia(rows.at_given_weights(inertia))
 
     def affinity(self, X: Any, gamma: float | None = None) -> Array:
@@ -145,7 +142,7 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
         found, centers = finished(found, metric)
         check_clustering(rows, found)
         if with_labels:
-            more["labels_"] = found.rows.per_row(AssignedBlock.labels, found.centers, dtype=np.int32)
+            more["labels_"] = lasting_labels(found.rows, found.centers)
         mean_square = found.inertia / rows.total_weight
         inertia = rows.at_given_weights(found.inertia)
         self._store_centers(rows, centers, inertia, mean_square, metric, n_iter_=found.n_iter, **more)
@@ -155,7 +152,7 @@ class CenterModel(FloatTransformer, ClusterMixin, Estimator):
     ) -> None:
         self._store_fit(
             rows,
-            cluster_centers_=rows.result(centers),
+            cluster_centers_=rows.result(rows.columns.widened(centers)),
             inertia_=metric.inertia(inertia),
             gamma_=_default_gamma(to_host(centers[:: -(-centers.shape[0] // GAMMA_CENTERS), :]), mean_square),
             metric_=metric.name,
@@ -178,17 +175,12 @@ def _default_gamma(centers: HostArray, mean_square: float) -> float:
     return min(max(0.5, mean_square / between), MOST_USUAL_EXPONENT) / max(mean_square, 1e-300)
 
 
-def _errors(block: Block, centers: PreparedCenters) -> Totals:
-    labels, squared = centers.nearest_and_squared(block.X)
-    return totals_by_label(squared, block.weights, labels, centers.count)
-
-
 def _distances(block: Block, centers: PreparedCenters, metric: Metric) -> Array:
-    return metric.from_chords(centers.distances(block.X))
+    return metric.from_chords(centers.distances(block.exact_values))
 
 
 def _affinities(block: Block, centers: PreparedCenters, steepness: float) -> Array:
-    xp, scores = namespace(block.X), centers.distances(block.X)
+    xp, scores = namespace(block.X), centers.distances(block.exact_values)
     for tile in spans(block.n_rows, tile_rows(scores, 32 * scores.shape[1])):
         reach = as_float64(scores[tile, :]) * steepness
         reach = xp.where(reach < 40, reach, 40.0)  # already 0 here, and the square can't overflow
@@ -197,6 +189,6 @@ def _affinities(block: Block, centers: PreparedCenters, steepness: float) -> Arr
 
 
 def _nearest_members(block: Block, centers: PreparedCenters, count: int) -> tuple[Array, Array]:
-    labels, squared = centers.nearest_and_squared(block.X)
+    labels, squared = centers.nearest_and_squared(block.exact_values)
     least, nearest = least_by_label(block.where_present(squared, math.inf), labels, centers.count, count)
     return least, nearest + block.start

@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist, squareform
 from gpuclust._algorithms.kmeans.assignment import FarRow, farthest_rows
 from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
 from gpuclust._data.dataset import Dataset
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index.tree import TreeIndex
 from gpuclust._model.metrics import Metric
 from gpuclust._ops.distances import squared_distances_between
 from gpuclust._runtime.arrays import Array, HostArray, namespace, to_host
@@ -29,6 +29,9 @@ TRIAL_ITERATIONS, TRIAL_TOL = 25, 5e-2  # a trial need only show whether it wins
 MOVED_SHARE = 8  # the first trial moves one centre in this many
 SPLIT_STEP = 0.01  # of a cluster's radius
 MOST_FAILURES = 4  # in a row, when moving a single centre
+MISPLACED_RATIO = (
+    1.5  # of a cluster's mean squared radius to the usual one; lower keeps a quick search going for longer
+)
 LEAST_GAIN = 1e-9
 FEW_CENTERS, MOST_TERMS_ON_HOST = 48, 1 << 21  # for the distances between all centres; past both, an index is quicker
 PARTNERS_TRIED = 5  # nearest centres, where not all are compared
@@ -49,7 +52,7 @@ def lloyd_and_refine(
     """Run Lloyd's loop on the assigned rows, refine its result, and run the loop again until it converges.
 
     Where iterations take seconds, the first run is cut short, since refining would undo its last small gains anyway.
-    A quick search stops refining at its first trial that fails.
+    A quick search stops refining at its first trial that fails, unless some centre is plainly misplaced.
     """
     is_cut_short = affordable_iterations(rows, start.shape[0]) < SHORT_RUN < max_iter
     first = lloyd(rows, start, SHORT_RUN if is_cut_short else max_iter, tol, metric, has_momentum=is_cut_short)
@@ -94,7 +97,7 @@ def _refined(
             if gain > LEAST_GAIN:
                 best, clusters = trial, None
                 failures = 0
-            elif is_quick:
+            elif is_quick and not _has_misplaced_center(clusters):
                 break
             elif n_moves > 1:
                 n_moves //= 2
@@ -104,6 +107,16 @@ def _refined(
             if best.inertia == 0:
                 break
     return best
+
+
+def _has_misplaced_center(clusters: _Clusters) -> bool:
+    """Return whether some cluster has more error, beyond what is usual for its weight, than a merge would cost.
+
+    That is the mark of two groups that share one centre, while another group has two.
+    """
+    is_filled = clusters.weights > 0
+    usual = np.median(clusters.errors[is_filled] / clusters.weights[is_filled])
+    return bool(np.max(clusters.errors - MISPLACED_RATIO * usual * clusters.weights) > clusters.merge_costs.min())
 
 
 def affordable_iterations(rows: Dataset, k: int) -> float:
@@ -130,7 +143,7 @@ def _nearest_centers(found: Clustering, count: int) -> tuple[Array, Array]:
     """Return the squared distances and the numbers of the centres nearest each centre, itself among them."""
     xp, k = namespace(found.centers), found.centers.shape[0]
     if not (found.rows.queues_work and k <= min(MOST_SORTED_CENTERS, tile_rows(found.centers, 40 * k))):
-        return NeighborIndex(found.centers).k_nearest(count)
+        return TreeIndex(found.centers).k_nearest(count)
     between = squared_distances_between(found.centers)
     nearest = xp.argsort(between, axis=1, stable=True)[:, :count]
     return xp.take_along_axis(between, nearest, axis=1), nearest

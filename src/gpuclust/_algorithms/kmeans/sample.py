@@ -13,6 +13,7 @@ import numpy as np
 from gpuclust._algorithms.kmeans.seeding import spread_rows
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.sparse import hold
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._ops.sums import totals_by_label
 from gpuclust._runtime.arrays import Array, as_float64, contiguous, device_of, joined, namespace, row_numbers
@@ -57,7 +58,7 @@ def weighted_sample(rows: Dataset, size: int, k: int, rng: np.random.Generator) 
     weights = xp.concat(
         [uniform.at_given_weights(xp.take(uniform.weights, near)), rows.on_device(far.sample_weights())]
     )
-    return Rows(X, weights)
+    return hold(X, weights)
 
 
 def _landmarks(uniform: Rows, count: int, rng: np.random.Generator) -> tuple[PreparedCenters, Array, float]:
@@ -66,7 +67,7 @@ def _landmarks(uniform: Rows, count: int, rng: np.random.Generator) -> tuple[Pre
     A row is far if its squared distance to the nearest of these points is above the reach.
     """
     step = -(-uniform.n_rows // LANDMARK_ROWS)
-    few = Rows(contiguous(uniform.X[::step, :]))
+    few = hold(contiguous(uniform.X[::step, :]))
     seeds = np.array(spread_rows(few, count, rng, n_trials=1))
     landmarks = PreparedCenters(as_float64(few.take(seeds)))
     labels, squared = landmarks.nearest_and_squared(uniform.X)
@@ -86,7 +87,7 @@ def uniform_sample(rows: Dataset, size: int, rng: np.random.Generator) -> Rows:
     while True:
         drawn = rows.fold(draw, add, size / rows.total_weight, int(rng.integers(2**63)))
         if drawn.X.shape[0]:
-            return Rows(rows.on_device(drawn.X), rows.on_device(drawn.sample_weights()))
+            return hold(rows.on_device(drawn.X), rows.on_device(drawn.sample_weights()))
 
 
 def _draw_evenly(block: Block, rate: float, seed: int) -> _Drawn:
@@ -108,7 +109,7 @@ def _draw_evenly(block: Block, rate: float, seed: int) -> _Drawn:
 
 def _draw_by_weight(block: Block, rate: float, seed: int) -> _Drawn:
     places = row_numbers(block.X)
-    weights = _weights_at(block, places)
+    weights = block.weights_at(places)
     return _draw(block, places, weights, weights * rate, seed)
 
 
@@ -116,7 +117,7 @@ def _draw_far_rows(block: Block, landmarks: PreparedCenters, reach: float, rate:
     """A row at the edge of the reach has the chance that it had by weight alone. Beyond, it grows with distance."""
     xp, squared = namespace(block.X), landmarks.nearest_and_squared(block.X)[1]
     (far,) = xp.nonzero(block.where_present(squared, 0.0) > reach)
-    weights = _weights_at(block, far)
+    weights = block.weights_at(far)
     pulls = weights * rate * xp.take(squared, far)
     limit = reach * MOST_CHANCE
     chances = xp.where(pulls < limit, pulls, limit) / reach if reach > 0 else xp.full_like(pulls, MOST_CHANCE)
@@ -148,11 +149,6 @@ def _with_lower_chances(drawn: _Drawn, most: int) -> _Drawn:
         return drawn
     kept = _luckiest(drawn, most)
     return kept._replace(chances=kept.chances * namespace(drawn.tickets).max(drawn.tickets / drawn.chances))
-
-
-def _weights_at(block: Block, places: Array) -> Array:
-    xp = namespace(places)
-    return xp.ones_like(places, dtype=xp.float64) if block.weights is None else xp.take(block.weights, places)
 
 
 def _tickets(numbers: Array, seed: int) -> Array:

@@ -77,12 +77,12 @@ def kmeans_plusplus(
         require_memory(SEEDING_BYTES_PER_ROW * rows.n_rows, "k-means++", rows.X)
         if rows.n_rows >= 2**31:
             raise ValueError(f"kmeans_plusplus takes fewer than 2**31 rows, got {rows.n_rows:,}. Pass a sample.")
-        spread = spread_rows(rows.near_zero(), k, rng, trials)
+        spread = spread_rows(rows.seen_from(rows.long_origin()), k, rng, trials)
         if len(spread) < k:
             warn_of_few_distinct_rows(len(spread), k)
         indices = random_rows(rows, k, rng, spread)
         centers = rows.xp.astype(rows.take(indices), rows.xp.float64)
-        if rows.residuals is not None:
+        if rows.has_long_integers:
             rows.check_resolved(cluster_errors(assigned(rows, k), centers).overall() / rows.total_weight)
         return rows.result(centers), rows.result(indices)
 

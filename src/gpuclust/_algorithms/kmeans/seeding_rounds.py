@@ -14,7 +14,6 @@ from gpuclust._ops.seeding import draw_rows
 from gpuclust._ops.sums import totals_by_label
 from gpuclust._runtime.arrays import HostArray, as_float64, device_of, to_host
 from gpuclust._runtime.progress import progress
-from gpuclust._runtime.sparse import dense
 
 SEEDING_ROWS_PER_CLUSTER = 32  # more rows change the final inertia by under 0.2%
 LEAST_SEEDING_ROWS = 4000  # from fewer, seeding would be no quicker
@@ -57,7 +56,7 @@ def _spread_in_rounds(rows: Rows, k: int, rng: np.random.Generator) -> list[int]
             )
 
             places = rows.on_device(candidates)
-            points = as_float64(dense(xp.take(rows.X, places, axis=0)))
+            points = as_float64(rows.whole.values_at(places))
             labels, squared = PreparedCenters(points).nearest_and_squared(rows.X)
             # Of equal candidates the first takes all the rows, so the others gain nothing.
             gains = totals_by_label(

@@ -10,11 +10,13 @@ from gpuclust._algorithms.kmeans.sample import uniform_sample, weighted_sample
 from gpuclust._algorithms.kmeans.seeding import random_rows
 from gpuclust._algorithms.kmeans.seeding_rounds import seed_rows, seeding_size
 from gpuclust._data.dataset import Dataset
+from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._data.validation import as_matrix, check_values
 from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._runtime.arrays import Array, as_float64
 from gpuclust._runtime.progress import progress
+from gpuclust._runtime.sparse import Columns
 
 Result = TypeVar("Result")
 
@@ -25,6 +27,7 @@ TIE = 1e-12  # or rounding would choose between two numberings of one optimum
 class Starts:
     def __init__(self, init: Any, n_init: Any, random_state: Any) -> None:
         self.init = init
+        self._columns: Columns | None = None  # that the rows have been narrowed to
         self.random_state = random_state
         if not (type(random_state) is int and random_state >= 0):
             self.rng = random_generator(random_state)
@@ -44,6 +47,17 @@ class Starts:
     def next_seed(self) -> int:
         """A seed for later work, with which no draw so far repeats."""
         return int(self.rng.integers(2**63)) if "rng" in vars(self) else self.random_state
+
+    def on_needed_columns(self, rows: Dataset, k: int, *others: Array | Columns) -> Dataset:
+        """Return the rows without the columns that they, given centres and the others leave empty.
+
+        Later draws are in the columns that are left. A callable sees all columns, and may put its centres in any.
+        """
+        narrow = rows if callable(self.init) else rows.on_used_columns(*others)
+        if narrow is not rows and self.name is None:
+            narrow = rows.on_used_columns(as_centers(self.init, k, rows.n_features, rows), *others)
+        self._columns = narrow.columns
+        return narrow
 
     def best(
         self,
@@ -70,11 +84,13 @@ class Starts:
         if self.name is None:
             given = self.init
             if callable(self.init):
-                points = rows.in_memory(lambda: uniform_sample(rows, least_sample_size(k), self.rng))
+                points = rows if isinstance(rows, Rows) else uniform_sample(rows, least_sample_size(k), self.rng)
                 X = metric.as_rows(points.present(points.X))
                 given = self.init(X, k, random_state=np.random.RandomState(self.rng.bit_generator))
-            return metric.valid_centers(as_centers(given, k, metric.n_features or rows.n_features, rows), "init")
-        points = rows.in_memory(lambda: weighted_sample(rows, least_sample_size(k), k, self.rng))
+            columns = self._columns or rows.columns
+            centers = as_centers(given, k, metric.n_features or columns.n_all, rows)
+            return metric.valid_centers(columns.narrowed(centers), "init")
+        points = rows if isinstance(rows, Rows) else weighted_sample(rows, least_sample_size(k), k, self.rng)
         size = seeding_size(k, points.n_features)
         if self.name == "k-means++" and points.n_present >= LEAST_SAVING * size:
             points = weighted_sample(points, size, k, self.rng)

@@ -1,22 +1,25 @@
 """What a stream has seen so far, and when it is worth clustering again."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._algorithms.kmeans.assignment import cluster_errors, cluster_moments
+from gpuclust._algorithms.kmeans.assignment import assigned, cluster_errors, cluster_moments
 from gpuclust._algorithms.kmeans.lloyd import Clustering
-from gpuclust._algorithms.kmeans.summary import as_they_are, pooled, summarise
+from gpuclust._algorithms.kmeans.summary import as_rows, as_they_are, pooled, summarise
 from gpuclust._data.dataset import Dataset
 from gpuclust._ops.sums import Moments
-from gpuclust._runtime.arrays import Array, map_arrays
+from gpuclust._runtime.arrays import Array, HostArray, map_arrays, namespace
+from gpuclust._runtime.sparse import Columns
 
 POINTS_PER_CLUSTER, EXTRA_POINTS = 10, 500  # of a summary; more follows the data better, at more cost
 HELD_SUMMARIES, HELD_VALUES = 4, 1 << 19  # rows are condensed once they pass both; more spreads that cost wider
 GROWTH = 4  # the summary is clustered again each time that the stream's weight has grown by this factor
 SURPRISE = 0.25  # or once batches have cost this share of the inertia more than was expected
 EARLY_GROWTH = 1.5  # or after this growth, if they have cost that share of one cluster's inertia
+MOST_PARTS = 64  # of the held rows, before they are joined; each batch looks at every part
 
 
 class Stream(NamedTuple):
@@ -29,8 +32,29 @@ class Stream(NamedTuple):
     mean_square: float = 0.0  # its inertia for each unit of weight
     later_weight: float = 0.0  # of the batches since
     later_inertia: float = 0.0
+    columns: HostArray | None = None  # that the arrays here hold, if sparse batches have left others empty
+    shown_centers: Array = None  # a copy of the model's `cluster_centers_`, to tell whether a user has changed those
 
-    def on_device_of(self, rows: Dataset) -> "Stream":
+    def used_columns(self, n_features: int) -> list[Columns]:
+        """Return the columns that the stream has used so far, or nothing if it is empty."""
+        return [Columns(n_features, self.columns)] if self.parts else []
+
+    def beside(self, rows: Dataset) -> "Stream":
+        """Return the stream in the columns and on the device of these rows. Their columns must include its own."""
+        return self._in_columns(rows.columns)._on_device_of(rows)
+
+    def _in_columns(self, columns: Columns) -> "Stream":
+        if self.columns is None:
+            return self if columns.kept is None else self._replace(columns=columns.kept)
+        renumbered = partial(columns.renumbered_from, Columns(columns.n_all, self.columns))
+        return self._replace(
+            parts=tuple((renumbered(means), weights, scatter) for means, weights, scatter in self.parts),
+            moments=self.moments and (renumbered(self.moments[0]), *self.moments[1:]),
+            columns=columns.kept,
+            shown_centers=map_arrays(renumbered, self.shown_centers),
+        )
+
+    def _on_device_of(self, rows: Dataset) -> "Stream":
         if not self.parts or rows.on_device(self.parts[0][0]) is self.parts[0][0]:
             return self
         return map_arrays(rows.on_device, self)
@@ -39,13 +63,16 @@ class Stream(NamedTuple):
         size = summary_size(k)
         most = max(HELD_SUMMARIES * size, size + least_held, HELD_VALUES // (rows.n_features + 8))
         added = as_they_are(rows) if rows.n_present <= most else summarise(rows, size, k, rng())
-        return self._replace(parts=(*self.parts, (added.means, added.weights, added.scatter))).condensed(k, most, rng)
+        parts = (*self.parts, (added.means, added.weights, added.scatter))
+        if len(parts) > MOST_PARTS:
+            parts = ((*pooled(parts),),)
+        return self._replace(parts=parts).condensed(k, most, rng)
 
     def condensed(self, k: int, unless_under: int, rng: Callable[[], np.random.Generator]) -> "Stream":
         if sum(means.shape[0] for means, _, _ in self.parts) <= unless_under:
             return self
         whole = pooled(self.parts)
-        means, weights, scatter = summarise(whole.as_rows(), summary_size(k), k, rng())
+        means, weights, scatter = summarise(as_rows(whole), summary_size(k), k, rng())
         return self._replace(parts=((means, weights, scatter + whole.scatter),))
 
     def with_batch(self, batch: Dataset, centers: Array) -> "Stream":
@@ -70,9 +97,27 @@ class Stream(NamedTuple):
         points = found.rows
         weight = points.at_given_weights(points.total_weight)
         mean_square = max(points.at_given_weights(found.inertia) + scatter, 0) / weight
-        return Stream(
-            self.parts, tuple(cluster_moments(points, found.centers, found.errors)), scatter, weight, mean_square
-        )
+        moments = tuple(cluster_moments(points, found.centers, found.errors))
+        return Stream(self.parts, moments, scatter, weight, mean_square, columns=self.columns)
+
+    def gathered_at(self, centers: Array) -> "Stream":
+        """Return the stream as if the rows so far had their clusters' means at these centres, which a user has set."""
+        xp = namespace(centers)
+        if not self.parts:
+            return self._replace(moments=(centers, xp.zeros_like(centers[:, 0]), xp.zeros_like(centers[:, 0])))
+        summary = pooled(self.parts)
+        points = assigned(as_rows(summary), centers.shape[0])
+        errors = cluster_errors(points, centers)
+        weights = cluster_moments(points, centers, errors).weights
+        scatters = points.on_device(points.at_given_weights(errors.by_label()))
+        return self._replace(moments=(centers, weights, scatters), scatter=summary.scatter)
+
+    def as_if_clustered(self) -> "Stream":
+        """Return the stream with its counts restarted, as if its moments came from a clustering of the summary."""
+        moments = Moments(*self.moments)
+        weight, scatter = (float(namespace(x).sum(x)) for x in (moments.weights, moments.scatters))
+        mean_square = max(scatter + self.scatter, 0) / weight if weight else 0.0
+        return self._replace(clustered_weight=weight, mean_square=mean_square, later_weight=0.0, later_inertia=0.0)
 
 
 def summary_size(k: int) -> int:

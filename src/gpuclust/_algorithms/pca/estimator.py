@@ -13,14 +13,11 @@ from gpuclust._algorithms.pca.gaussian import Gaussian, log_densities, total_log
 from gpuclust._algorithms.pca.minka import likeliest_count
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.jobs import check_choice
-from gpuclust._data.long_integers import LONG
-from gpuclust._data.offsets import SparseOffsets
+from gpuclust._data.offsets import offsets_of
 from gpuclust._data.opening import open_dataset, open_new_dataset
 from gpuclust._data.parameters import check_count, check_real, random_generator
 from gpuclust._model.estimator import Estimator, FloatTransformer
-from gpuclust._runtime.arrays import Array, contiguous, map_arrays, namespace, placed_like, to_host
-from gpuclust._runtime.sparse import is_sparse
-from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
+from gpuclust._runtime.arrays import Array, namespace, placed_like, to_host
 
 TIED_LOADINGS = 1e-6  # relative; rounding must not choose between loadings this close
 CHOICES: dict[str, tuple[Any, ...]] = {
@@ -130,7 +127,7 @@ class PCA(FloatTransformer, Estimator):
         freedom = _degrees_of_freedom(rows)
         mean = found.origin + found.shift
         # Long integers are exact, but a float may hold only rounding at the scale of its mean.
-        is_rounded = rows.largest_value <= LONG or not rows.fold(_has_residuals, max)
+        is_rounded = not rows.has_long_integers
         mean_squares = mean**2 * is_rounded + found.scatters / rows.total_weight
         rounding = components**2 @ (mean_squares * (float(np.finfo(rows.float_dtype).eps) / 2) ** 2)
         self._store_fit(
@@ -194,20 +191,28 @@ class PCA(FloatTransformer, Estimator):
         """Each row's log density under the fitted Gaussian, of shape (n_samples,)."""
         model = self._gaussian().invertible()
         with self._checked(open_new_dataset(X, device=self.device)) as rows:
-            return rows.per_row(log_densities, *self._on_device(model, rows), dtype=rows.float_dtype)
+            rows, shared = self._density_arguments(model, rows)
+            return rows.per_row(log_densities, *shared, dtype=rows.float_dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of `score_samples`."""
         model = self._gaussian().invertible()
         with self._checked(open_new_dataset(X, sample_weight, device=self.device)) as rows:
-            return rows.fold(total_log_density, add, *self._on_device(model, rows)) / rows.total_weight
+            rows, shared = self._density_arguments(model, rows)
+            return rows.fold(total_log_density, add, *shared) / rows.total_weight
 
     def _gaussian(self) -> Gaussian:
         check_is_fitted(self)
         return Gaussian(to_host(self.components_), to_host(self.explained_variance_), self.noise_variance_)
 
-    def _on_device(self, model: Gaussian, rows: Dataset) -> tuple[Any, ...]:
-        return map_arrays(rows.on_device, (self.mean_, self._mean_residual, model, model.log_normaliser()))
+    def _density_arguments(self, model: Gaussian, rows: Dataset) -> tuple[Dataset, tuple[Any, ...]]:
+        """Return the rows in the columns that they or the model use, and the arguments of `log_densities` to match."""
+        rows = rows.on_used_columns(model.components, to_host(self.mean_)[None, :])
+        mean, residual, components = (
+            rows.columns.narrowed(rows.on_device(x)) for x in (self.mean_, self._mean_residual, model.components)
+        )
+        on_device = Gaussian(components, rows.on_device(model.variances), model.noise)
+        return rows, (mean, residual, on_device, model.log_normaliser())
 
     @property
     def _n_features_out(self) -> int:
@@ -226,23 +231,12 @@ def _own_weights(block: Block, one_copy: float) -> float:
     return block.weighted_sum(namespace(block.X).where(block.weights < one_copy, block.weights, one_copy))
 
 
-def _has_residuals(block: Block) -> bool:
-    return block.residuals is not None
-
-
 def _mapped(rows: Dataset, origin: Array, basis: Array, offset: Array) -> Array:
     return rows.per_row(_affine, origin, basis, offset, dtype=rows.float_dtype, columns=basis.shape[1:])
 
 
 def _affine(block: Block, origin: Array, basis: Array, offset: Array) -> Array:
-    if is_sparse(block.X):
-        offsets = SparseOffsets(block.X, np.broadcast_to(origin, block.X.shape[1]))
-        return offsets.times(contiguous(basis)) + offset
-
-    def tile(part: slice) -> Array:
-        return block.part(part).offsets_from(origin) @ basis + offset
-
-    return fill_by_tiles(tile, block.X, IN_CACHE // 4 * sum(basis.shape), block.X.dtype, basis.shape[1:])
+    return offsets_of(block, origin).affine(basis, offset)
 
 
 def _check_component_count(wanted: Any, rows: Dataset) -> float:

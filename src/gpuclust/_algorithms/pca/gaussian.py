@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._data.dataset import Block
+from gpuclust._data.offsets import offsets_of
 from gpuclust._runtime.arrays import Array, HostArray, namespace, squared_norms
 from gpuclust._runtime.linalg import matrix_product
 from gpuclust._runtime.memory import require_memory
@@ -45,8 +46,10 @@ def log_densities(block: Block, mean: Array, residual: Array, model: Gaussian, n
     k, d = model.components.shape
     spreads = namespace(mean).sqrt(model.variances)
 
+    from_mean = offsets_of(block, mean)
+
     def of_tile(part: slice) -> Array:
-        offsets = block.part(part).offsets_from(mean) - residual
+        offsets = from_mean.tile(part) - residual
         along = offsets @ model.components.T
         beside = squared_norms(offsets - along @ model.components) / model.noise if k < d else 0.0
         return -(squared_norms(along / spreads) + beside + normaliser) / 2

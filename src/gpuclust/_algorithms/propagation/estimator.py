@@ -10,15 +10,14 @@ from gpuclust._algorithms.kmeans.estimator import KMeans
 from gpuclust._algorithms.kmeans.model import CenterModel
 from gpuclust._algorithms.kmeans.seeding import spread_rows
 from gpuclust._algorithms.propagation.voting import majorities, trusted_labels
+from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.labels import encode_labels
-from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_real, random_generator
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index.centers import PreparedCenters
+from gpuclust._index.tree import TreeIndex
 from gpuclust._model.estimator import Estimator
-from gpuclust._model.metrics import metric_named
-from gpuclust._ops.distances import squared_distance_to_own
-from gpuclust._ops.nearest import nearest_center
+from gpuclust._model.metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, to_host
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.sorting import sort_by_label
@@ -91,7 +90,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
         """
         if (keep := check_real(self.keep, "keep", at_least=0)) > 1:
             raise ValueError(f"keep must be a share from 0 to 1, got {self.keep!r}.")
-        with open_rows(X, sample_weight, device=self.device) as rows:
+        with self._metric_of_model().open(X, sample_weight, self.device, takes_sparse=False) as rows:
             require_memory(64 * rows.n_rows, "Label propagation", rows.X)
             xp = rows.xp
             classes, given = encode_labels(y, rows, "y", none_is_unlabelled=True)
@@ -101,11 +100,10 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
                 raise ValueError("y has no labelled row. Label a few, such as a KMeans model's representatives.")
             model = self._clustering(X, sample_weight, rows, labelled.shape[0])
             metric, centers = model._fitted_metric(), rows.on_device(model._centers(model._checked(rows)).centers)
-            points = metric.points(rows.X, rows.weights)
-            clusters = nearest_center(points, centers)
-            squared = squared_distance_to_own(points, centers, clusters)
+            points = _as_points(rows, metric)
+            clusters, squared = PreparedCenters(centers).nearest_and_squared(points.exact_values)
 
-            known = as_float64(xp.take(points, labelled, axis=0))
+            known = as_float64(points.values_at(labelled))
             homes, codes, votes, gaps = (to_host(xp.take(x, labelled)) for x in (clusters, given, weights, squared))
             trusted = trusted_labels(known, codes, votes)
             cluster_codes = majorities(homes[trusted], codes[trusted], votes[trusted], gaps[trusted], centers.shape[0])
@@ -118,10 +116,12 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
             is_passed &= _is_inner(squared, clusters, weights, keep)
             passed = xp.where(is_passed, xp.take(rows.on_device(clear_codes), clusters), given)
             if xp.any(is_disputed := is_passed & (passed < 0)):
-                passed[is_disputed] = _nearest_codes(points[is_disputed], prototypes, prototype_codes)
+                passed[is_disputed] = _nearest_codes(
+                    points.take(xp.nonzero(is_disputed)[0]), prototypes, prototype_codes
+                )
             self._store_fit(
                 rows,
-                transduction_=_decoded(passed, classes, rows),
+                transduction_=_decoded(rows.whole.marked(passed), classes, rows),
                 cluster_labels_=_decoded(rows.on_device(cluster_codes), classes, rows),
                 cluster_centers_=rows.result(xp.asarray(metric.as_rows(centers), copy=True)),
                 classes_=classes,
@@ -148,11 +148,18 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
             return float(xp.sum(xp.where(xp.take(answers, self._codes(rows)) == truth, weights, 0.0)) / xp.sum(weights))
 
     def _codes(self, rows: Rows) -> Array:
-        points = metric_named(self._metric).points(rows.X, rows.weights)
+        points = _as_points(rows, metric_named(self._metric))
         return _nearest_codes(points, rows.on_device(self._prototypes), rows.on_device(self._prototype_codes))
 
+    def _given_model(self) -> Any:
+        return self.n_clusters.estimator if isinstance(self.n_clusters, FrozenEstimator) else self.n_clusters
+
+    def _metric_of_model(self) -> Metric:
+        model = self._given_model()
+        return model._fitted_metric() if isinstance(model, CenterModel) else metric_named("euclidean")
+
     def _clustering(self, X: Any, sample_weight: Any, rows: Rows, n_labelled: int) -> CenterModel:
-        model = self.n_clusters.estimator if isinstance(self.n_clusters, FrozenEstimator) else self.n_clusters
+        model = self._given_model()
         if isinstance(model, str) and model == "auto":
             seeds = spread_rows(rows, min(n_labelled, MOST_AUTO_CLUSTERS), random_generator(self.random_state))
             model = KMeans(len(seeds), init=rows.take(np.array(seeds)), device=self.device)
@@ -167,10 +174,15 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
         self._prototypes, self._prototype_codes = self.cluster_centers_[codes >= 0], codes[codes >= 0]
 
 
-def _nearest_codes(points: Array, prototypes: Array, codes: Array) -> Array:
-    if prototypes.shape[0] <= MOST_COMPARED:
-        return namespace(codes).take(codes, nearest_center(points, prototypes))
-    return namespace(codes).take(codes, NeighborIndex(prototypes).k_nearest(1, points)[1][:, 0])
+def _as_points(rows: Rows, metric: Metric) -> Block:
+    return rows.whole if metric.embed is None else metric.embed(rows.whole)
+
+
+def _nearest_codes(points: Block, prototypes: Array, codes: Array) -> Array:
+    """Return the code of the prototype nearest each point."""
+    if prototypes.shape[0] <= MOST_COMPARED or points.residuals is not None:
+        return namespace(codes).take(codes, PreparedCenters(prototypes).nearest(points.exact_values))
+    return namespace(codes).take(codes, TreeIndex(prototypes).k_nearest(1, points.X)[1][:, 0])
 
 
 def _is_inner(squared: Array, clusters: Array, weights: Array, keep: float) -> Array:

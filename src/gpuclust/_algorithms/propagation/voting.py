@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index.tree import TreeIndex
 from gpuclust._runtime.arrays import Array, HostArray, to_host
 
 JURY = 5  # nearest labelled rows that must all disagree with a label to overrule it
@@ -12,7 +12,7 @@ def trusted_labels(points: Array, codes: HostArray, weights: HostArray) -> HostA
     """False for a row that lies among rows of one other class, unless its class would then have no row."""
     if len(codes) <= JURY:
         return np.ones(len(codes), bool)
-    squared, nearest = map(to_host, NeighborIndex(points).k_nearest(JURY + 1))
+    squared, nearest = map(to_host, TreeIndex(points).k_nearest(JURY + 1))
     is_self = nearest == np.arange(len(codes))[:, None]
     is_self[~is_self.any(axis=1), -1] = True  # a row with many copies need not be among its own nearest
     squared, jurors = squared[~is_self].reshape(-1, JURY), nearest[~is_self].reshape(-1, JURY)

@@ -5,113 +5,145 @@ from typing import Any
 
 from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.opening import open_rows
+from gpuclust._data.opening import open_new_rows, open_rows
 from gpuclust._data.out_of_core import Embed
-from gpuclust._index.table_index import TableIndex
-from gpuclust._index.tables import Table
-from gpuclust._index.tree import NeighborIndex
+from gpuclust._index.distance_tables import SparseTable, Table
+from gpuclust._index.long_integers import LongIntegerIndex, affordable_table
+from gpuclust._index.points import LongPoints, SearchPoints
+from gpuclust._index.protocol import NeighborIndex
+from gpuclust._index.repeats import LEAST_TREE_FEATURES, Repeats, find_repeats
+from gpuclust._index.table import TableIndex
+from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.distances import Measure
 from gpuclust._ops.shared.points import Points
-from gpuclust._runtime.arrays import Array, namespace
+from gpuclust._runtime.arrays import Array, HostArray, namespace
 from gpuclust._runtime.sparse import is_sparse
-
-Index = NeighborIndex | TableIndex
 
 
 class Metric:
-    """Each metric overrides what differs from Euclidean distance."""
+    """Euclidean distance. Each other metric overrides what differs.
+
+    A metric turns *rows* into *points*, and says what a squared distance between two points is in its own units.
+    """
 
     name: Any = "euclidean"
+    params: dict[str, Any] | None = None
     measure = Measure.CHORD
     n_features: int | None = None  # of rows, where the metric sets it
+    greatest_distance = math.inf
     is_embedded = False  # whether points differ from rows
-    is_tabled = False  # whether it is no Euclidean distance between points, so that pairs are looked up or measured
     is_given = False  # whether X holds the distances themselves
-    params: dict[str, Any] | None = None
 
-    @property
-    def embed(self) -> Embed | None:
-        return self._embedded if self.is_embedded else None
-
-    def _embedded(self, block: Block) -> Block:
-        block = Block(block.X, self.weights_for(block.X, block.weights), block.start)
-        return Block(self._points(block), block.weights, block.start)
-
-    def _points(self, block: Block) -> Array:
-        return block.X
-
-    def weights_for(self, X: Array, weights: Array | None = None) -> Array | None:
-        """The weights, with 0 for each row that has no point."""
-        return weights
-
-    def open(self, X: Any, sample_weight: Any, device: str | None) -> Rows:
-        """The rows of a fit, dense or sparse."""
-        with open_rows(X, sample_weight, device=device, takes_sparse=True) as rows:
+    def open(self, X: Any, sample_weight: Any, device: str | None, takes_sparse: bool = True) -> Rows:
+        """Open the rows of a fit. A row that has no point gets a weight of 0."""
+        with open_rows(X, sample_weight, device=device, takes_sparse=takes_sparse) as rows:
+            self.check_rows(rows.whole)
             rows.reweigh(self.weights_for(rows.X, rows.weights))
         return rows
 
-    def check_rows(self, rows: Rows) -> None:
+    def open_queries(self, X: Any, device: str | None) -> Rows:
+        """Open new rows that will be searched for."""
+        with open_new_rows(X, device=device, takes_sparse=True) as rows:
+            self.check_rows(rows.whole)
+        return rows
+
+    def check_rows(self, block: Block) -> None:
         """Refuse rows that this metric can't measure."""
 
-    def table(self, X: Array) -> Table | None:
-        """None where a tree can search these points."""
-        if not is_sparse(X):
-            return None
-        from gpuclust._ops.sparse.table import SparseTable
+    def fitted_to(self, rows: Rows) -> "Metric":
+        """Return the metric with any parameters that it takes from the data, once it is known to suit these rows."""
+        return self
 
-        return SparseTable(X)
+    def weights_for(self, X: Array, weights: Array | None = None) -> Array | None:
+        """Return the weights, with 0 for each row that has no point."""
+        return weights
 
-    def index(self, points: Points, labels: Array = None) -> Index:
-        table = self.table(points.X)
-        return NeighborIndex(points, labels) if table is None else TableIndex(table, points, labels)
+    @property
+    def embed(self) -> Embed | None:
+        """The function from a block of rows to one of points, or None if rows are their own points."""
+        return self._embedded if self.is_embedded else None
 
-    def points(self, X: Array, weights: Array | None = None) -> Array:
-        """The rows as points whose Euclidean distances rise with their distances in this metric."""
-        return self._points(Block(X, weights, 0))
+    def _embedded(self, block: Block) -> Block:
+        self.check_rows(block)
+        return Block(self.points(block.X), self.weights_for(block.X, block.weights), block.start)
 
-    def search_points(self, X: Array, weights: Array | None = None) -> Points:
-        """The same points, not written out where that would be a large copy."""
-        return Points(self.points(X, weights))
+    def points(self, X: Array) -> Array:
+        """Return the rows as points, whose Euclidean distances rise with the rows' distances in this metric."""
+        return X
+
+    def search_points(self, block: Block) -> SearchPoints:
+        """Return the rows as an index holds them."""
+        return Points(block.X) if block.residuals is None else LongPoints(block.X, block.residuals)
+
+    def query_points(self, block: Block) -> SearchPoints:
+        """Return new rows as an index takes its queries."""
+        return self.search_points(block)
+
+    def index(self, points: SearchPoints, labels: Array = None) -> NeighborIndex:
+        """Return the index that suits these points."""
+        if isinstance(points, LongPoints):
+            return LongIntegerIndex(points, labels)
+        table = self.table(points)
+        return TreeIndex(points, labels) if table is None else TableIndex(table, points, labels)
+
+    def table(self, points: SearchPoints) -> Table | None:
+        """Return the table of distances to these points, or None if the kernels for dense rows serve them."""
+        if isinstance(points, LongPoints):
+            return affordable_table(points, points.n_rows)
+        return SparseTable(points.X) if is_sparse(points.X) else None
+
+    def repeats(self, block: Block) -> Repeats | None:
+        """Return the rows' repeats if there are many, and if merging them would speed a search up."""
+        rows = Metric.search_points(self, block)
+        return find_repeats(rows, 0 if is_sparse(block.X) else LEAST_TREE_FEATURES)
+
+    def hashes_to_keep(self, rows: Rows, reach: float) -> HostArray | None:
+        """Return the rows' hashes, unless a search within this reach is sure to find each row from its own values."""
+        return None
+
+    def row_hashes(self, X: Array) -> HostArray:
+        """Return the hashes by which `hashes_to_keep` knows rows."""
+        raise NotImplementedError
 
     def exact_rows(self, rows: Rows) -> Rows:
-        """Rows with the same distances in this metric, in which long integers lose as little as possible."""
-        return rows.near_zero() if self.embed is None else rows
+        """Return rows with the same distances in this metric, in which long integers lose as little as possible."""
+        return rows if self.is_embedded else rows.seen_from(rows.long_origin())
 
     def check_reach(self, distance: float, name: str) -> None:
         """Refuse a distance that can only be in the wrong unit."""
 
     def project(self, means: Array, where_undefined: Array) -> Array:
-        """The valid point nearest each mean of points."""
+        """Return the valid point nearest each mean of points."""
         return means
 
     def valid_centers(self, centers: Array, name: str) -> Array:
-        """A user's centres as points."""
+        """Return a user's centres as points."""
         return centers
 
     def as_rows(self, points: Array) -> Array:
-        """The reverse of `valid_centers`."""
+        """Return centres that are points as rows again."""
         return points
 
     def squared_radius(self, distance: float, n_features: int) -> float:
-        """The squared distance between points within which lie the rows that are this far apart."""
+        """Return the squared distance within which lie the points of rows that are this far apart."""
         return distance * distance
 
     def distance(self, squared: float) -> float:
-        """The reverse of `squared_radius`."""
+        """Return the distance between two rows whose points are at this squared distance."""
         return math.sqrt(squared)
 
     def from_chords(self, chords: Array) -> Array:
-        """Distances in this metric, from Euclidean ones between points. May overwrite them."""
+        """Return distances in this metric, from Euclidean ones between points. It may overwrite those."""
         return chords
 
     def from_squares(self, squared: Array) -> Array:
-        """`distance`, for an array."""
+        """Return distances in this metric, from squared ones between points."""
         return self.from_chords(namespace(squared).sqrt(squared))
 
     def stretched(self, squared: Array, factor: float) -> Array:
-        """Squared distances between points, once distances in this metric are multiplied by a factor."""
+        """Return the squared distances between points, once distances in this metric are multiplied by a factor."""
         return squared * factor**2
 
     def inertia(self, squared: float) -> float:
-        """What k-means reports for this sum of squared distances between points."""
+        """Return what k-means reports for this sum of squared distances between points."""
         return squared

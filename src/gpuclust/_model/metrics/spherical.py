@@ -11,11 +11,13 @@ from gpuclust._ops.distances import Measure, squared_lengths
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.tree import WIDE_FEATURES
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace
-from gpuclust._runtime.sparse import dense, is_sparse, with_values
+from gpuclust._runtime.sparse import dense, is_sparse, row_of_each_value, with_values
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
 ANGLE_ROUNDING = 1e-6  # π/2 in float32 is a little more than π/2
-OFF_THE_SPHERE = 4.0  # the first coordinate of an absent zero vector, which is then in reach of no row
+# A zero vector has no direction, so it gets a point off the sphere, with one of these as its first coordinate.
+ABSENT_ROW = 4.0  # out of reach of every unit vector
+ABSENT_QUERY = 2.0**60  # so far that rounding puts it equally far from every row, other zero vectors included
 
 
 class _Spherical(Metric):
@@ -38,9 +40,10 @@ class Cosine(_Spherical):
 
     name = "cosine"
     measure = Measure.HALF_SQUARE
+    greatest_distance = 2.0
 
-    def _points(self, block: Block) -> Array:
-        return self._unit_vectors(block).written_out(namespace(block.X).float64)
+    def points(self, X: Array) -> Array:
+        return _unit_vectors(X, ABSENT_ROW).written_out(namespace(X).float64)
 
     def weights_for(self, X: Array, weights: Array | None = None) -> Array | None:
         """A zero vector has no direction."""
@@ -51,33 +54,11 @@ class Cosine(_Spherical):
             is_zero = fill_by_tiles(lambda rows: xp.all(X[rows, :] == 0, axis=1), X, 8 * X.shape[1], xp.bool)
         return as_float64(~is_zero) * (1.0 if weights is None else weights) if xp.any(is_zero) else weights
 
-    def search_points(self, X: Array, weights: Array | None = None) -> Points:
-        points = self._unit_vectors(Block(X, weights, 0))
-        return points if X.shape[1] >= WIDE_FEATURES else Points(points.written_out(namespace(X).float64))
+    def search_points(self, block: Block) -> Points:
+        return _searchable(_unit_vectors(block.X, ABSENT_ROW))
 
-    def _unit_vectors(self, block: Block) -> Points:
-        """Dividing by the largest value first keeps squares in range, and gives a row's multiples its own point."""
-        X, xp = block.X, namespace(block.X)
-        if is_sparse(X):
-            return Points(_sparse_unit_vectors(X))
-
-        def divisors_of(rows: slice) -> Array:
-            largest = as_float64(xp.max(xp.abs(X[rows, :]), axis=1))
-            tile = as_float64(X[rows, :]) / xp.where(largest == 0, 1.0, largest)[:, None]
-            return xp.stack([largest, xp.sqrt(squared_lengths(tile))], axis=1)
-
-        divisors = fill_by_tiles(divisors_of, X, IN_CACHE * X.shape[1], xp.float64, (2,))
-        if not xp.any(is_zero := divisors[:, :1] == 0):
-            return Points(X, divisors)
-        if xp.any(is_refused := is_zero[:, 0] if block.weights is None else is_zero[:, 0] & (block.weights > 0)):
-            row = block.start + int(xp.nonzero(is_refused)[0][0])
-            raise ValueError(
-                f"Row {row} of X is a zero vector, which has no direction for metric='cosine'. Drop such rows, or give "
-                "them a weight of 0."
-            )
-        units = Points(X, xp.where(is_zero, 1.0, divisors)).written_out(xp.float64)
-        units[:, :1] = xp.where(is_zero, OFF_THE_SPHERE, units[:, :1])
-        return Points(units)
+    def query_points(self, block: Block) -> Points:
+        return _searchable(_unit_vectors(block.X, ABSENT_QUERY))
 
     def valid_centers(self, centers: Array, name: str) -> Array:
         xp = namespace(centers)
@@ -100,11 +81,41 @@ class Cosine(_Spherical):
         chords[chords > 2] = 2.0  # as from a zero vector
         return chords
 
+    def from_squares(self, squared: Array) -> Array:
+        return squared / 2
+
     def stretched(self, squared: Array, factor: float) -> Array:
         return squared * factor
 
     def inertia(self, squared: float) -> float:
         return squared / 2
+
+
+def _searchable(points: Points) -> Points:
+    """Write narrow points out. For wide ones that would be a large copy, so searches divide as they go."""
+    return points if points.X.shape[1] >= WIDE_FEATURES else Points(points.written_out(namespace(points.X).float64))
+
+
+def _unit_vectors(X: Array, absent: float) -> Points:
+    """Return the rows over their lengths, with `absent` as the first coordinate of each zero vector.
+
+    Dividing by the largest value first keeps squares in range, and gives a row's multiples its own point.
+    """
+    if is_sparse(X):
+        return Points(_sparse_unit_vectors(X, absent))
+    xp = namespace(X)
+
+    def divisors_of(rows: slice) -> Array:
+        largest = as_float64(xp.max(xp.abs(X[rows, :]), axis=1))
+        tile = as_float64(X[rows, :]) / xp.where(largest == 0, 1.0, largest)[:, None]
+        return xp.stack([largest, xp.sqrt(squared_lengths(tile))], axis=1)
+
+    divisors = fill_by_tiles(divisors_of, X, IN_CACHE * X.shape[1], xp.float64, (2,))
+    if not xp.any(is_zero := divisors[:, :1] == 0):
+        return Points(X, divisors)
+    units = Points(X, xp.where(is_zero, 1.0, divisors)).written_out(xp.float64)
+    units[:, :1] = xp.where(is_zero, absent, units[:, :1])
+    return Points(units)
 
 
 def _largest_stored(X: Array) -> HostArray:
@@ -113,15 +124,15 @@ def _largest_stored(X: Array) -> HostArray:
     return largest
 
 
-def _sparse_unit_vectors(X: Array) -> Array:
+def _sparse_unit_vectors(X: Array, absent: float) -> Array:
     largest, counts = _largest_stored(X), np.diff(X.indptr)
     values = X.data / np.repeat(np.where(largest == 0, 1, largest), counts)
-    lengths = np.sqrt(with_values(X, values * values) @ np.ones(X.shape[1]))
+    lengths = np.sqrt(np.bincount(row_of_each_value(X), values * values, X.shape[0]))
     values /= np.repeat(np.where(largest == 0, 1, lengths), counts)
     if largest.all():
         return with_values(X, values)
     starts = np.append(0, np.cumsum(largest == 0)).astype(X.indptr.dtype)
-    off_sphere = np.full(starts[-1], OFF_THE_SPHERE), np.zeros(starts[-1], starts.dtype), starts
+    off_sphere = np.full(starts[-1], absent), np.zeros(starts[-1], starts.dtype), starts
     return with_values(X, values) + csr_array(off_sphere, X.shape)
 
 
@@ -130,7 +141,7 @@ class Haversine(_Spherical):
     measure = Measure.ARC
     n_features = 2
 
-    def _points(self, block: Block) -> Array:
+    def check_rows(self, block: Block) -> None:
         X, xp = block.X, namespace(block.X)
         if X.shape[1] != 2:
             raise ValueError(f"metric='haversine' needs 2 features, latitude and longitude, but X has {X.shape[1]}.")
@@ -143,6 +154,13 @@ class Haversine(_Spherical):
                 f"({float(X[row, 0]):g}, {float(X[row, 1]):g}). If these are degrees, pass numpy.radians(X)."
             )
 
+    def search_points(self, block: Block) -> Points:
+        return Points(self.points(block.X))
+
+    def points(self, X: Array) -> Array:
+        X = dense(X)
+        xp = namespace(X)
+
         def place(rows: slice) -> Array:
             latitude, longitude = as_float64(X[rows, 0]), as_float64(X[rows, 1])
             ring = xp.cos(latitude)
@@ -151,6 +169,7 @@ class Haversine(_Spherical):
         return fill_by_tiles(place, X, 96, xp.float64, (3,))
 
     def valid_centers(self, centers: Array, name: str) -> Array:
+        self.check_rows(Block(centers, None, 0))
         return self.points(centers)
 
     def as_rows(self, points: Array) -> Array:

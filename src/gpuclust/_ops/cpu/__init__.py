@@ -7,3 +7,7 @@ if TYPE_CHECKING:
     from gpuclust._ops.cpu import distances, fuzzy, nearest, neighbors, seeding, sums
 
     _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors)
+    from gpuclust._ops.cpu import sparse
+    from gpuclust._ops.sparse.contract import Kernels
+
+    _sparse: Kernels = sparse

@@ -26,6 +26,8 @@ from gpuclust._ops.cpu.walk import (
 from gpuclust._ops.shared.tree import EVERYWHERE, NONE, Tree
 from gpuclust._runtime.arrays import HostArray
 
+HEAP_WORK = 64  # what a place in a packet's heaps costs, as a number of nodes visited
+
 
 def k_nearest(tree: Tree, node_first_rows: HostArray, queries: Tree, k: int) -> tuple[HostArray, HostArray]:
     if not is_worth_scanning(tree, queries, k):
@@ -76,7 +78,7 @@ def _search_packet(search: Any, packet: int, job: Any) -> int:
         for place in range(k):
             distances[first + lane, place] = search.listed_distances[place, lane]
             indices[first + lane, place] = search.listed_rows[place, lane]
-    return visited + k
+    return visited + k * (1 if k <= SHORT_LIST else HEAP_WORK)
 
 
 @step
@@ -97,13 +99,20 @@ def _locate(tree: Any, query: HostArray, k: int) -> tuple[int, float]:
 
 @inline
 def _box_distance(tree: Any, query: HostArray, node: int, farthest: bool) -> float:
-    squared = 0.0
+    distance = 0.0
     for feature in range(len(query)):
         below = np.float64(tree.lows[np.uint64(node), feature]) - query[feature]
         above = np.float64(query[feature]) - tree.highs[np.uint64(node), feature]
-        gap = min(below, above) if farthest else max(below, above, 0.0)
-        squared += gap * gap
-    return squared
+        distance = _with_gap(tree.norm, distance, -min(below, above) if farthest else max(below, above, 0.0))
+    return distance
+
+
+@inline
+def _with_gap(norm: float | None, distance: float, gap: float) -> float:
+    """Do for one query what `with_gaps` does for a packet."""
+    if norm is None:
+        return distance + gap * gap
+    return distance + gap if norm == 1 else max(distance, gap)
 
 
 @inline

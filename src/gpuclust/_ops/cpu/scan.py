@@ -102,7 +102,7 @@ class Scan:
 
 
 def could_scan(queries: Tree) -> bool:
-    return queries.X.shape[0] >= LEAST_QUERIES and queries.X.shape[1] >= WIDE_FEATURES
+    return queries.norm is None and queries.X.shape[0] >= LEAST_QUERIES and queries.X.shape[1] >= WIDE_FEATURES
 
 
 def probed_packets(queries: Tree) -> HostArray:

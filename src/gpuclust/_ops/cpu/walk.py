@@ -111,14 +111,35 @@ def box_distances(search: Any, packet: int, node: int, farthest: bool) -> Any:
             gaps = maximum(values - low, high - values)
         else:
             gaps = maximum(maximum(low - values, values - high), doubles(0.0))
-        sums = sums + gaps * gaps
+        sums = with_gaps(tree.norm, sums, gaps)
     return sums
 
 
 @inline
+def with_gaps(norm: float | None, distances: Any, gaps: Any) -> Any:
+    """Return the distances with one more feature's gaps counted in. numba compiles a norm of None apart."""
+    if norm is None:
+        return distances + gaps * gaps
+    return distances + gaps if norm == 1 else maximum(distances, gaps)
+
+
+@inline
 def exact_distances(search: Any, packet: int, position: int, lanes: int) -> Any:
-    """The reference's squared distances to a row, from at least these lanes."""
+    """Return the reference's distances to a row, from at least these lanes."""
+    return _exact_distances(search.tree.norm, search, packet, position, lanes)
+
+
+@inline
+def _exact_distances(norm: float | None, search: Any, packet: int, position: int, lanes: int) -> Any:
     tree, queries = search.tree, search.queries
+    if norm is not None:
+        d = tree.panels.shape[1]
+        distances = doubles(0.0)
+        for feature in range(d):
+            values = widen(load(queries.panels, (packet * d + feature) * LANES))
+            value = doubles(tree.panels[np.uint64(position // LANES), feature, np.uint64(position % LANES)])
+            distances = with_gaps(norm, distances, maximum(values - value, value - values))
+        return distances
     if not len(tree.points.divisors):
         return reference_distances(tree.panels[position // LANES].T, position % LANES, queries.panels, packet)
     squared = doubles(np.inf)
@@ -133,9 +154,19 @@ def exact_distances(search: Any, packet: int, position: int, lanes: int) -> Any:
 @inline
 def find_hits(search: Any, packet: int, panel: int, lanes: int, radii: Any) -> int:
     """For each row of a panel, which lanes have it within their squared radii. Returns the rows that any lane has."""
+    return _find_hits(search.tree.norm, search, packet, panel, lanes, radii)
+
+
+@inline
+def _find_hits(norm: float | None, search: Any, packet: int, panel: int, lanes: int, radii: Any) -> int:
     tree, queries, error, hits = search.tree, search.queries.panels, search.error, search.hits
     d = queries.shape[1]
     rows_hit = 0
+    if norm is not None:  # no quicker arithmetic filters these
+        for row in range(LANES):
+            hits[row] = bits = lanes & (exact_distances(search, packet, panel * LANES + row, lanes) <= radii)
+            rows_hit |= int(bits != 0) << row
+        return rows_hit
     surely = narrow_like(queries, radii * doubles(1 - error.relative) - doubles(error.floor))
     possibly = narrow_like(queries, radii * doubles(1 + error.relative) + doubles(error.floor))
     for first in range(0, LANES, PANEL_TILE_ROWS):

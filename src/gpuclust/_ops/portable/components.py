@@ -1,6 +1,6 @@
 """Connected components with no scatter: edges are sorted to hook roots, and pointers jump."""
 
-from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
+from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in, query_group
 from gpuclust._ops.shared.tree import NO_MEMBERS, Balls, Tree
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace
 from gpuclust._runtime.progress import progress
@@ -17,7 +17,7 @@ def link_within(balls: Balls, members: Array) -> Array:
             for part in groups:
                 own = positions_in(tree, part)[members[part]]
                 if own.shape[0]:
-                    link(forest, QueryGroup(tree, tree, own), own, part, squared_radius)
+                    link(forest, query_group(tree, tree, own), own, part, squared_radius)
                 advance()
             forest.merge()
     return forest.roots

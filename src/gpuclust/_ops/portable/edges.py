@@ -1,7 +1,7 @@
 """Each component's shortest edge, a group of rows at a time."""
 
-from gpuclust._ops.portable.distances import pair_distances
-from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
+from gpuclust._ops.neighbors import tree_distances
+from gpuclust._ops.portable.query_groups import GROUP_ROWS, positions_in, query_group
 from gpuclust._ops.shared.tree import Outside, Tree
 from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.memory import tile_rows
@@ -27,7 +27,7 @@ def shortest_edges(tree: Tree, outside: Outside, n_components: int, skipped: int
         if not xp.any(mine := is_wanted[part]):
             return
         group, own, own_floors = (
-            QueryGroup(tree, tree, positions_in(tree, part)[mine]),
+            query_group(tree, tree, positions_in(tree, part)[mine]),
             components[part][mine],
             floors[part][mine],
         )
@@ -69,6 +69,6 @@ def _to_next_in_order(tree: Tree, floors: Array, components: Array) -> Array:
     rows = xp.astype(tree.order[: floors.shape[0]], xp.int64)
     leaves = components[1:] != components[:-1]
     edges, none = xp.full_like(floors[1:], xp.inf), xp.full_like(floors[:1], xp.inf)
-    edges[leaves] = pair_distances(tree.points, rows[1:][leaves], tree.points, rows[:-1][leaves])
+    edges[leaves] = tree_distances(tree, rows[1:][leaves], tree, rows[:-1][leaves])
     edges = xp.maximum(edges, xp.maximum(floors[1:], floors[:-1]))
     return xp.minimum(xp.concat([edges, none]), xp.concat([none, edges]))

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from gpuclust._ops.portable.components import link_within as link_within
 from gpuclust._ops.portable.edges import shortest_edges as shortest_edges
-from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in
+from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in, query_group
 from gpuclust._ops.portable.tree import build_tree as build_tree
 from gpuclust._ops.portable.tree import locate
 from gpuclust._ops.shared.tree import NONE, Balls, Tree
@@ -30,10 +30,10 @@ def weigh_within(balls: Balls, weights: Array, node_weights: Array, enough: floa
     def group_totals(part: slice) -> Array:
         own = positions_in(tree, part)
         # In dense data, a row's own group is enough.
-        totals = weigh(QueryGroup(tree, tree, part), own) if queries is tree else xp.zeros_like(own, dtype=xp.float64)
+        totals = weigh(query_group(tree, tree, part), own) if queries is tree else xp.zeros_like(own, dtype=xp.float64)
         short = totals < enough
         if xp.any(short):
-            group = QueryGroup(tree, queries, own[short])
+            group = query_group(tree, queries, own[short])
             found = xp.zeros_like(totals[short])
             for near in group.candidates(
                 lambda nodes, gaps: (gaps <= squared_radius) & (xp.take(node_weights, nodes) > 0)
@@ -52,7 +52,7 @@ def pairs_within(balls: Balls, starts: Array, n_pairs: int) -> Array:
 
     def group_pairs(part: slice) -> Array:
         found, own = [starts[:0]], positions_in(tree, slice(part.start, min(part.stop, queries.X.shape[0])))
-        group, numbers = QueryGroup(tree, queries, own), xp.astype(xp.take(queries.order, own), xp.int64) << 32
+        group, numbers = query_group(tree, queries, own), xp.astype(xp.take(queries.order, own), xp.int64) << 32
         for near in group.candidates(lambda _, gaps: gaps <= balls.squared_radius):
             near = near[near < tree.X.shape[0]]
             slots, owners = xp.nonzero(group.within(near, balls.squared_radius))
@@ -68,7 +68,7 @@ def least_label_within(balls: Balls, labels: Array, node_labels: Array, wanted: 
     def group_labels(part: slice) -> Array:
         result = xp.full(GROUP_ROWS, NONE, dtype=xp.int32, device=device_of(labels))
         if xp.any(mine := wanted[part]):
-            group = QueryGroup(tree, queries, positions_in(tree, part)[mine])
+            group = query_group(tree, queries, positions_in(tree, part)[mine])
             least = result[mine]
 
             def could_lower(nodes: Array, gaps: Array) -> Array:
@@ -89,7 +89,7 @@ def k_nearest(tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tupl
     query_numbers = xp.arange(GROUP_ROWS, device=device)
 
     def group_nearest(part: slice) -> tuple[Array, Array]:
-        group = QueryGroup(tree, queries, part)
+        group = query_group(tree, queries, part)
         size = min(n, GROUP_ROWS + 2 * k)
         start = max(0, min(int(homes[part.start]) * tree.leaf_rows - k, n - size))
         lower, norms = group.lower_bounds(group.rows_at(positions_in(tree, slice(start, start + size))))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gpuclust._ops.shared.points import Points
-from gpuclust._ops.shared.product_filter import add_features
+from gpuclust._ops.shared.product_filter import distance_from_gaps
 from gpuclust._ops.shared.tree import EVERYWHERE, Tree, fold_up, tree_shape
 from gpuclust._runtime.arrays import Array, as_float64, device_of, joined, namespace
 from gpuclust._runtime.memory import tile_rows
@@ -60,7 +60,7 @@ def box_distances(tree: Tree, nodes: Array, low: Array, high: Array) -> Array:
     xp = namespace(nodes)
     below, above = _box_sides(tree, nodes, high, low)
     gaps = xp.maximum(below, above)
-    return add_features(xp.where(gaps > 0, gaps * gaps, 0.0))
+    return distance_from_gaps(xp.where(gaps > 0, gaps, 0.0), tree.norm)
 
 
 def _box_sides(tree: Tree, nodes: Array, first: Array, second: Array) -> tuple[Array, Array]:
@@ -82,7 +82,7 @@ def locate(tree: Tree, queries: Tree, k: int) -> tuple[Array, Array]:
 
     def farthest(nodes: Array, rows: Array) -> Array:
         reach = xp.minimum(*_box_sides(tree, nodes, rows, rows))
-        return add_features(reach * reach)
+        return distance_from_gaps(reach, tree.norm)
 
     def descend(part: slice) -> Array:
         rows = points(part)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import pairwise
 
+from gpuclust._ops.shared.product_filter import distance_from_gaps
 from gpuclust._ops.shared.rounding import difference_error
 from gpuclust._ops.shared.tree import NONE, Tree
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace
@@ -36,7 +37,8 @@ def _dense_cells(tree: Tree, squared_radius: float, members: Array) -> Array:
     first_leaf = 1 << tree.depth
     n = members.shape[0]
     sides = as_float64(tree.highs) - as_float64(tree.lows)
-    is_cell = xp.sum(sides * sides, axis=1) * (1 + difference_error(sides).relative) <= squared_radius
+    diameters = xp.sum(sides * sides, axis=1) if tree.norm is None else distance_from_gaps(sides, tree.norm)
+    is_cell = diameters * (1 + difference_error(sides).relative) <= squared_radius
     cell_rows = xp.where(is_cell, tree.node_least(xp.where(members, tree.order, NONE)), NONE)
     for levels in (1 << power for power in range(tree.depth.bit_length())):  # each step doubles the ancestors seen
         above = cell_rows[: cell_rows.shape[0] >> levels][:, None]

@@ -13,6 +13,10 @@ class Points(NamedTuple):
     divisors: Array = None  # (rows, 2); kernels take an empty array for None
 
     @property
+    def n_rows(self) -> int:
+        return int(self.X.shape[0])
+
+    @property
     def has_divisors(self) -> bool:
         return self.divisors is not None and self.divisors.shape[0] > 0
 

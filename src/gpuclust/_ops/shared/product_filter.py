@@ -19,6 +19,14 @@ def reference(A: Array, B: Array) -> Array:
     return add_features(difference * difference)
 
 
+def distance_from_gaps(gaps: Array, norm: float | None) -> Array:
+    """Return each row's sum of squares, or with a norm of 1 or infinity the sum or the largest of its magnitudes."""
+    if norm is None:
+        return add_features(gaps * gaps)
+    xp = namespace(gaps)
+    return add_features(xp.abs(gaps)) if norm == 1 else xp.max(xp.abs(gaps), axis=1)
+
+
 def add_features(terms: Array) -> Array:
     """Each row's sum, strictly from left to right."""
     if isinstance(terms, np.ndarray) and terms.shape[0] < LEAST_PAIRS_PER_STEP:

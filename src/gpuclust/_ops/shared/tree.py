@@ -41,6 +41,7 @@ class Tree(NamedTuple):
     depth: int
     panels: Array = None  # for kernels: the rows in order, as (panels, features, 16)
     on_card: Any = None  # the CUDA path's own additions
+    norm: float | None = None  # 1 or infinity, if that norm's distances stand where squared Euclidean ones would
 
     @property
     def X(self) -> Array:

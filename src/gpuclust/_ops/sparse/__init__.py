@@ -1,6 +1,7 @@
-"""The primitives for sparse rows, on numba. Time follows the stored values, and centres are dense.
+"""The primitives for sparse rows. Time follows the stored values, and centres are dense.
 
-Zeros add nothing to the reference's sum, so merging two rows' stored values gives its bits.
+The files here hold the logic and the error bounds. Their arithmetic is stated in `contract.py`, and is done by SciPy on
+the portable path and by numba on the CPU path.
 """
 
 from typing import TYPE_CHECKING

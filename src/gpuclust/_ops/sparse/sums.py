@@ -3,65 +3,25 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuclust._ops.cpu.jit import kernel, task_spans, weights_argument
-from gpuclust._ops.cpu.sums import add_term, add_value
 from gpuclust._ops.shared.exact import Binning
-from gpuclust._ops.sparse.pairs import WORK_PER_VALUE, Stored, stored
+from gpuclust._ops.sparse.contract import kernels
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.memory import require_memory
-from gpuclust._runtime.settings import thread_count
-from gpuclust._runtime.threads import run_all
 
 
 class LabelSums:
-    """Threads share one table, and each takes a range of its labels."""
-
     def __init__(self, X: csr_array, weights: HostArray | None, n_labels: int, binning: Binning) -> None:
-        n, self.n_features = X.shape
-        width = binning.table_width(self.n_features)
-        require_memory(8 * n_labels * width, f"The means of {n_labels:,} clusters in {self.n_features:,} features", X)
-        self.rows = stored(X)
-        self.weights = weights_argument(weights)
+        n_rows, n_features = X.shape
+        width = binning.table_width(n_features)
+        require_memory(8 * n_labels * width, f"The means of {n_labels:,} clusters in {n_features:,} features", X)
+        self.X = X
+        self.weights = weights
         self.binning = binning
         self.table = np.zeros((n_labels, width))
-        self.labels = np.full(n, -1, np.int32)
-        self.shares = task_spans(n_labels, WORK_PER_VALUE * X.nnz // n_labels, n_labels // (2 * thread_count()))
+        self.labels = np.full(n_rows, -1, np.int32)
 
     def update(self, labels: HostArray) -> HostArray:
-        moved = np.flatnonzero(labels != self.labels)
-        changes = self.rows, self.weights, moved, np.asarray(labels, np.int32), self.labels
-        run_all(
-            lambda share: _move_rows(*changes, share.start, share.stop, self.binning, self.n_features, self.table),
-            self.shares,
-        )
-        np.copyto(self.labels, labels)
+        labels = np.array(labels, np.int32)
+        kernels().move_rows(self.X, self.weights, self.labels, labels, self.binning, self.table)
+        self.labels = labels
         return self.table
-
-
-@kernel
-def _move_rows(
-    X: Stored,
-    weights: HostArray,
-    moved: HostArray,
-    labels: HostArray,
-    earlier: HostArray,
-    low: int,
-    high: int,
-    binning: Binning,
-    n_features: int,
-    table: HostArray,
-) -> None:
-    """Bring the table up to date for the labels from `low` to `high`."""
-    for row in moved:
-        weight = weights[row] * binning.weight_scale if len(weights) else 1.0
-        label = labels[row]
-        for _ in range(2):  # join the new label, and then leave the old one
-            if low <= label < high:
-                sums = table[label]
-                for place in range(np.uint64(X.starts[row]), np.uint64(X.starts[row + 1])):
-                    add_value(
-                        X.values[place], weight, len(weights) > 0, binning.values, sums, X.columns[place], n_features
-                    )
-                add_term(weight, binning.weights, sums, binning.values.n_bins * n_features, 1)
-            label = earlier[row]
-            weight = -weight

@@ -1,0 +1,63 @@
+"""Sparse rows in memory. They lie on the host, and nothing here makes them dense."""
+
+from functools import reduce
+from operator import or_
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpuclust._data.dataset import Dataset
+from gpuclust._data.in_memory import Rows, Summary
+from gpuclust._data.offsets import SparseOffsets
+from gpuclust._data.validation import as_sparse_matrix
+from gpuclust._index.distance_tables import SparseTable
+from gpuclust._index.table import TableIndex
+from gpuclust._ops.shared.exact import Magnitudes
+from gpuclust._ops.shared.points import Points
+from gpuclust._ops.shared.rounding import median_row
+from gpuclust._runtime.arrays import Array, as_float64, to_host
+from gpuclust._runtime.sparse import Columns, is_sparse, values_per_row
+
+
+class SparseRows(Rows):
+    @property
+    def values_per_row(self) -> int:
+        return values_per_row(self.X)
+
+    def on_used_columns(self, *others: Array | Columns) -> Self:
+        matrices = self.X, *others
+        columns = reduce(or_, (x if isinstance(x, Columns) else Columns.used_by(to_host(x)) for x in matrices))
+        if columns.kept is None:
+            return self
+        rows = self.holding(columns.narrowed(self.X))
+        rows.columns = columns
+        rows.n_features = columns.n_kept
+        rows._magnitudes = self._magnitudes
+        return rows
+
+    def cell_means(self, rows: Dataset) -> Summary:
+        """The means stay sparse. They hold no more values than the rows do."""
+        block = rows.present_rows()
+        weights = rows.at_given_weights(np.ones(block.n_rows) if block.weights is None else block.weights)
+        index = TableIndex(SparseTable(self.X), Points(self.X))
+        cells = np.unique_inverse(index.k_nearest(1, Points(block.X))[1][:, 0]).inverse_indices
+        totals = np.bincount(cells, weights)
+        shares = csr_array((weights / totals[cells], (cells, np.arange(len(cells)))))
+        centred = SparseOffsets(block, median_row(block.X)).stored  # or a large offset would cancel the scatter
+        scatter = weights @ (centred * centred).sum(axis=1) - totals @ ((shares @ centred) ** 2).sum(axis=1)
+        return Summary(as_sparse_matrix(shares @ block.X), totals, max(float(scatter), 0.0))
+
+    def nudged(self, steps: Array, labels: Array) -> Array:
+        """Moving sparse rows would fill them, so they stay where they are."""
+        return as_float64(self.X)
+
+
+def kind_for(X: Array) -> type[Rows]:
+    """Return the class that holds this matrix."""
+    return SparseRows if is_sparse(X) else Rows
+
+
+def hold(X: Array, weights: Array | None = None, source: object = None, magnitudes: Magnitudes | None = None) -> Rows:
+    """Return a dataset of dense or sparse rows that are already valid."""
+    return kind_for(X)(X, weights, source, magnitudes)

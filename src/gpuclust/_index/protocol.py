@@ -1,0 +1,118 @@
+"""What every neighbour index offers. The tree, the table and the index of long integers all meet it.
+
+Searches compare *squared distances* between points. Where a metric is no Euclidean distance between points, its own
+distances stand in their place. Every decision is the reference's, and what an index stores is linear in its rows.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+from gpuclust._index.points import SearchPoints
+from gpuclust._runtime.arrays import Array, HostArray, namespace
+from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.threads import long_step
+
+BYTES_PER_PAIR = 48  # of a radius search's result, while its pairs are listed, sorted and measured
+BYTES_PER_NEIGHBOR = 32  # the same for the k nearest
+
+
+class Pairs(NamedTuple):
+    """Pairs of a query and a row of the index, in order of the query and then of the row."""
+
+    owners: Array  # the queries' numbers, as int64
+    rows: Array
+    values: Array  # their squared distances, or None if those were not asked for
+
+    def where(self, chosen: Array) -> "Pairs":
+        """Return the pairs that a mask chooses."""
+        if namespace(chosen).all(chosen):
+            return self
+        return long_step(lambda: Pairs(*(x if x is None else x[chosen] for x in self)), chosen)
+
+
+class ShortestEdges(NamedTuple):
+    """Each component's shortest edge to another component."""
+
+    firsts: HostArray  # the row at which it starts
+    seconds: HostArray  # the row at which it ends
+    lengths: HostArray
+    reached: HostArray  # the component of that row
+
+
+class BallSearch(Protocol):
+    """Searches within one radius of each query. A ball includes its edge.
+
+    Most answer *by position*, in the index's own order, and take earlier answers in that order. On large data,
+    reordering costs as much as a search, so `by_row` does it only at the end.
+    """
+
+    def weigh(self, weights: Array | None, enough: int) -> Array:
+        """Return the weight in each ball, counted at least as far as `enough`. The weights are by row."""
+
+    def link(self, members: Array) -> Array:
+        """Number the chains of members among the index's own rows, from 0 by their first rows. Others get -1."""
+
+    def spread(self, labels: Array) -> Array:
+        """Return the int32 labels of the index's own rows, with each -1 replaced by the least label in its ball."""
+
+    def pairs(self, measures: bool) -> Pairs:
+        """Return every query with each row in its ball, and their squared distances if `measures` is set."""
+
+    def by_row(self, values: Array) -> Array:
+        """Return values that are by position in the order of the queries."""
+
+
+class EdgeSearch(Protocol):
+    """Components of the index's rows, which start as one row each, and the shortest edges that leave them.
+
+    An edge's length is its squared distance, or either end's floor if that is more. Any of equal edges may be found.
+    """
+
+    def shortest_edges(self, skipped: int) -> ShortestEdges:
+        """Return each component's shortest edge. The skipped component is given one that reaches itself."""
+
+    def merge(self, numbers: HostArray, n_components: int) -> None:
+        """Give each component a new int32 number, so that those with one number become one component."""
+
+
+class NeighborIndex(Protocol):
+    """Searches among some points. Where no queries are given, they are those points, and each counts itself.
+
+    Threads may share an index. Its points must not change.
+    """
+
+    @property
+    def points(self) -> SearchPoints:
+        """The points that are searched."""
+
+    @property
+    def labels(self) -> Array:
+        """An int32 label for each of the points, or None."""
+
+    def within(self, squared_radius: float, queries: SearchPoints | None = None) -> BallSearch:
+        """Prepare searches within this radius of each query."""
+
+    def least_label_within(self, squared_radius: float, queries: SearchPoints) -> Array:
+        """Return the least of the index's labels in each query's ball, or -1 if the ball is empty."""
+
+    def k_nearest(self, k: int, queries: SearchPoints | None = None) -> tuple[Array, Array]:
+        """Return the float64 squared distances and the int32 indices of each query's k nearest rows, nearest first.
+
+        Ties go to the lowest index. Where a graph stores fewer than k, the rest are infinity and -1.
+        """
+
+    def edge_search(self, floors: Array) -> EdgeSearch:
+        """Prepare the search for a minimum spanning tree, with a floor under the length of each row's edges."""
+
+
+def require_room_for_neighbors(queries: SearchPoints, k: int) -> None:
+    """Refuse a search for the k nearest whose result would not fit."""
+    purpose = f"Finding {k:,} neighbours for each of {queries.n_rows:,} rows"
+    require_memory(BYTES_PER_NEIGHBOR * queries.n_rows * k, purpose, queries.X)
+
+
+def exactly_summable(weights: Array, enough: int) -> Array:
+    """Round weights up to a grain at which sums short of `enough` are exact, so that no order of adding matters."""
+    xp = namespace(weights)
+    grain = math.ldexp(1, enough.bit_length() - 52)
+    return xp.ceil(xp.where(weights < float(enough), weights, float(enough)) / grain) * grain
