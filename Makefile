@@ -32,6 +32,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tests/check_docstrings.py
 
 docs: $(VENV)/has-demo
 	mkdir -p build

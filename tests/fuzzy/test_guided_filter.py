@@ -12,7 +12,7 @@ from gpuclust._algorithms.fuzzy.filter import GuidedFilter
 from gpuclust._algorithms.fuzzy.update import new_centers, share_out
 from gpuclust._algorithms.fuzzy.weights import entropy_weights
 from gpuclust._algorithms.fuzzy.windows import mutual_windows
-from gpuclust._index.distinct import all_repeats
+from gpuclust._index.repeats import all_repeats
 from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.fuzzy import fuzzy_sweep
 

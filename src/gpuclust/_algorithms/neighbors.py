@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.parameters import check_count, check_distance
+from gpuclust._data.parameters import check_choice, check_count, check_distance, with_jobs
 from gpuclust._index.points import SearchPoints
 from gpuclust._index.protocol import NeighborIndex, Pairs
 from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for

@@ -6,9 +6,8 @@ from typing import Any
 
 from gpuclust._data.distances import check_complete
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.jobs import with_jobs
 from gpuclust._data.labels import encode_labels
-from gpuclust._data.parameters import check_count, random_generator
+from gpuclust._data.parameters import check_count, random_generator, with_jobs
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._index.table import sums_by_group
 from gpuclust._model.metrics import Metric, any_metric

@@ -5,8 +5,8 @@ import numpy as np
 
 from gpuclust._ops.distances import magnitudes_of
 from gpuclust._ops.shared.exact import Magnitudes
+from gpuclust._ops.shared.rounding import differ_only_under
 from gpuclust._runtime.arrays import Array, as_float64
-from gpuclust._runtime.tiny import differ_only_under
 
 LEAST_NORMAL = 2.0**-126
 LEAST_UNFLUSHED = 2.0**-102  # from here up, float32 values lie 2⁻¹²⁵ apart or more, so no difference is subnormal

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._index.points import GivenRows, LongPoints, SearchPoints
+from gpuclust._index.protocol import NeighborIndex
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, placed_like, row_numbers
 from gpuclust._runtime.sorting import sum_by_label
 from gpuclust._runtime.sparse import Columns, is_sparse, values_per_row
@@ -73,3 +74,16 @@ def _keys_of(X: Array) -> Array:
     direction = placed_like(np.random.default_rng(1).random(X.shape[1]), X)
     bytes_per_row = IN_CACHE * values_per_row(X)
     return fill_by_tiles(lambda part: as_float64(X[part, :]) @ direction, X, bytes_per_row, namespace(X).float64)
+
+
+def all_repeats(index: NeighborIndex) -> Repeats:
+    """Return the repeats among the index's rows. Each row's nearest is its first copy."""
+    return repeats_by_chains(index.k_nearest(1)[1][:, 0])
+
+
+def repeats_by_chains(earlier: Array) -> Repeats:
+    """Return the repeats in which each row joins this one, which is no later, and whichever that one joins."""
+    xp = namespace(earlier)
+    while xp.any((still_earlier := xp.take(earlier, earlier)) != earlier):
+        earlier = still_earlier
+    return Repeats.from_first_copies(earlier)

@@ -15,6 +15,7 @@ from gpuclust._data.validation import as_matrix, check_values
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.derived import Derived, derived, forget
 from gpuclust._model.metrics import EUCLIDEAN, Metric
+from gpuclust._model.pickling import PublicClass
 from gpuclust._runtime.arrays import (
     Array,
     as_float64,
@@ -23,7 +24,6 @@ from gpuclust._runtime.arrays import (
     map_arrays,
     to_host,
 )
-from gpuclust._runtime.pickling import PublicClass
 from gpuclust._runtime.settings import settings
 
 PICKLE_FORMAT = 4

@@ -8,7 +8,7 @@ there, with the work that is in sight, passes that cost. The paths give the same
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import array_api_compat as compat
 import numpy as np
@@ -17,6 +17,12 @@ from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.devices import require_usable
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import is_sparse
+
+if TYPE_CHECKING:
+    from gpuclust._ops import distances, fuzzy, nearest, neighbors, seeding, sums
+
+    Path = tuple[nearest.Kernels, sums.Kernels, seeding.Kernels, distances.Kernels, fuzzy.Kernels, neighbors.Kernels]
+    """What a path must offer. mypy checks each path's modules against this."""
 
 # Work is counted in multiply-adds. The portable path does a few thousand million in a second.
 PASS_WORK = 1 << 19  # what any portable pass costs in Python

@@ -1,9 +1,10 @@
-"""One progress bar for the outermost piece of long work, and a word about long compiles."""
+"""What users are told while they wait: a progress bar, a word about long compiles, and warnings."""
 
 import math
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ QUIET_SECONDS = 2.0
 _outermost: ContextVar[Any] = ContextVar("gpuclust_progress", default=None)
 _is_verbose = ContextVar("gpuclust_verbose", default=False)
 _seconds_compiling = 0.0
+LIBRARIES = ("gpuclust", "sklearn", "joblib", "contextlib")  # whose frames lie between a user's call and ours
 
 
 class progress:
@@ -95,3 +97,11 @@ def _wanted() -> bool:
     if (choice := settings().progress) is not None:
         return choice
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust._model.pickling import PublicClass
 from gpuclust._runtime.arrays import HostArray
-from gpuclust._runtime.pickling import PublicClass
 
 LEAST_MARGIN = 0.05  # over the baseline; k-means on noise varies by about this much
 N_RUNNERS_UP = 3

@@ -7,8 +7,7 @@ from sklearn.base import ClusterMixin
 
 from gpuclust._algorithms.density.dbscan import dbscan, vote
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.parameters import check_count, check_distance, check_real
+from gpuclust._data.parameters import check_choice, check_count, check_distance, check_real, with_jobs
 from gpuclust._data.validation import computable
 from gpuclust._index.protocol import NeighborIndex
 from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for

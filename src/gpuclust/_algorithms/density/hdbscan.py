@@ -15,8 +15,7 @@ from gpuclust._algorithms.density.selection import Selection, select_clusters
 from gpuclust._algorithms.density.spanning_tree import Edges
 from gpuclust._data.distances import most_in_reach
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.jobs import check_choice, with_jobs
-from gpuclust._data.parameters import check_count, check_distance, check_real
+from gpuclust._data.parameters import check_choice, check_count, check_distance, check_real, with_jobs
 from gpuclust._index.protocol import NeighborIndex
 from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for
 from gpuclust._model.metrics import PRECOMPUTED, Metric, any_metric

@@ -14,7 +14,7 @@ from gpuclust._index.points import SearchPoints
 from gpuclust._index.protocol import exactly_summable
 from gpuclust._model.metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, HostArray, namespace, row_numbers, to_host
-from gpuclust._runtime.warn import warn
+from gpuclust._runtime.progress import warn
 
 LEAST_NEIGHBORS = 4  # with fewer, the radii say too little of the density
 N_CUTS = 512

@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust._algorithms.fuzzy.feature_maps import FeatureMap
 from gpuclust._algorithms.fuzzy.guided_fit import GuidedSolution, Settings, guided_fit, unfiltered_memberships
 from gpuclust._data.in_memory import Rows
-from gpuclust._index.distinct import all_repeats
+from gpuclust._index.repeats import all_repeats
 from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.fuzzy import as_memberships
 from gpuclust._runtime.arrays import Array, as_float64, contiguous, namespace

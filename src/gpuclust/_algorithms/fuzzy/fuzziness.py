@@ -10,7 +10,7 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_real
 from gpuclust._runtime.arrays import Array, as_float64, to_host
 from gpuclust._runtime.linalg import column_products, eigenvectors, mean_and_variance
-from gpuclust._runtime.warn import warn
+from gpuclust._runtime.progress import warn
 
 COLLAPSED_COSINE = 0.99  # two clusters whose memberships agree this well are one
 MOST_SAMPLE_ROWS, LEAST_SAMPLE_ROWS = 20_000, 500

@@ -18,8 +18,7 @@ from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._ops.fuzzy import FuzzySums, FuzzySweep, Sweep, fuzzy_sweep
 from gpuclust._ops.shared.rounding import median_row
 from gpuclust._runtime.arrays import Array, HostArray, contiguous, namespace, to_host
-from gpuclust._runtime.progress import progress
-from gpuclust._runtime.warn import warn
+from gpuclust._runtime.progress import progress, warn
 
 Reweigh = Callable[[FuzzySums], tuple[HostArray, float]]
 """From a pass's sums to new feature weights, and the objective that they reach."""

@@ -6,8 +6,7 @@ from typing import Any, Self
 from gpuclust._algorithms.kmeans.model import CenterModel
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count
 from gpuclust._data.dataset import Dataset
-from gpuclust._data.jobs import check_choice, with_verbosity
-from gpuclust._data.parameters import check_count
+from gpuclust._data.parameters import check_choice, check_count, with_verbosity
 from gpuclust._runtime.arrays import Array
 
 

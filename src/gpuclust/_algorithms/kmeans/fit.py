@@ -20,9 +20,9 @@ from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.metrics import Metric
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.progress import warn
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import Columns
-from gpuclust._runtime.warn import warn
 
 BYTES_PER_CENTER_VALUE = 96
 SAMPLE_ROWS_PER_CLUSTER, LEAST_SAMPLE = 200, 4000  # larger samples rank optima better; smaller ones are quicker

@@ -8,20 +8,18 @@ from typing import Any, Self
 import numpy as np
 
 from gpuclust._algorithms.kmeans.assignment import assigned, lasting_labels, nearest_labels
-from gpuclust._algorithms.kmeans.batches import rows_and_weights
 from gpuclust._algorithms.kmeans.fit import SAMPLE_TOL, Search
 from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
 from gpuclust._algorithms.kmeans.model import CenterModel
 from gpuclust._algorithms.kmeans.refine import affordable_iterations
 from gpuclust._algorithms.kmeans.sample import weighted_sample
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
-from gpuclust._algorithms.kmeans.stream import HELD_SUMMARIES, Stream, summary_size
+from gpuclust._algorithms.kmeans.stream import HELD_SUMMARIES, Stream, rows_and_weights, summary_size
 from gpuclust._algorithms.kmeans.summary import as_rows, as_they_are, matched_to, pooled
 from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Rows, Summary
-from gpuclust._data.jobs import check_choice, with_verbosity
 from gpuclust._data.opening import open_new_dataset
-from gpuclust._data.parameters import check_count, check_real
+from gpuclust._data.parameters import check_choice, check_count, check_real, with_verbosity
 from gpuclust._data.validation import check_values
 from gpuclust._model.estimator import Estimator
 from gpuclust._ops.sums import Moments

@@ -12,9 +12,8 @@ from gpuclust._algorithms.kmeans.fit import Search, check_clustering, check_refi
 from gpuclust._algorithms.kmeans.lloyd import Clustering
 from gpuclust._algorithms.kmeans.starts import Starts
 from gpuclust._data.dataset import Block, Dataset
-from gpuclust._data.jobs import with_verbosity
 from gpuclust._data.opening import open_dataset, open_new_dataset, open_rows_to_label
-from gpuclust._data.parameters import check_count, check_real
+from gpuclust._data.parameters import check_count, check_real, with_verbosity
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.estimator import Estimator, FloatTransformer
 from gpuclust._model.metrics import Metric, metric_named

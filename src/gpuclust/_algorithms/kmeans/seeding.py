@@ -23,8 +23,7 @@ from gpuclust._runtime.arrays import (
     to_host,
 )
 from gpuclust._runtime.memory import require_memory
-from gpuclust._runtime.progress import progress
-from gpuclust._runtime.warn import warn
+from gpuclust._runtime.progress import progress, warn
 
 SEEDING_BYTES_PER_ROW = 32
 

@@ -12,10 +12,9 @@ from gpuclust._algorithms.pca.decomposition import decompose
 from gpuclust._algorithms.pca.gaussian import Gaussian, log_densities, total_log_density
 from gpuclust._algorithms.pca.minka import likeliest_count
 from gpuclust._data.dataset import Block, Dataset
-from gpuclust._data.jobs import check_choice
 from gpuclust._data.offsets import offsets_of
 from gpuclust._data.opening import open_dataset, open_new_dataset
-from gpuclust._data.parameters import check_count, check_real, random_generator
+from gpuclust._data.parameters import check_choice, check_count, check_real, random_generator
 from gpuclust._model.estimator import Estimator, FloatTransformer
 from gpuclust._runtime.arrays import Array, namespace, placed_like, to_host
 

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpuclust._ops.contracts import Path
     from gpuclust._ops.cpu import distances, fuzzy, nearest, neighbors, seeding, sums
+    from gpuclust._ops.paths import Path
 
     _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors)
     from gpuclust._ops.cpu import sparse

@@ -10,7 +10,7 @@ from gpuclust._ops.cuda.constants import HOPPER_SLAB_FEATURES, SLAB_WORDS, THREA
 from gpuclust._ops.cuda.runtime import blocks_for, bound, error_summary, launch
 from gpuclust._ops.shared.rounding import Frame, f16_error
 from gpuclust._runtime.arrays import Array, HostArray, device_of, placed_like, to_host
-from gpuclust._runtime.warn import warn
+from gpuclust._runtime.progress import warn
 
 LEAST_FEATURES = 16  # with fewer, most of each product would be padding
 LEAST_CAPABILITY = 80

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpuclust._ops.contracts import Path
+    from gpuclust._ops.paths import Path
     from gpuclust._ops.portable import distances, fuzzy, nearest, neighbors, seeding, sums
 
     _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors)

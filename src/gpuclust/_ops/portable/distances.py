@@ -8,11 +8,11 @@ from gpuclust._ops.distances import Measure
 from gpuclust._ops.shared.exact import Magnitudes
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.product_filter import Targets, reference
+from gpuclust._ops.shared.rounding import differ_only_under
 from gpuclust._runtime.arrays import Array, as_float64, device_of, item_size, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles, fold_tiles
-from gpuclust._runtime.tiny import differ_only_under
 
 COLUMNS = 512  # rows of X in one tile; more would leave too few queries in it
 

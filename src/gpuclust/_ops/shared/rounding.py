@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._runtime.arrays import Array, HostArray, item_size, namespace, to_host
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, item_size, namespace, placed_like, to_host
 from gpuclust._runtime.sparse import dense
+from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
 # Float32 limits, in scaled units. Beyond the first two, products could overflow.
 LARGEST_ROW_NORM = 2.0**90  # a row past this goes to the reference
@@ -120,3 +121,18 @@ def frame_of_centers(centers: HostArray, dtype: Any) -> Frame:
 
 def sample_of(X: Array) -> Array:
     return X[:: -(-X.shape[0] // FRAME_SAMPLE), ...]
+
+
+def differ_only_under(X: Array, least: float) -> bool:
+    """Whether two rows may differ only in values smaller than this. Many embeddings have a few that don't matter."""
+    xp, direction = namespace(X), placed_like(1 + np.random.default_rng(0).random(X.shape[1]), X)
+
+    def keys_of(rows: slice) -> Array:
+        tile = as_float64(X[rows, :])
+        is_tiny = xp.abs(tile) < least
+        tile = tile * direction
+        return xp.stack([xp.sum(xp.where(part, tile, 0.0), axis=1) for part in (~is_tiny, is_tiny)], axis=1)
+
+    keys = fill_by_tiles(keys_of, X, IN_CACHE * X.shape[1], xp.float64, (2,))
+    keys = xp.take(keys, xp.argsort(keys[:, 0], stable=False), axis=0)
+    return bool(xp.any((keys[1:, 0] == keys[:-1, 0]) & (keys[1:, 1] != keys[:-1, 1])))
