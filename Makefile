@@ -34,9 +34,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 	$(BIN)/python tests/check_docstrings.py
 
-docs: $(VENV)/has-demo
-	mkdir -p build
-	$(BIN)/python docs/api.py > build/api.md
+docs: $(VENV)/has-docs
+	rm -rf docs/generated
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/site
 
 # The property tests against brute force, with over 30,000 cases in all.
 stress: $(VENV)/has-test $(VENV)/has-standin

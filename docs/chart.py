@@ -25,4 +25,4 @@ axes.set_xticks([0.5, 1, 2, 5, 10, 30, 100, 300], ["0.5", "1", "2", "5", "10", "
 axes.set_yticks(range(len(rows)), [row[0] for row in rows])
 axes.minorticks_off()
 axes.spines[["top", "right"]].set_visible(False)
-figure.savefig(DOCS / "speed.png", dpi=100)
+figure.savefig(DOCS / "pictures" / "speed.png", dpi=100)

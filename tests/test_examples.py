@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from cards import ON_REAL_CARD
@@ -73,13 +74,21 @@ def run_examples(page):
     return names
 
 
-PAGES = [page for page in sorted((ROOT / "docs").glob("*.md")) if "```python" in page.read_text("utf-8")]
+DOCS = ROOT / "docs"
+PAGES = [page for page in sorted(DOCS.rglob("*.md")) if "```python" in page.read_text("utf-8")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+def test_the_manuals_examples_run_and_draw_their_pictures(page, tmp_path, monkeypatch):
+    if page.stem == "torch":
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
-    assert "gpuclust" in run_examples(page)
+    plt.switch_backend("agg")
+    try:
+        assert "gpuclust" in run_examples(page)
+        assert bool(plt.get_fignums()) == (f"pictures/{page.stem}.png" in page.read_text("utf-8"))
+    finally:
+        plt.close("all")
 
 
 @pytest.mark.gpu
@@ -91,14 +100,7 @@ def test_the_readmes_examples_run_and_cupy_agrees_with_numpy():
     assert_array_equal(names["dense"].labels_.get(), gpuclust.DBSCAN(names["dense"].eps).fit_predict(rows))
 
 
-def test_the_api_reference_covers_inherited_methods_and_has_no_gaps():
-    reference = list(runpy.run_path(ROOT / "docs" / "api.py")["sections"]("gpuclust", gpuclust))
-    titles = {section.split()[1] for section in reference}
-    assert titles >= {
-        "gpuclust.plot.voronoi",
-        "gpuclust.backend.config",
-        "KMeans.affinity",
-        "KMeans.transform",
-        "KChoice.runners_up",
-    }
-    assert not [section for section in reference if "None\n```" in section]
+def test_the_api_reference_lists_every_public_name():
+    listed = set(re.findall(r"(?m)^   ([\w.]+)$", (DOCS / "api.md").read_text("utf-8")))
+    in_modules = {f"{module}.{name}" for module in ("backend", "plot") for name in getattr(gpuclust, module).__all__}
+    assert listed == set(gpuclust.__all__) - {"backend", "plot"} | in_modules
