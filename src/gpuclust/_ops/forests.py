@@ -1,8 +1,11 @@
-"""Serial loops over the edges of a spanning tree, on the host. They are plain Python that the CPU path can compile."""
+"""Serial union-find loops over the edges of a spanning tree, on the host.
+
+They are plain Python that the CPU path can compile. So they allocate nothing, and call only the functions in `STEPS`.
+"""
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuclust._ops.paths import path_name
 from gpuclust._runtime.arrays import HostArray
@@ -11,24 +14,64 @@ from gpuclust._runtime.threads import long_step
 PYTHON_WORK = 128  # what a step in Python costs, as a number of rows compared
 
 
+class Sets(NamedTuple):
+    """The union-find of `condense`: the sets of rows that the edges so far have joined.
+
+    A row *waits* until its set is heavy enough to be a cluster. A set's waiting rows form a circular linked list.
+    """
+
+    parents: HostArray  # by row
+    sizes: HostArray  # by root: the set's weight
+    cluster_of: HostArray  # by root: the set's cluster, or -1
+    next_waiting: HostArray  # by row: the next one in its list
+    last_waiting: HostArray  # by root: any row in the set's list, or -1 if none waits
+    met: HostArray  # (clusters, 2): a row and the number of each cluster whose set was joined at the current level
+
+
+class RowEntries(NamedTuple):
+    """By row, the first cluster that it enters as the level rises, and the level at which it does."""
+
+    clusters: HostArray  # -1 until it enters one
+    levels: HostArray
+
+
+class Clusters(NamedTuple):
+    """By cluster, its parent, and the level at which it forms as the level rises."""
+
+    parents: HostArray  # -1 until it has one
+    levels: HostArray
+
+
 def run(loop: Callable[..., Any], *arguments: Any) -> Any:
-    """Call one of the loops below, compiled if that is worth it. Its first argument has an item for each step."""
+    """Call `join_all` or `condense` with these arguments, compiled if that is worth it, and return its result.
+
+    The length of the first argument is taken as the number of steps that the loop will make.
+    """
     if path_name("forests", arguments[0][:, None], PYTHON_WORK) == "cpu":
         loop = import_module(f"{__package__}.cpu.forests").compiled(loop)
     return long_step(lambda: loop(*arguments), arguments[0])
 
 
 def find_root(parents: HostArray, item: int) -> int:
-    while parents[item] != item:
-        parents[item] = parents[parents[item]]
-        item = parents[item]
+    """Return the root of an item's set, and halve the path to it."""
+    parent = parents[item]
+    while parent != item:
+        grandparent = parents[parent]
+        parents[item] = grandparent
+        item = grandparent
+        parent = parents[item]
     return item
 
 
 def join_all(partners: HostArray, parents: HostArray, is_new: HostArray, numbers: HostArray) -> int:
-    """Join each item to its partner, note whether they were apart, and number the sets. Returns their count."""
+    """Join each item to its partner in the union-find `parents`, and return the number of sets that are left.
+
+    `is_new` gets whether each item and its partner were still apart. `numbers` gets each item's set, counted from 0 in
+    the order of the sets' lowest items.
+    """
     for item in range(len(partners)):
-        mine, theirs = find_root(parents, item), find_root(parents, partners[item])
+        mine = find_root(parents, item)
+        theirs = find_root(parents, partners[item])
         is_new[item] = mine != theirs
         parents[max(mine, theirs)] = min(mine, theirs)
     count = 0
@@ -37,64 +80,106 @@ def join_all(partners: HostArray, parents: HostArray, is_new: HostArray, numbers
             numbers[item] = count
             count += 1
         else:
-            numbers[item] = numbers[parents[item]]
+            numbers[item] = numbers[parents[item]]  # a parent is lower, so it has its number already
     return count
 
 
 def condense(
-    lengths: HostArray, firsts: HostArray, seconds: HostArray, least_size: float, sets: Any, rows: Any, clusters: Any
+    lengths: HostArray,
+    firsts: HostArray,
+    seconds: HostArray,
+    least_size: float,
+    sets: Sets,
+    rows: RowEntries,
+    clusters: Clusters,
 ) -> int:
-    """Add edges, shortest first and equal ones together, and record the sets that reach `least_size` as clusters.
+    """Build HDBSCAN's condensed tree from the leaves up, in `rows` and `clusters`, and return the number of clusters.
 
-    Returns the number of clusters. A parent comes after its children. `_density/hierarchy.py` describes the arrays.
+    The edges from `firsts` to `seconds` come shortest first, and those of one length, a *level*, are added together. A
+    set of rows is a cluster once it weighs `least_size`. A parent is numbered after its children.
     """
-    parents, sizes, cluster_of, next_waiting, last_waiting, met = sets
-    row_clusters, row_levels = rows
-    cluster_parents, cluster_levels = clusters
-    count = start = 0
+    count = 0
+    start = 0
     while start < len(lengths):
-        level, stop, n_met, first_new = lengths[start], start, 0, count
+        level = lengths[start]
+        n_met = 0
+        stop = start
         while stop < len(lengths) and lengths[stop] == level:
-            kept, hung = find_root(parents, firsts[stop]), find_root(parents, seconds[stop])
+            n_met = _join_sets(sets, firsts[stop], seconds[stop], n_met)
             stop += 1
-            if kept == hung:
-                continue
-            if sizes[kept] < sizes[hung]:
-                kept, hung = hung, kept
-            for root in (kept, hung):
-                if cluster_of[root] >= 0:
-                    met[n_met, 0], met[n_met, 1] = root, cluster_of[root]
-                    cluster_of[root] = -1
-                    n_met += 1
-            parents[hung] = kept
-            sizes[kept] += sizes[hung]
-            # The rows that are in no cluster yet form a ring, which two swapped links join to another.
-            mine, theirs = last_waiting[kept], last_waiting[hung]
-            if mine >= 0 and theirs >= 0:
-                next_waiting[mine], next_waiting[theirs] = next_waiting[theirs], next_waiting[mine]
-            last_waiting[kept] = max(mine, theirs)
-
-        for index in range(n_met):  # one cluster in a set goes on, and several get a parent
-            root, child = find_root(parents, met[index, 0]), met[index, 1]
-            if cluster_of[root] < 0:
-                cluster_of[root] = child
-                continue
-            if cluster_of[root] < first_new:
-                cluster_parents[cluster_of[root]], cluster_levels[count], cluster_of[root] = count, level, count
-                count += 1
-            cluster_parents[child] = cluster_of[root]
-
+        if n_met:
+            count = _merge_clusters(sets, n_met, level, clusters, count)
         for edge in range(start, stop):
-            root = find_root(parents, firsts[edge])
-            if sizes[root] < least_size or last_waiting[root] < 0:
-                continue
-            if cluster_of[root] < 0:
-                cluster_levels[count], cluster_of[root] = level, count
-                count += 1
-            row = last_waiting[root]
-            while row_clusters[row] < 0:
-                row_clusters[row], row_levels[row] = cluster_of[root], level
-                row = next_waiting[row]
-            last_waiting[root] = -1
+            root = find_root(sets.parents, firsts[edge])
+            if sets.sizes[root] >= least_size and sets.last_waiting[root] >= 0:
+                count = _admit_waiting_rows(sets, root, level, rows, clusters, count)
         start = stop
     return count
+
+
+def _join_sets(sets: Sets, first: int, second: int, n_met: int) -> int:
+    """Join the sets of two rows, and move their clusters to `sets.met`, which has `n_met`. Return its new length."""
+    kept = find_root(sets.parents, first)
+    hung = find_root(sets.parents, second)
+    if kept == hung:
+        return n_met
+    if sets.sizes[kept] < sets.sizes[hung]:
+        kept, hung = hung, kept
+    for root in (kept, hung):
+        cluster = sets.cluster_of[root]
+        if cluster >= 0:
+            sets.met[n_met, 0] = root
+            sets.met[n_met, 1] = cluster
+            sets.cluster_of[root] = -1
+            n_met += 1
+    sets.parents[hung] = kept
+    sets.sizes[kept] += sets.sizes[hung]
+
+    mine = sets.last_waiting[kept]
+    theirs = sets.last_waiting[hung]
+    if mine >= 0 and theirs >= 0:  # swapping two links makes one circular list of two
+        sets.next_waiting[mine], sets.next_waiting[theirs] = sets.next_waiting[theirs], sets.next_waiting[mine]
+    sets.last_waiting[kept] = max(mine, theirs)
+    return n_met
+
+
+def _merge_clusters(sets: Sets, n_met: int, level: float, clusters: Clusters, count: int) -> int:
+    """Give the first `n_met` clusters of `sets.met` back to their sets, and return the new count of clusters.
+
+    A cluster that is alone in its set goes on. Several in one set become the children of one new cluster.
+    """
+    first_new = count
+    for index in range(n_met):
+        root = find_root(sets.parents, sets.met[index, 0])
+        child = sets.met[index, 1]
+        held = sets.cluster_of[root]
+        if held < 0:
+            sets.cluster_of[root] = child
+        elif held >= first_new:  # the set's new parent exists already
+            clusters.parents[child] = held
+        else:
+            clusters.parents[held] = count
+            clusters.parents[child] = count
+            clusters.levels[count] = level
+            sets.cluster_of[root] = count
+            count += 1
+    return count
+
+
+def _admit_waiting_rows(sets: Sets, root: int, level: float, rows: RowEntries, clusters: Clusters, count: int) -> int:
+    """Put a set's waiting rows in its cluster, which is a new one if it has none. Return the new count of clusters."""
+    if sets.cluster_of[root] < 0:
+        clusters.levels[count] = level
+        sets.cluster_of[root] = count
+        count += 1
+    cluster = sets.cluster_of[root]
+    row = sets.last_waiting[root]
+    while rows.clusters[row] < 0:  # until the list comes back to its start
+        rows.clusters[row] = cluster
+        rows.levels[row] = level
+        row = sets.next_waiting[row]
+    sets.last_waiting[root] = -1
+    return count
+
+
+STEPS = (find_root, _join_sets, _merge_clusters, _admit_waiting_rows)  # the CPU path compiles these into the loops

@@ -1,4 +1,4 @@
-"""The loops of `_ops/forests.py`, compiled."""
+"""The loops of `_ops/forests.py`, compiled from the same source."""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,9 +8,19 @@ from typing import Any
 from gpuclust._ops import forests
 from gpuclust._ops.cpu.jit import inline, kernel
 
-_NAMES = vars(forests) | {"find_root": inline(forests.find_root)}
+# numba looks up a function's callees in its globals. So the loops get a copy of theirs in which the steps are compiled.
+_NAMES = dict(vars(forests))
+
+
+def _with_compiled_steps(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a copy of a function from `_ops/forests.py` that calls the compiled steps."""
+    return FunctionType(function.__code__, _NAMES)
+
+
+_NAMES.update({step.__name__: inline(_with_compiled_steps(step)) for step in forests.STEPS})
 
 
 @cache
 def compiled(loop: Callable[..., Any]) -> Any:
-    return kernel(FunctionType(loop.__code__, _NAMES))
+    """Return the kernel for `forests.join_all` or `forests.condense`."""
+    return kernel(_with_compiled_steps(loop))
