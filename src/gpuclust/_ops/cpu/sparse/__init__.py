@@ -1,4 +1,4 @@
-"""The arithmetic of sparse rows, on numba. `_ops/sparse/contract.py` states what each name does."""
+"""The CPU path's kernels for sparse rows. `_ops/sparse/contract.py` states what each name does."""
 
 from gpuclust._ops.cpu.sparse.centers import CenterProducts, squared_to_own
 from gpuclust._ops.cpu.sparse.pairs import pair_squares, squared_lengths

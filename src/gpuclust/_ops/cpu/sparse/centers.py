@@ -22,16 +22,22 @@ from gpuclust._ops.sparse.contract import UNSURE
 from gpuclust._runtime.arrays import HostArray, contiguous
 from gpuclust._runtime.threads import run_all
 
-WIDEST = 2 * LANES  # centres in a panel
-PACKED_FEATURES = 64  # at a time; they stay in cache, and sums of sums round less
-NO_CENTER = 1e300  # the squared length in a spare lane
+WIDEST = 2 * LANES  # centres in a panel, unless all fit in one vector; each stored value is read once for each panel
+PACKED_FEATURES = 64  # packed at a time; so few stay in cache, and sums of sums round less
+NO_CENTER = 1e300  # the squared length in a lane that has no centre, so that it is never the nearest
 
 
 class CenterProducts:
+    """Dense centres in panels of shape (features, centres), for their products with sparse rows.
+
+    They take over the memory of `earlier`, which must have the same shape and can't be used afterwards.
+    """
+
     def __init__(self, centers: HostArray, earlier: "CenterProducts | None") -> None:
         k, d = centers.shape
         width = LANES if k <= LANES else WIDEST
-        self._panels: HostArray = earlier._panels if earlier else aligned_zeros((-(-k // width), d, width), np.float64)
+        n_panels = -(-k // width)
+        self._panels: HostArray = earlier._panels if earlier else aligned_zeros((n_panels, d, width), np.float64)
         self._lane_norms = np.full(round_up(k, WIDEST), NO_CENTER)
         _pack(read_only(contiguous(centers)), self._panels, self._lane_norms)
         self.norms = self._lane_norms[:k]
@@ -61,6 +67,7 @@ class CenterProducts:
 
 
 def squared_to_own(X: csr_array, centers: HostArray, labels: HostArray, norms: HostArray) -> HostArray:
+    """Estimate each row's squared distance to its own centre. `norms` has that centre's squared length, by row."""
     squared = np.empty(X.shape[0])
     rows = stored(X)
     centers = read_only(contiguous(centers))
@@ -71,13 +78,16 @@ def squared_to_own(X: csr_array, centers: HostArray, labels: HostArray, norms: H
 
 @inline
 def row_products(X: Stored, row: int, panels: HostArray, products: HostArray) -> float:
-    """Write x·c for every centre, and return |x|²."""
-    count, d, width = panels.shape
+    """Write a row's product x·c with every centre to `products`, and return its squared length |x|²."""
+    n_panels, d, width = panels.shape
     length = 0.0
-    for panel in range(count):
-        first, second, length = doubles(0.0), doubles(0.0), 0.0
+    for panel in range(n_panels):
+        # The panel's first and last vectors of centres, which are the same in a narrow panel.
+        first, second = doubles(0.0), doubles(0.0)
+        length = 0.0
         for place in range(np.uint64(X.starts[row]), np.uint64(X.starts[row + 1])):
-            value, offset = np.float64(X.values[place]), (panel * d + X.columns[place]) * width
+            value = np.float64(X.values[place])
+            offset = (panel * d + X.columns[place]) * width
             length += value * value
             first = multiply_add(doubles(value), load(panels, offset), first)
             second = multiply_add(doubles(value), load(panels, offset + width - LANES), second)
@@ -88,15 +98,21 @@ def row_products(X: Stored, row: int, panels: HostArray, products: HostArray) ->
 
 @kernel
 def _pack(centers: HostArray, panels: HostArray, norms: HostArray) -> None:
-    (k, d), width = centers.shape, panels.shape[2]
+    """Copy the centres into `panels`, and write their squared lengths to `norms`."""
+    k, d = centers.shape
+    width = panels.shape[2]
     for first in range(0, k, LANES):
-        panel, first_lane, count, total = first // width, first % width, min(LANES, k - first), doubles(0.0)
+        panel, first_lane = first // width, first % width
+        count = min(LANES, k - first)
+        total = doubles(0.0)
         for start in range(0, d, PACKED_FEATURES):
-            part, stop = doubles(0.0), min(start + PACKED_FEATURES, d)
+            stop = min(start + PACKED_FEATURES, d)
             for lane in range(count):
-                source, target = centers[first + lane, start:stop], panels[panel, start:stop, first_lane + lane]
+                source = centers[first + lane, start:stop]
+                target = panels[panel, start:stop, first_lane + lane]
                 for feature in range(len(source)):
                     target[feature] = source[feature]
+            part = doubles(0.0)
             for feature in range(start, stop):
                 values = load(panels, (panel * d + feature) * width + first_lane)
                 part = multiply_add(values, values, part)
@@ -114,6 +130,10 @@ def _products(
     squared: HostArray,
     norms: HostArray,
 ) -> None:
+    """Write |x|² + |c|² - 2 x·c to `squared`, and |x|² to `norms`, for the rows from `first_row` on.
+
+    `products` is scratch memory, as long as `center_norms`.
+    """
     for row in range(len(norms)):
         norms[row] = length = row_products(X, first_row + row, panels, products)
         for center in range(squared.shape[1]):
@@ -130,15 +150,23 @@ def _filter(
     lower: HostArray,
     labels: HostArray,
 ) -> None:
+    """Label the rows from `first_row` on with their nearest centres, or UNSURE where rounding leaves more than one.
+
+    `norms` are the centres' squared lengths. `lower` is scratch memory, for a row's products and then its lower bounds.
+    """
     for row in range(len(labels)):
-        length, upper = doubles(row_products(X, first_row + row, panels, lower)), doubles(np.inf)
+        length = doubles(row_products(X, first_row + row, panels, lower))
+        upper = doubles(np.inf)
         for first in range(0, len(norms), LANES):
             both = length + load(norms, first)
             found = multiply_add(doubles(-2.0), load(lower, first), both)
             error = multiply_add(doubles(tolerance), both, doubles(FLOAT64_FLOOR))
             store(lower, first, found - error)
             upper = minimum(found + error, upper)
-        reach, n_in_reach, label = doubles(least(upper)), 0, 0
+        # Any centre whose lower bound is within the least upper bound could be the nearest.
+        reach = doubles(least(upper))
+        n_in_reach = 0
+        label = 0
         for first in range(0, len(norms), LANES):
             in_reach = load(lower, first) <= reach
             n_in_reach += count_bits(in_reach)
@@ -150,8 +178,13 @@ def _filter(
 def _to_own(
     X: Stored, first_row: int, centers: HostArray, labels: HostArray, norms: HostArray, squared: HostArray
 ) -> None:
+    """Write the squared distance to its own centre for each row from `first_row` on.
+
+    The row's stored columns add their squared differences. The others add what is left of the centre's squared length.
+    """
     for row, label in enumerate(labels):
-        where_stored, center_there = 0.0, 0.0
+        where_stored = 0.0
+        center_there = 0.0
         for place in range(np.uint64(X.starts[first_row + row]), np.uint64(X.starts[first_row + row + 1])):
             value = centers[label, np.uint64(X.columns[place])]
             where_stored += (X.values[place] - value) * (X.values[place] - value)

@@ -1,4 +1,4 @@
-"""Sparse rows as kernels take them, and the reference's distance between two."""
+"""Sparse rows in the form that kernels take, their squared lengths, and the reference's distances between them."""
 
 from typing import NamedTuple
 
@@ -10,32 +10,39 @@ from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.sparse import values_per_row
 from gpuclust._runtime.threads import run_all
 
-WORK_PER_VALUE = 128  # in multiply-adds of a dense kernel
+WORK_PER_VALUE = 128  # what a stored value costs, in multiply-adds of a dense kernel; it sets the size of tasks
 
 
 class Stored(NamedTuple):
-    starts: HostArray
+    """The arrays of a CSR matrix. Those of a CSC matrix serve as the CSR form of its transpose."""
+
+    starts: HostArray  # row i has the places from starts[i] up to starts[i + 1] in the other two
     columns: HostArray
     values: HostArray
 
 
 def stored(X: csr_array) -> Stored:
+    """Return read-only views of a sparse matrix's arrays."""
     return Stored(read_only(X.indptr), read_only(X.indices), read_only(X.data))
 
 
 def row_spans(X: csr_array, passes: int = 1) -> list[slice]:
+    """Cut the rows into tasks, for a kernel that reads each stored value `passes` times."""
     return task_spans(X.shape[0], WORK_PER_VALUE * (values_per_row(X) + 4) * passes)
 
 
 def pair_squares(A: csr_array, a_rows: HostArray, B: csr_array, b_rows: HostArray) -> HostArray:
-    squared, a, b = np.empty(len(a_rows)), stored(A), stored(B)
-    a_rows, b_rows = (np.array(rows, np.int64) for rows in (a_rows, b_rows))
+    """Return the reference's squared distance between `A[a_rows[i]]` and `B[b_rows[i]]`, for each i."""
+    squared = np.empty(len(a_rows))
+    a, b = stored(A), stored(B)
+    a_rows, b_rows = np.array(a_rows, np.int64), np.array(b_rows, np.int64)
     parts = task_spans(len(squared), WORK_PER_VALUE * (values_per_row(A) + values_per_row(B)))
-    run_all(lambda part: _merge(a, a_rows[part], b, b_rows[part], squared[part]), parts)
+    run_all(lambda part: _pair_squares(a, a_rows[part], b, b_rows[part], squared[part]), parts)
     return squared
 
 
 def squared_lengths(X: csr_array) -> HostArray:
+    """Return each row's squared length in float64."""
     lengths = np.empty(X.shape[0])
     _lengths(stored(X), lengths)
     return lengths
@@ -57,7 +64,9 @@ def _lengths(X: Stored, lengths: HostArray) -> None:
 
 @step
 def merged_square(A: Stored, a_row: int, B: Stored, b_row: int) -> float:
-    a, a_stop, b, b_stop = A.starts[a_row], A.starts[a_row + 1], B.starts[b_row], B.starts[b_row + 1]
+    """Return the reference's squared distance between two rows, by merging their stored values in column order."""
+    a, a_stop = A.starts[a_row], A.starts[a_row + 1]
+    b, b_stop = B.starts[b_row], B.starts[b_row + 1]
     total = 0.0
     while a < a_stop or b < b_stop:
         takes_a = b == b_stop or (a < a_stop and A.columns[a] <= B.columns[b])
@@ -70,6 +79,6 @@ def merged_square(A: Stored, a_row: int, B: Stored, b_row: int) -> float:
 
 
 @kernel
-def _merge(A: Stored, a_rows: HostArray, B: Stored, b_rows: HostArray, squared: HostArray) -> None:
+def _pair_squares(A: Stored, a_rows: HostArray, B: Stored, b_rows: HostArray, squared: HostArray) -> None:
     for pair in range(len(squared)):
         squared[pair] = merged_square(A, a_rows[pair], B, b_rows[pair])

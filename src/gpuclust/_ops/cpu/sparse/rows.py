@@ -10,7 +10,7 @@ from gpuclust._runtime.arrays import HostArray
 
 
 class RowProducts:
-    """Through an inverted index, a query meets only the rows that share a feature with it."""
+    """Sparse rows with an inverted index, so that a query is multiplied only by the rows that share a feature."""
 
     def __init__(self, X: csr_array) -> None:
         self._rows = stored(X)
@@ -27,14 +27,18 @@ class RowProducts:
     ) -> tuple[HostArray, HostArray]:
         after = np.empty((len(candidates), len(closest)))
         totals = np.empty(len(candidates))
-        rows = self._rows, self._by_feature, self._norms, weights_argument(weights)
-        _try(*rows, least_share, candidates, closest, after, totals)
+        weights = weights_argument(weights)
+        _try_seeds(self._rows, self._by_feature, self._norms, weights, least_share, candidates, closest, after, totals)
         return after, totals
 
 
 def there_and_back(
     X: csr_array, weights: HostArray, vectors: HostArray, shifts: HostArray
 ) -> tuple[HostArray, HostArray]:
+    """Return P @ X, and the sums of the rows of P, for P = (vectors @ X.T - shifts) * weights. X is float64.
+
+    P is never stored. Each pass over X serves two vectors, and an odd one out is paired with itself.
+    """
     count, d = vectors.shape
     products = np.empty((count, d))
     totals = np.empty(count)
@@ -51,6 +55,10 @@ def there_and_back(
 def _there_and_back(
     X: Stored, weights: HostArray, first_shift: float, second_shift: float, by_feature: HostArray
 ) -> tuple[float, float]:
+    """Multiply two vectors by X.T, shift and weight the results, and multiply those by X. Return their two sums.
+
+    `by_feature` has the vectors in its columns 0 and 1, and the final products are added to its columns 2 and 3.
+    """
     first_total, second_total = 0.0, 0.0
     for row in range(len(weights)):
         start, stop = np.uint64(X.starts[row]), np.uint64(X.starts[row + 1])
@@ -74,12 +82,17 @@ def _there_and_back(
 def bound_query(
     queries: Stored, query: int, by_feature: Stored, norms: HostArray, share: float, found: HostArray
 ) -> None:
-    """Write share * (|q|² + |x|²) - 2 q·x, less the floor, for every row x."""
+    """Write share * (|q|² + |x|²) - 2 q·x to `found`, less `FLOAT64_FLOOR`, for one query q and every row x.
+
+    `by_feature` holds the rows' transpose, and `norms` their squared lengths. With a `share` of 1 less the tolerance
+    for rounding, these are lower bounds on the squared distances.
+    """
     length = squared_length(queries, query)
     for row in range(len(norms)):
         found[row] = share * (norms[row] + length) - FLOAT64_FLOOR
     for place in range(queries.starts[query], queries.starts[query + 1]):
-        feature, twice = queries.columns[place], 2 * np.float64(queries.values[place])
+        feature = queries.columns[place]
+        twice = 2 * np.float64(queries.values[place])
         for other in range(np.uint64(by_feature.starts[feature]), np.uint64(by_feature.starts[feature + 1])):
             found[np.uint64(by_feature.columns[other])] -= twice * by_feature.values[other]
 
@@ -91,7 +104,7 @@ def _lower_bounds(queries: Stored, by_feature: Stored, norms: HostArray, share: 
 
 
 @kernel
-def _try(
+def _try_seeds(
     X: Stored,
     by_feature: Stored,
     norms: HostArray,
@@ -102,8 +115,15 @@ def _try(
     after: HostArray,
     totals: HostArray,
 ) -> None:
+    """Write each row's squared distance to its nearest seed if a candidate were added, for each candidate in turn.
+
+    `before` has those distances now, `after` gets the new ones, and `totals` their weighted sums. Products cancel for
+    a row near the candidate, so the reference measures those under `least_share` of the candidate's squared length.
+    """
     for trial, candidate in enumerate(candidates):
-        found, total, least_accurate = after[trial], 0.0, least_share * norms[candidate]
+        found = after[trial]
+        total = 0.0
+        least_accurate = least_share * norms[candidate]
         bound_query(X, candidate, by_feature, norms, 1.0, found)
         for row in range(len(found)):
             squared = found[row] if found[row] > least_accurate else merged_square(X, candidate, X, row)

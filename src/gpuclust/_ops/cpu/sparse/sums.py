@@ -15,10 +15,18 @@ from gpuclust._runtime.threads import run_all
 def move_rows(
     X: csr_array, weights: HostArray | None, earlier: HostArray, labels: HostArray, binning: Binning, table: HostArray
 ) -> None:
+    """Update a table of sums by label for the rows whose labels differ from `earlier`, in which -1 is no label."""
     n_labels = len(table)
-    changes = stored(X), weights_argument(weights), np.flatnonzero(labels != earlier), labels, earlier
-    shares = task_spans(n_labels, WORK_PER_VALUE * X.nnz // n_labels, n_labels // (2 * thread_count()))
-    run_all(lambda share: _move_rows(*changes, share.start, share.stop, binning, X.shape[1], table), shares)
+    rows = stored(X)
+    row_weights = weights_argument(weights)
+    moved = np.flatnonzero(labels != earlier)
+
+    def update(share: slice) -> None:
+        _move_rows(rows, row_weights, moved, labels, earlier, share.start, share.stop, binning, X.shape[1], table)
+
+    # Every task reads the labels of all the moved rows, so there are only about two tasks for each thread.
+    least_labels = n_labels // (2 * thread_count())
+    run_all(update, task_spans(n_labels, WORK_PER_VALUE * X.nnz // n_labels, least_labels))
 
 
 @kernel
@@ -34,7 +42,7 @@ def _move_rows(
     n_features: int,
     table: HostArray,
 ) -> None:
-    """Bring the table up to date for the labels from `low` to `high`."""
+    """Add each moved row to its new label's sums and take it from its old one's, for labels in [low, high)."""
     for row in moved:
         weight = weights[row] * binning.weight_scale if len(weights) else 1.0
         label = labels[row]
