@@ -1,9 +1,10 @@
-"""The k nearest rows. Each query's radius shrinks to its worst neighbour so far.
+"""The k nearest rows of each query. A query's search radius shrinks to the distance of its worst neighbour so far.
 
-Short lists are kept sorted, in the lanes. Longer ones are a heap for each query, with the worst on top.
+Up to `SHORT_LIST` neighbours are kept in sorted lists, one in each lane. More are kept in a heap for each query, with
+the worst on top. Of two rows at the same distance, the one with the lower number is nearer.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gpuclust._ops.cpu.simd import LANES, doubles, ints, lane_of, load, lowest_b
 from gpuclust._ops.cpu.tree import build_tree
 from gpuclust._ops.cpu.walk import (
     SHORT_LIST,
+    Search,
     box_distances,
     each_packet,
     exact_distances,
@@ -29,141 +31,215 @@ from gpuclust._runtime.arrays import HostArray
 HEAP_WORK = 64  # what a place in a packet's heaps costs, as a number of nodes visited
 
 
+class _NearestJob(NamedTuple):
+    """The arguments and the results of a walk for the k nearest rows."""
+
+    distances: HostArray  # (query positions, k), squared. Each query's row is its heap, if it has one
+    indices: HostArray  # the rows that go with those distances
+    node_first_rows: HostArray  # the lowest row number in each node, which says whether the node could win a tie
+    is_own: bool  # whether the queries are the tree's own rows
+
+
+class _NearestState(NamedTuple):
+    """The worst neighbour that each lane holds, which a row must beat to be taken."""
+
+    real: int  # the lanes that aren't padding
+    radii: Any  # the worst neighbours' squared distances
+    last_rows: Any  # their rows, or NONE while a lane has fewer than k
+
+
 def k_nearest(tree: Tree, node_first_rows: HostArray, queries: Tree, k: int) -> tuple[HostArray, HostArray]:
+    """Return the squared distances and the numbers of each query's k nearest rows, nearest first, by position.
+
+    The results may have more rows than there are queries. `node_first_rows` is the lowest row number in each node.
+    """
     if not is_worth_scanning(tree, queries, k):
         return _walk(tree, node_first_rows, queries, k)
     distances, indices, unsure = scan_nearest(tree, queries, k)
     if len(unsure):
         points = queries.points.take(queries.order[unsure])
         rest = build_tree(points, points.written_out(points.X.dtype))
-        distances[unsure], indices[unsure] = (x[rest.position_of] for x in _walk(tree, node_first_rows, rest, k))
+        rest_distances, rest_indices = _walk(tree, node_first_rows, rest, k)
+        distances[unsure] = rest_distances[rest.position_of]
+        indices[unsure] = rest_indices[rest.position_of]
     return distances, indices
 
 
 def _walk(tree: Tree, node_first_rows: HostArray, queries: Tree, k: int) -> tuple[HostArray, HostArray]:
+    """Return the squared distances and the numbers of the k nearest rows, by position, from a walk of the tree."""
     shape = round_up(len(queries.X), LANES), k
-    distances, indices = np.empty(shape), np.empty(shape, np.int32)
-    search_packets(_k_nearest, tree, queries, (distances, indices, node_first_rows, queries is tree))
-    return distances, indices
+    job = _NearestJob(np.empty(shape), np.empty(shape, np.int32), node_first_rows, is_own=queries is tree)
+    search_packets(_k_nearest, tree, queries, job)
+    return job.distances, job.indices
 
 
 @kernel
-def _k_nearest(packet: int, stop: int, search: Any, job: Any) -> int:
+def _k_nearest(packet: int, stop: int, search: Search, job: _NearestJob) -> int:
     return each_packet(_search_packet, packet, stop, search, job)
 
 
 @inline
-def _search_packet(search: Any, packet: int, job: Any) -> int:
-    """A lane's state is the squared distance and the row of its worst neighbour."""
-    distances, indices, _, is_own = job
-    first, home, radii = packet * LANES, own_leaf(search, packet), doubles(EVERYWHERE)
-    real = first_lanes(len(search.queries.points.X) - first)
-    for lane in range(LANES - 1, -1, -1):
-        radius = EVERYWHERE
-        if not is_own and real >> lane & 1:
-            home, radius = _locate(search.tree, search.queries.panels[packet].T[lane], distances.shape[1])
-            radii = select(1 << lane, doubles(radius), radii)
-        for place in range(distances.shape[1] if distances.shape[1] > SHORT_LIST else 0):
-            distances[first + lane, place], indices[first + lane, place] = radius, NONE
-    k = distances.shape[1]
-    for place in range(k if k <= SHORT_LIST else 0):
-        store(search.listed_distances, place * LANES, radii)
-        store(search.listed_rows, place * LANES, ints(NONE))
-    state = real, radii, ints(NONE)
-    _, visited = walk(_wants_nearer, _offer_rows, search, packet, job, state, home, 0, 0, 1 << search.tree.depth)
-    for lane in range(LANES):
-        if k > SHORT_LIST:
-            sort_heap(distances[first + lane], indices[first + lane])
-            continue
-        for place in range(k):
-            distances[first + lane, place] = search.listed_distances[place, lane]
-            indices[first + lane, place] = search.listed_rows[place, lane]
+def _search_packet(search: Search, packet: int, job: _NearestJob) -> int:
+    """Find one packet's nearest rows, and return the work that took, as a number of nodes visited."""
+    k = job.distances.shape[1]
+    real = first_lanes(len(search.queries.points.X) - packet * LANES)
+    home, radii = _starting_point(search, packet, job, real)
+    _clear_neighbors(search, packet, job, radii)
+    state = _NearestState(real, radii, ints(NONE))
+    _, visited = walk(
+        _wants_nearer, _offer_rows, search, packet, job, state, home=home, at=0, height=0, end=1 << search.tree.depth
+    )
+    _write_in_order(search, packet, job)
     return visited + k * (1 if k <= SHORT_LIST else HEAP_WORK)
 
 
+@inline
+def _starting_point(search: Search, packet: int, job: _NearestJob, real: int) -> tuple[int, Any]:
+    """Return the leaf at which a packet's walk starts, and a squared radius for each lane that holds k rows."""
+    home = own_leaf(search, packet)
+    radii = doubles(EVERYWHERE)
+    for lane in range(LANES - 1, -1, -1):  # backwards, so that the first query chooses the leaf
+        if not job.is_own and real >> lane & 1:
+            home, radius = _locate(search.tree, search.queries.panels[packet].T[lane], job.distances.shape[1])
+            radii = select(1 << lane, doubles(radius), radii)
+    return home, radii
+
+
+@inline
+def _clear_neighbors(search: Search, packet: int, job: _NearestJob, radii: Any) -> None:
+    """Fill a packet's lists or heaps with placeholders at these squared radii, which any row in reach beats."""
+    k = job.distances.shape[1]
+    if k <= SHORT_LIST:
+        for place in range(k):
+            store(search.listed_distances, place * LANES, radii)
+            store(search.listed_rows, place * LANES, ints(NONE))
+    else:
+        for lane in range(LANES):
+            radius = lane_of(radii, lane)
+            for place in range(k):
+                job.distances[packet * LANES + lane, place] = radius
+                job.indices[packet * LANES + lane, place] = NONE
+
+
+@inline
+def _write_in_order(search: Search, packet: int, job: _NearestJob) -> None:
+    """Leave a packet's neighbours in the results, nearest first, by sorting its heaps or copying its lists."""
+    k = job.distances.shape[1]
+    for lane in range(LANES):
+        query = packet * LANES + lane
+        if k > SHORT_LIST:
+            sort_heap(job.distances[query], job.indices[query])
+        else:
+            for place in range(k):
+                job.distances[query, place] = search.listed_distances[place, lane]
+                job.indices[query, place] = search.listed_rows[place, lane]
+
+
 @step
-def _locate(tree: Any, query: HostArray, k: int) -> tuple[int, float]:
-    """A leaf near the query, and a squared radius around it that holds k rows."""
-    node, first_leaf = 1, 1 << tree.depth
+def _locate(tree: Tree, query: HostArray, k: int) -> tuple[int, float]:
+    """Return a leaf near the query, and a squared radius around the query that holds k rows."""
+    first_leaf = 1 << tree.depth
+    node = 1
     while node < first_leaf:
-        node = 2 * node + (
-            _box_distance(tree, query, 2 * node + 1, False) < _box_distance(tree, query, 2 * node, False)
-        )
+        to_left = _box_distance(tree, query, 2 * node, farthest=False)
+        to_right = _box_distance(tree, query, 2 * node + 1, farthest=False)
+        node = 2 * node + (to_right < to_left)
+    leaf = node - first_leaf
+
+    # The radius covers the box of a node that has k rows: the leaf's ancestor, or the last full node of that height.
     height = 0
     while tree.leaf_rows << height < k:
         height += 1
     last_full = max(len(tree.points.X) // (tree.leaf_rows << height), 1) - 1
-    holder = (first_leaf >> height) + min((node - first_leaf) >> height, last_full)
-    return node - first_leaf, _box_distance(tree, query, holder, True)
+    holder = (first_leaf >> height) + min(leaf >> height, last_full)
+    return leaf, _box_distance(tree, query, holder, farthest=True)
 
 
 @inline
-def _box_distance(tree: Any, query: HostArray, node: int, farthest: bool) -> float:
+def _box_distance(tree: Tree, query: HostArray, node: int, farthest: bool) -> float:
+    """Return one query's squared distance to the nearest point of a node's box, or to the farthest."""
     distance = 0.0
     for feature in range(len(query)):
         below = np.float64(tree.lows[np.uint64(node), feature]) - query[feature]
         above = np.float64(query[feature]) - tree.highs[np.uint64(node), feature]
-        distance = _with_gap(tree.norm, distance, -min(below, above) if farthest else max(below, above, 0.0))
+        gap = -min(below, above) if farthest else max(below, above, 0.0)
+        distance = _with_gap(tree.norm, distance, gap)
     return distance
 
 
 @inline
 def _with_gap(norm: float | None, distance: float, gap: float) -> float:
-    """Do for one query what `with_gaps` does for a packet."""
+    """Return a distance with one more feature's absolute difference counted in. No norm means squared Euclidean."""
     if norm is None:
         return distance + gap * gap
     return distance + gap if norm == 1 else max(distance, gap)
 
 
 @inline
-def _wants_nearer(search: Any, packet: int, job: Any, state: Any, node: int, at: int, height: int) -> Any:
-    node_first_rows = job[2]
-    real, radii, last_rows = state
-    return real & _beats(box_distances(search, packet, node, False), node_first_rows[node], radii, last_rows), state
+def _wants_nearer(
+    search: Search, packet: int, job: _NearestJob, state: _NearestState, node: int, at: int, height: int
+) -> tuple[int, _NearestState]:
+    """Return the lanes for which a node could hold a better neighbour, and the unchanged state."""
+    to_box = box_distances(search, packet, node, farthest=False)
+    return state.real & _beats(to_box, job.node_first_rows[node], state.radii, state.last_rows), state
 
 
 @inline
-def _offer_rows(search: Any, packet: int, job: Any, state: Any, panel: int, lanes: int) -> Any:
-    distances, indices = job[:2]
-    real, radii, last_rows = state
-    rows = find_hits(search, packet, panel, lanes, radii) & first_lanes(
-        max(len(search.tree.points.X) - panel * LANES, 0)
-    )
+def _offer_rows(
+    search: Search, packet: int, job: _NearestJob, state: _NearestState, panel: int, lanes: int
+) -> _NearestState:
+    """Give each row of a panel to the lanes whose worst neighbour it beats, and return the new state."""
+    k = job.distances.shape[1]
+    radii = state.radii
+    last_rows = state.last_rows
+    real_rows = first_lanes(max(len(search.tree.points.X) - panel * LANES, 0))
+    rows = find_hits(search, packet, panel, lanes, radii) & real_rows
     while rows:
         position = panel * LANES + lowest_bit(rows)
         rows &= rows - 1
         exact = exact_distances(search, packet, position, search.hits[position % LANES])
         row = search.tree.order[position]
-        takers = real & _beats(exact, row, radii, last_rows)
-        if distances.shape[1] <= SHORT_LIST:
-            radii, last_rows = _insert_in_lanes(search, distances.shape[1], takers, exact, row)
+        takers = state.real & _beats(exact, row, radii, last_rows)
+        if k <= SHORT_LIST:
+            radii, last_rows = _insert_in_lanes(search, k, takers, exact, row)
             continue
         while takers:
             lane = lowest_bit(takers)
             takers &= takers - 1
             query = packet * LANES + lane
-            replace_top(distances[query], indices[query], distances.shape[1], lane_of(exact, lane), row)
-            radii = select(1 << lane, doubles(distances[query, 0]), radii)
-            last_rows = select(1 << lane, ints(indices[query, 0]), last_rows)
-    return real, radii, last_rows
+            replace_top(job.distances[query], job.indices[query], k, lane_of(exact, lane), row)
+            radii = select(1 << lane, doubles(job.distances[query, 0]), radii)
+            last_rows = select(1 << lane, ints(job.indices[query, 0]), last_rows)
+    return _NearestState(state.real, radii, last_rows)
 
 
 @inline
-def _insert_in_lanes(search: Any, k: int, takers: int, exact: Any, row: int) -> Any:
-    """Later neighbours move down a place. Returns each lane's last distance and row."""
-    distances, rows, last = search.listed_distances, search.listed_rows, (k - 1) * LANES
-    at, held, held_rows = last, load(distances, last), load(rows, last)
+def _insert_in_lanes(search: Search, k: int, takers: int, exact: Any, row: int) -> tuple[Any, Any]:
+    """Insert a row in the sorted lists of the lanes `takers`, and return every list's last distance and row.
+
+    `exact` holds the row's squared distances. It enters at the end, and moves up past each neighbour that it beats.
+    """
+    distances = search.listed_distances
+    rows = search.listed_rows
+    last = (k - 1) * LANES
+    at = last
+    held = load(distances, at)
+    held_rows = load(rows, at)
     while at > 0 and takers:
-        above, above_rows = load(distances, at - LANES), load(rows, at - LANES)
+        above = load(distances, at - LANES)
+        above_rows = load(rows, at - LANES)
         passing = takers & _beats(exact, row, above, above_rows)
         store(distances, at, select(passing, above, select(takers, exact, held)))
         store(rows, at, select(passing, above_rows, select(takers, ints(row), held_rows)))
-        at, takers, held, held_rows = at - LANES, passing, above, above_rows
+        at -= LANES
+        takers = passing
+        held, held_rows = above, above_rows
     store(distances, at, select(takers, exact, held))
     store(rows, at, select(takers, ints(row), held_rows))
     return load(distances, last), load(rows, last)
 
 
 @inline
-def _beats(distances: Any, row: int, radii: Any, last_rows: Any) -> int:
-    return (distances < radii) | ((distances == radii) & (ints(row) < last_rows))
+def _beats(distances: Any, row: int, other_distances: Any, other_rows: Any) -> int:
+    """Return the lanes in which a row is nearer than the other row, or as near and lower in number."""
+    return (distances < other_distances) | ((distances == other_distances) & (ints(row) < other_rows))
