@@ -1,7 +1,14 @@
-"""SIMD kernels for NumPy arrays. Each is serial and releases the GIL; the thread pool spreads them."""
+"""The tuned path for NumPy arrays: SIMD kernels compiled by numba.
+
+Each kernel is serial and releases the GIL, and the thread pool runs several at once. `jit.py` compiles them, `simd.py`
+gives them vectors, and `tile.py` holds the inner loops that they share.
+
+Kernels often index with `np.uint64`, which spares them numba's test for a negative index.
+"""
 
 from typing import TYPE_CHECKING
 
+# These assignments make mypy check that the modules offer all that a path must. They never run.
 if TYPE_CHECKING:
     from gpuclust._ops.cpu import distances, fuzzy, nearest, neighbors, seeding, sums
     from gpuclust._ops.paths import Path

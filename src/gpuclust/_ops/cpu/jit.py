@@ -1,4 +1,4 @@
-"""Compiling kernels, and preparing their arguments."""
+"""The decorators that compile kernels, and helpers that prepare their arguments and divide their work."""
 
 import ctypes
 import hashlib
@@ -20,10 +20,12 @@ from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.settings import thread_count
 from gpuclust._runtime.threads import spans
 
-CACHE_LINE = 64
-MOST_WORK_PER_TASK = 1 << 28  # multiply-adds; a few hundredths of a second, so that Ctrl-C is seen
+CACHE_LINE = 64  # bytes
+
+# Work is counted in multiply-adds.
+MOST_WORK_PER_TASK = 1 << 28  # a few hundredths of a second; Ctrl-C is seen only between tasks
 LEAST_WORK_PER_TASK = 1 << 22  # below this, waking a thread costs more than it saves
-TASKS_PER_THREAD = 8  # more evens out the threads' loads; fewer costs less Python
+TASKS_PER_THREAD = 8  # more evens out the threads' loads; fewer spends less time in Python
 
 # numba checks only a kernel's own file for edits. So the cache's name holds a digest of every Python file that the
 # import layers let a kernel use.
@@ -34,12 +36,17 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdig
 _compiled = partial(numba.njit, nogil=True, error_model="numpy")
 _specialised: dict[Any, Callable[..., Any]] = {}
 
+# Let kernels call these plain Python functions.
 for _function in (exact.bins_for, exact.two_sum, exact.halves, exact.two_product, exact.quotient):
     register_jitable(forceinline=True, error_model="numpy", **STEP_OPTIONS)(_function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and cache on disk where a folder is writable."""
+    """Make a function a kernel, which Python can call, and which runs without the GIL.
+
+    It is compiled on first use, and cached on disk if a folder is writable. It can't allocate arrays, so its caller
+    passes in any work space.
+    """
     function.__qualname__ += f"_{_DIGEST}"
     dispatcher = _compiled(**KERNEL_OPTIONS)(function)
     cache_on_disk(dispatcher)
@@ -47,9 +54,10 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def specialised(kernel: Any, variant: Hashable, *arguments: Any) -> Callable[..., Any]:
-    """Return the kernel's code for arguments of these types, to be called without numba's check of each one.
+    """Return the kernel compiled for the types of these arguments, to be called without numba's check of types.
 
-    That check takes longer than a small call does. `variant` must tell apart all the types that this is asked for.
+    That check takes longer than a small call does. The code is remembered under `variant`, so calls whose argument
+    types differ must pass different variants.
     """
     if (kernel, variant) not in _specialised:
         _specialised[kernel, variant] = kernel.compile(tuple(map(numba.typeof, arguments)))
@@ -62,45 +70,63 @@ def has_cached_kernels(module: ModuleType) -> bool:
 
 
 def step(function: Callable[..., Any]) -> Any:
-    """A part of a kernel. Python can't call it."""
+    """Compile a function that only kernels and other steps call. Python can't call it."""
     return _compiled(**STEP_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """A step that runs for each row. A call would cost more than its work: arrays are passed field by field."""
+    """Compile a function that only compiled code calls, and inline it into its callers.
+
+    This is for functions that run for each row. A call would cost more than their work, because numba passes an array
+    field by field.
+    """
     return _compiled(forceinline=True, **STEP_OPTIONS)(function)
 
 
 def read_only(x: HostArray) -> HostArray:
-    """numba compiles writable and read-only arrays apart; passing one kind halves the compiling."""
+    """Return a read-only view of an array.
+
+    numba compiles a kernel separately for writable and read-only arrays, so passing only one kind halves the compiling.
+    """
     view = x.view()
     view.setflags(write=False)
     return view
 
 
 def weights_argument(weights: HostArray | None) -> HostArray:
-    """Kernels take an empty array for "all 1"."""
+    """Return row weights as kernels take them: read-only, and empty if every row weighs 1."""
     return read_only(np.empty(0) if weights is None else weights)
 
 
 def points_argument(points: Points) -> Points:
-    return Points(read_only(points.X), read_only(np.empty((0, 2)) if points.divisors is None else points.divisors))
+    """Return points as kernels take them: read-only, and with an empty array if there are no divisors."""
+    divisors = np.empty((0, 2)) if points.divisors is None else points.divisors
+    return Points(read_only(points.X), read_only(divisors))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
+    """Return an array of zeros that starts at the start of a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % CACHE_LINE
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))
+    start = -address % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def round_up(n: int, multiple: int) -> int:
+    """Return the least multiple of `multiple` that is at least n."""
     return -(-n // multiple) * multiple
 
 
 def task_spans(n_items: int, work_per_item: int, least_items: int = 1) -> list[slice]:
-    """Cut items into tasks. The cuts follow the thread count, so no result may depend on them."""
-    if n_items * work_per_item < 2 * LEAST_WORK_PER_TASK:
+    """Return slices that divide the items into tasks for the thread pool.
+
+    `work_per_item` estimates an item's cost in multiply-adds. Every task but the last has at least `least_items`. The
+    slices depend on the number of threads, so no result may depend on them.
+    """
+    total_work = n_items * work_per_item
+    if total_work < 2 * LEAST_WORK_PER_TASK:
         return [slice(0, n_items)]
-    work = n_items * work_per_item // (TASKS_PER_THREAD * thread_count())
-    return spans(n_items, max(1, least_items, min(max(work, LEAST_WORK_PER_TASK), MOST_WORK_PER_TASK) // work_per_item))
+    even_share = total_work // (TASKS_PER_THREAD * thread_count())
+    work_per_task = min(max(even_share, LEAST_WORK_PER_TASK), MOST_WORK_PER_TASK)
+    return spans(n_items, max(1, least_items, work_per_task // work_per_item))

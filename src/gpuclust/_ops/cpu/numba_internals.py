@@ -1,4 +1,4 @@
-"""Every use of numba beyond its documented interface."""
+"""Every use of numba beyond its documented interface, gathered here because a new release may break any of them."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,25 +14,26 @@ HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 
 # Kernels allocate nothing, so they need no reference counts, which threads would contend for.
 KERNEL_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True}
-STEP_OPTIONS = KERNEL_OPTIONS | {"no_cpython_wrapper": True}
+STEP_OPTIONS = KERNEL_OPTIONS | {"no_cpython_wrapper": True}  # Python never calls a step
 
-counted_loop = cgutils.for_range
+# Helpers for writing LLVM IR.
+counted_loop = cgutils.for_range  # a context manager that emits a loop from 0 to a count
 declare_function = cgutils.get_or_insert_function
-mixed_tuple = cgutils.make_anonymous_struct
-uniform_tuple = cgutils.pack_array
-variable = cgutils.alloca_once_value
-array_struct = cgutils.create_struct_proxy
+mixed_tuple = cgutils.make_anonymous_struct  # a tuple of values of different types
+uniform_tuple = cgutils.pack_array  # a tuple of values of one type
+variable = cgutils.alloca_once_value  # a stack slot with a first value
+array_struct = cgutils.create_struct_proxy  # access to an array's fields, such as its data pointer
 
 
 class _ForgivingCache(FunctionCache):
-    """A damaged file or a full disk costs a compile, and nothing else."""
+    """numba's disk cache, changed so that a damaged file or a full disk causes a compile instead of an error."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             compiled = super().load_overload(signature, context)
         except Exception:
             with suppress(OSError):
-                self.flush()  # or a damaged index would stop every later save
+                self.flush()  # a damaged index would otherwise stop every later save
             return None
         # After a failed or concurrent save, the index can point at the code for other types.
         return compiled if compiled is not None and compiled.signature.args == tuple(signature) else None
@@ -43,6 +44,7 @@ class _ForgivingCache(FunctionCache):
 
 
 def cache_on_disk(dispatcher: Any) -> None:
+    """Make a jitted function keep its code on disk if a folder is writable, and announce a long compile."""
     dispatcher.compile = compiling()(dispatcher.compile)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _ForgivingCache(dispatcher.py_func)

@@ -1,6 +1,10 @@
-"""The register-blocked tile: a few rows against a panel of sixteen targets.
+"""The inner loops that compare rows with targets, such as centres or other rows.
 
-A panel holds its targets transposed, (features, 16), so that a feature of all sixteen is one vector.
+A *panel* holds sixteen targets transposed, with shape (features, 16), so that one feature of all sixteen is a vector. A
+*tile* compares a few rows with one panel, and keeps all its running sums in registers.
+
+A *reference* distance is the one that defines every decision: float64 squared differences, added in feature order, with
+no fused multiply-add.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -32,9 +36,10 @@ from gpuclust._ops.cpu.simd import (
 )
 from gpuclust._runtime.arrays import HostArray
 
-# As many rows as keep their sums in registers: a panel takes one AVX-512 register, or two of AVX2.
+# A tile has as many rows as can keep their sums in registers. A float32 vector takes one AVX-512 register, or two of
+# AVX2. The last two sizes are for rows that are themselves in a panel, so they must divide 16.
 TILE_ROWS = 8 if HAS_AVX512 else 6
-PANEL_TILE_ROWS = 8 if TILE_ROWS == 8 else 4  # must divide a panel
+PANEL_TILE_ROWS = 8 if HAS_AVX512 else 4
 SCAN_TILE_ROWS = 16 if HAS_AVX512 else 4
 
 _I32 = ir.IntType(32)
@@ -42,28 +47,34 @@ _FOUR_DOUBLES = ir.VectorType(ir.DoubleType(), 4)
 
 
 def as_panels(targets: HostArray, dtype: Any) -> HostArray:
-    """(panels, features, 16). The last target fills the spare lanes."""
+    """Return the targets as panels, with shape (panels, features, 16). The last target fills any spare lanes."""
     n_targets, n_features = targets.shape
     whole, rest = divmod(n_targets, LANES)
     panels = aligned_zeros((whole + bool(rest), n_features, LANES), dtype)
     by_target = panels.transpose(0, 2, 1)
     by_target[:whole] = targets[: whole * LANES].reshape(whole, LANES, n_features)
     if rest:
-        by_target[whole, :rest], by_target[whole, rest:] = targets[-rest:], targets[-1]
+        by_target[whole, :rest] = targets[-rest:]
+        by_target[whole, rest:] = targets[-1]
     return panels
 
 
 def _tile(add_feature: Callable[[Emitter, Any, Any, Any], Any], n_rows: int = TILE_ROWS, stride: int = 1) -> Any:
-    """Make `tile(rows, start, pitch, queue, at, panels, panel, n_features)`.
+    """Return an intrinsic, `tile(rows, start, pitch, queue, at, panels, panel, n_features)`.
 
-    It returns a vector for each of the rows `queue[at : at + n_rows]`. Row r begins at offset
-    `start + r * pitch`, and its features lie `stride` apart.
+    It compares the rows numbered `queue[at : at + n_rows]` with the targets in `panels[panel]`, and returns a tuple
+    with one vector for each row, in the panels' dtype. Row r begins at offset `start + r * pitch` of `rows`, and its
+    features lie `stride` apart.
+
+    `add_feature(emitter, value, column, running)` emits the addition of one feature to a row's running sums. `value` is
+    the row's feature in every lane, and `column` is that feature of the sixteen targets.
     """
 
     def body(
         e: Emitter, rows: Any, start: Any, pitch: Any, queue: Any, at: Any, panels: Any, panel: Any, d: Any
     ) -> Any:
-        b, element = e.builder, panels.type.pointee
+        b = e.builder
+        element = panels.type.pointee
         numbers = [b.sext(b.load(e.at(e.at(queue, at), r)), start.type) for r in range(n_rows)]
         pointers = [e.at(rows, b.add(start, b.mul(number, pitch))) for number in numbers]
         targets = e.at(panels, b.mul(b.mul(panel, d), d.type(LANES)))
@@ -78,7 +89,8 @@ def _tile(add_feature: Callable[[Emitter, Any, Any, Any], Any], n_rows: int = TI
     def signature(
         _: Any, rows: Any, start: Any, pitch: Any, queue: Any, at: Any, panels: Any, panel: Any, d: Any
     ) -> Any:
-        offset, result = types.int64, types.UniTuple(Vector(panels.dtype), n_rows)
+        offset = types.int64
+        result = types.UniTuple(Vector(panels.dtype), n_rows)
         return result(rows, offset, offset, queue, offset, panels, offset, offset), emitting(body)
 
     return intrinsic(signature)
@@ -94,21 +106,23 @@ def _add_product(e: Emitter, value: Any, column: Any, running: Any) -> Any:
 
 
 def _add_as_reference(e: Emitter, value: Any, column: Any, running: Any) -> Any:
+    """Add a squared difference as the reference does, rounding the square before it is added."""
     difference = e.builder.fsub(column, value)
     return e.builder.fadd(running, e.builder.fmul(difference, difference))
 
 
-reference_tile = _tile(_add_as_reference)
-product_tile = _tile(_add_product)
-difference_tile = _tile(_add_squared_difference)
-# For rows that are in a panel too.
-panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)
-scan_tile = _tile(_add_product, SCAN_TILE_ROWS, stride=LANES)
+reference_tile = _tile(_add_as_reference)  # squared distances; the reference's, if the panels are float64
+product_tile = _tile(_add_product)  # dot products
+difference_tile = _tile(_add_squared_difference)  # squared distances, in which multiplying and adding may be fused
+
+# Tiles for rows that are themselves stored in a panel.
+panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)  # squared distances
+scan_tile = _tile(_add_product, SCAN_TILE_ROWS, stride=LANES)  # dot products
 
 
 @inline
 def reference_distances(X: HostArray, row: int, panels: HostArray, panel: int) -> Any:
-    """The reference's squared distances from one row to a panel."""
+    """Return the reference's squared distances from one row of X to the sixteen targets of a panel."""
     d = X.shape[1]
     sums = doubles(0.0)
     for feature in range(d):
@@ -118,7 +132,7 @@ def reference_distances(X: HostArray, row: int, panels: HostArray, panel: int) -
 
 
 def _columns_of(e: Emitter, four_rows: Sequence[Any]) -> Iterator[Any]:
-    """Transpose four float64 vectors, in blocks of four by four. Yield a vector of four values for each lane."""
+    """Transpose four float64 vectors: for each of the sixteen lanes, yield a vector of its four values."""
 
     def pick(left: Any, right: Any, lanes: Sequence[int]) -> Any:
         return e.builder.shuffle_vector(left, right, ir.VectorType(_I32, 4)(list(lanes)))
@@ -132,13 +146,15 @@ def _columns_of(e: Emitter, four_rows: Sequence[Any]) -> Iterator[Any]:
 
 @intrinsic
 def _add_lanes_in_order(_: Any, sums: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """Add each of four float64 vectors' lanes to its own one of four sums, from the first lane to the last.
+    """Return four sums, after adding to each the lanes of one float64 vector, from the first lane to the last.
 
-    Each addition waits for the one before, so the four sums wait together in one register.
+    The reference fixes that order, so each addition must wait for the one before. The four sums share a register, and
+    so wait together.
     """
 
     def body(e: Emitter, sums: Any, *vectors: Any) -> Any:
-        b, running = e.builder, _FOUR_DOUBLES(None)
+        b = e.builder
+        running = _FOUR_DOUBLES(None)
         for r in range(4):
             running = b.insert_element(running, b.extract_value(sums, r), _I32(r))
         for column in _columns_of(e, vectors):
@@ -150,7 +166,7 @@ def _add_lanes_in_order(_: Any, sums: Any, first: Any, second: Any, third: Any, 
 
 @intrinsic
 def _store_in_panel(_: Any, panels: Any, offset: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """Store sixteen features of four rows in a float64 panel. `offset` is the place of the very first value."""
+    """Store sixteen features of four rows in a float64 panel. The first row's first feature goes at `offset`."""
 
     def body(e: Emitter, panels: Any, offset: Any, *vectors: Any) -> None:
         for feature, column in enumerate(_columns_of(e, vectors)):
@@ -162,11 +178,14 @@ def _store_in_panel(_: Any, panels: Any, offset: Any, first: Any, second: Any, t
 
 @inline
 def copy_to_panel(X: HostArray, first: int, panels: HostArray, panel: int) -> None:
-    """Copy sixteen rows into a float64 panel. The last row of X fills any spare lanes."""
+    """Copy the sixteen rows of X from `first` on into a float64 panel. The last row of X fills any spare lanes."""
     n, d = X.shape
     for lane in range(0, LANES, 4):
-        a, b = min(first + lane, n - 1) * d, min(first + lane + 1, n - 1) * d
-        c, e = min(first + lane + 2, n - 1) * d, min(first + lane + 3, n - 1) * d
+        # The offsets of four rows, which are transposed together.
+        a = min(first + lane, n - 1) * d
+        b = min(first + lane + 1, n - 1) * d
+        c = min(first + lane + 2, n - 1) * d
+        e = min(first + lane + 3, n - 1) * d
         for feature in range(0, d - d % LANES, LANES):
             for start in (a, b, c, e):
                 prefetch(X, start + LANES * d + feature)
@@ -178,6 +197,7 @@ def copy_to_panel(X: HostArray, first: int, panels: HostArray, panel: int) -> No
                 widen(load(X, c + feature)),
                 widen(load(X, e + feature)),
             )
+    # The features that don't fill a vector are gathered one at a time.
     starts = minimum(load(LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
     for feature in range(d - d % LANES, d):
         store(panels, (panel * d + feature) * LANES, widen(gather(X[first, feature:], starts)))
@@ -185,19 +205,21 @@ def copy_to_panel(X: HostArray, first: int, panels: HostArray, panel: int) -> No
 
 @inline
 def _squared_gaps(X: HostArray, row: int, points: HostArray, point: int, feature: int) -> Any:
+    """Return the squared differences between a row and a point, in sixteen features from `feature` on."""
     gaps = widen(load(X, row * X.shape[1] + feature)) - load(points, point * X.shape[1] + feature)
     return gaps * gaps
 
 
 @inline
 def _squared_gap(X: HostArray, row: int, points: HostArray, point: int, feature: int) -> float:
+    """Return the squared difference between a row and a point in one feature."""
     gap = X[np.uint64(row), np.uint64(feature)] - points[np.uint64(point), np.uint64(feature)]
     return gap * gap
 
 
 @inline
 def four_reference_distances(X: HostArray, rows: Any, points: HostArray, numbers: Any) -> Any:
-    """Return the reference's squared distances from four rows of X, each to its own one of the float64 points."""
+    """Return the reference's squared distance from `X[rows[i]]` to the float64 `points[numbers[i]]`, for i < 4."""
     d = X.shape[1]
     sums = 0.0, 0.0, 0.0, 0.0
     for feature in range(0, d - d % LANES, LANES):
@@ -220,11 +242,13 @@ def four_reference_distances(X: HostArray, rows: Any, points: HostArray, numbers
 
 @step
 def reference_distance(A: Any, a_row: int, B: Any, b_row: int) -> float:
-    """The reference's squared distance between two of `Points`."""
-    d, squared = A.X.shape[1], 0.0
+    """Return the reference's squared distance from a row of A to a row of B, where A and B are `Points`."""
+    d = A.X.shape[1]
+    squared = 0.0
     for feature in range(0, d, LANES):
         gaps = _exact_values(A, a_row, feature) - _exact_values(B, b_row, feature)
         terms = gaps * gaps
+        # Lanes past the last feature hold 0, so adding them changes nothing.
         for lane in range(LANES if d > 4 else 4):
             squared += lane_of(terms, lane)
     return squared
@@ -232,6 +256,7 @@ def reference_distance(A: Any, a_row: int, B: Any, b_row: int) -> float:
 
 @inline
 def _exact_values(points: Any, row: int, feature: int) -> Any:
+    """Return sixteen float64 features of one of the `Points`, from `feature` on, with zeros past the last."""
     d = points.X.shape[1]
     values = widen(load_first(points.X, np.int64(row) * d + feature, d - feature))
     if len(points.divisors):
@@ -241,10 +266,12 @@ def _exact_values(points: Any, row: int, feature: int) -> Any:
 
 @intrinsic
 def two_least(_: Any, scores: Any, offset: Any) -> Any:
-    """For sixteen float32 vectors in memory: each one's least value, that value's lane, and the next least.
+    """Return the least value, its lane, and the next least value, of each of sixteen float32 vectors.
 
-    Lane numbers ride in the four lowest bits, which moves each value by under 2⁻¹⁹ of itself. Each
-    round of the tournament halves the lanes of two vectors and packs both into one.
+    The vectors lie one after another in `scores`, from `offset`. Lane i of the three results describes vector i.
+
+    They are found by a knock-out tournament, in which each round halves the lanes of two vectors and packs both into
+    one. A value carries its lane number in its four lowest bits, which moves it by under 2⁻¹⁹ of itself.
     """
 
     def body(e: Emitter, scores: Any, offset: Any) -> Any:
@@ -253,16 +280,20 @@ def two_least(_: Any, scores: Any, offset: Any) -> Any:
         reals = ir.VectorType(ir.FloatType(), LANES)
 
         def tagged(row: int) -> Any:
+            """Load one vector, and replace the four lowest bits of each value by its lane number."""
             bits = b.bitcast(e.load(e.at(scores, offset), row * LANES), integers)
-            return b.bitcast(b.or_(b.and_(bits, integers([-LANES] * LANES)), integers(list(range(LANES)))), reals)
+            cleared = b.and_(bits, integers([-LANES] * LANES))
+            return b.bitcast(b.or_(cleared, integers(list(range(LANES)))), reals)
 
         def play(rows: list[int], rounds: list[list[int]]) -> tuple[Any, Any]:
+            """Return the winners and runners-up that remain of these vectors, each packed into one vector."""
             if len(rows) == 1:
                 return tagged(rows[0]), None
             half = len(rows) // 2
-            (best1, next1), (best2, next2) = play(rows[:half], rounds[1:]), play(rows[half:], rounds[1:])
+            best1, next1 = play(rows[:half], rounds[1:])
+            best2, next2 = play(rows[half:], rounds[1:])
             kept = rounds[0]
-            opposed = [lane for lane in range(2 * LANES) if lane not in rounds[0]]
+            opposed = [lane for lane in range(2 * LANES) if lane not in kept]
             left, right = e.shuffle(best1, best2, kept), e.shuffle(best1, best2, opposed)
             runner_up = e.greater(left, right)
             if next1 is not None:
@@ -270,6 +301,7 @@ def two_least(_: Any, scores: Any, offset: Any) -> Any:
                 runner_up = e.lesser(runner_up, beaten)
             return e.lesser(left, right), runner_up
 
+        # For each round, from the last to the first, the lanes that play against those `width` further on.
         rounds = [[lane for lane in range(2 * LANES) if not lane & width] for width in (1, 2, 4, 8)]
         best, runner_up = play(list(range(LANES)), rounds)
         lane = b.and_(b.bitcast(best, integers), integers([LANES - 1] * LANES))
