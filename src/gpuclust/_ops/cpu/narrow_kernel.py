@@ -1,11 +1,15 @@
-"""The nearest centre in few features, with rows in the lanes. Comparing all pairs is cheaper here than bounds."""
+"""The nearest centre of rows with few features, where comparing all pairs costs less than keeping bounds.
+
+Each lane of a vector holds a different row.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from gpuclust._ops.cpu.bounds import lower_bounds, settle_exactly, upper_bounds
+from gpuclust._ops.cpu.bounds import Bounds, lower_bounds, settle_exactly, upper_bounds
 from gpuclust._ops.cpu.jit import kernel
+from gpuclust._ops.cpu.panels import Panels
 from gpuclust._ops.cpu.queues import first_lanes
 from gpuclust._ops.cpu.simd import (
     LANE_NUMBERS,
@@ -27,13 +31,20 @@ from gpuclust._runtime.arrays import HostArray
 
 
 @kernel
-def assign_narrow(X: HostArray, features: Any, panels: Any, labels: HostArray, bounds: Any, columns: HostArray) -> None:
-    """Label all rows, with centres in one group.
+def assign_narrow(
+    X: HostArray, features: Any, panels: Panels, labels: HostArray, bounds: Bounds, columns: HostArray
+) -> None:
+    """Write each row's nearest centre to `labels`, which is padded to whole vectors.
 
-    Only the length of `features` counts. A tuple's is part of its type, so the loops then unroll.
+    The centres must form one group, so that a position is a label. Only the length of `features` is used, as the number
+    of features: a tuple's length is part of its type, so passing a tuple unrolls the loops. `bounds`, for one row, and
+    `columns`, of shape (features, 16), are work space.
     """
-    n, d, k = len(X), len(features), len(panels.position_of)
+    n = len(X)
+    d = len(features)
+    k = len(panels.position_of)
     for first in range(0, n, LANES):
+        # Transpose sixteen rows into the frame. The last row fills any spare lanes.
         starts = minimum(load(LANE_NUMBERS, 0), ints(n - 1 - first)) * ints(d)
         norms = floats(0.0)
         for feature in range(d):
@@ -42,6 +53,7 @@ def assign_narrow(X: HostArray, features: Any, panels: Any, labels: HostArray, b
             store(columns, feature * LANES, scaled)
             norms = multiply_add(scaled, scaled, norms)
 
+        # Find each row's two least scores, leaving out the row's own norm, which all its scores share.
         best = floats(np.inf)
         second = floats(np.inf)
         winner = ints(0)
@@ -52,8 +64,10 @@ def assign_narrow(X: HostArray, features: Any, panels: Any, labels: HostArray, b
                     factor = floats(panels.minus_twice[panel, feature, lane])
                     score = multiply_add(load(columns, feature * LANES), factor, score)
                 winner = select(score < best, ints(panel * LANES + lane), winner)
-                second, best = minimum(second, maximum(score, best)), minimum(score, best)
+                second = minimum(second, maximum(score, best))
+                best = minimum(score, best)
 
+        # The reference decides the rows whose two nearest centres the filter can't tell apart.
         own_part = norms * floats(1 - panels.tolerance)
         settled = lower_bounds(second + own_part) > upper_bounds(best + own_part, winner, norms, panels)
         store(labels, first, winner)
