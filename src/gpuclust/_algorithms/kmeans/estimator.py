@@ -11,62 +11,80 @@ from gpuclust._runtime.arrays import Array
 
 
 class KMeans(CenterModel):
-    """k-means clustering by Lloyd's algorithm, with exact labels and float64 centres.
+    """Cluster samples around k centroids by Lloyd's algorithm, with exact labels and float64 centroids.
 
-    On large X, the search for a good start runs on a weighted sample, and Lloyd's loop then finishes on
-    all rows. X may also be sparse, a memory-mapped array of any size, or a Dask array.
+    k-means seeks the centroids of least inertia, which is the sum of squared distances from each sample to its nearest
+    centroid. On large X, the search for a good start runs on a weighted subsample, and Lloyd's algorithm then finishes
+    on all samples. X may also be sparse, a memory-mapped array of any size, or a Dask array.
 
-    Sums over rows are exact. So under "euclidean" and "cosine", a seed gives the same bits on the CPU and
-    on a card.
+    Sums over samples are exact. So under "euclidean" and "cosine", a seed gives the same bits on the CPU and on a GPU.
 
     Parameters
     ----------
     n_clusters : int, default=8
-    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
-        Greedy k-means++ (in rounds, above 128 clusters), rows drawn by weight, the given centres, or the
-        centres that `init(X, n_clusters, random_state=...)` returns. The callable gets the rows of positive
-        weight, on the device that computes, and a `RandomState`. Of data beyond memory, it gets a sample.
+        The number of clusters, and so of centroids.
+    init : {"k-means++", "random"}, array-like of shape (n_clusters, n_features) or callable, default="k-means++"
+        How to choose the starting centroids.
+
+        - "k-means++" spreads them out by greedy k-means++. Above 128 clusters, it draws many at a time.
+        - "random" draws samples by weight.
+        - An array gives the centroids themselves.
+        - A callable is called as ``init(X, n_clusters, random_state=...)``, and returns them. It gets the samples
+          of positive weight, on the device that computes, and a ``RandomState``. Of data beyond memory, it gets a
+          subsample.
     n_init : int or "auto", default="auto"
-        How many starts to try; the lowest inertia is kept. "auto" is 10 for "random" and for a
-        callable, else 1. Given centres always run once.
+        How many starts to try. The one that reaches the lowest inertia is kept. "auto" is 10 for "random" and for a
+        callable, and otherwise 1. Centroids given as an array always run once.
     max_iter : int, default=300
+        The most iterations in one run of Lloyd's algorithm.
     tol : float, default=1e-4
-        Stop once the centres' summed squared movement is at most `tol` times the variance
-        *within* clusters, per feature. At 0, stop when no label changes.
+        Stop once the centroids' summed squared movement is at most `tol` times the variance within clusters, per
+        feature. At 0, stop when no label changes.
     refine : bool or "auto", default="auto"
-        After Lloyd's loop, try moving the least useful centres to the worst-served clusters, and
-        keep what lowers the inertia. Later iterations then use momentum. "auto" refines unless you give the
-        start. False is plain Lloyd.
+        Whether to try, after Lloyd's algorithm, moving the least useful centroids to the clusters with the most error,
+        and keep each move that lowers the inertia. Later iterations then use momentum. "auto" refines unless `init` is
+        an array or a callable. False is plain Lloyd.
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
-        "cosine" is spherical k-means: centres have length 1, and distances and the inertia are 1 - cos.
-        "haversine" takes latitude and longitude in radians, and gives centres so. Distances are angles, and
-        the inertia sums squared chords of the unit sphere.
+        The distance between samples.
+
+        - "euclidean" is ordinary k-means.
+        - "cosine" is spherical k-means. Centroids have length 1, and distances and the inertia use 1 - cos.
+        - "haversine" takes latitude and longitude in radians, and gives centroids in the same form. Distances are
+          angles, and the inertia sums squared chords of the unit sphere.
     verbose : int, default=0
-        Print each iteration's inertia.
-    random_state : int, Generator or RandomState, optional
+        If positive, print the inertia at each iteration.
+    random_state : int, Generator, RandomState or None, default=None
+        The source of the random draws for sampling, seeding and refining. Pass an int for the same result on every
+        run.
     copy_x : bool, default=True
+        Accepted for compatibility with scikit-learn, and has no effect. X is never modified.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
-        Accepted as in scikit-learn. Neither changes anything.
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        Where to fit. By default, where the data lies. Results come back in the input's kind.
+        Accepted for compatibility with scikit-learn, and has no effect.
+    device : {"cpu", "cuda", "cuda:N", "auto"} or None, default=None
+        Where to compute. "auto" is a GPU if one works, and otherwise the CPU. None is the configured default device,
+        or else where X lies. A fit always runs on `device`, and other methods use it only if it is present. Results
+        come back in the same kind of array as X.
 
     Attributes
     ----------
-    cluster_centers_ : float64 array of shape (n_clusters, n_features)
-    labels_ : int32 array of shape (n_samples,)
-        Equal to `predict(X)`.
+    cluster_centers_ : array of shape (n_clusters, n_features)
+        The centroids, as float64.
+    labels_ : array of shape (n_samples,)
+        The index of each training sample's nearest centroid, as int32, equal to ``predict(X)``. A sample of weight 0
+        that holds NaN has the label -1.
     inertia_ : float
-        The weighted sum of squared distances from the rows to their centres.
+        The weighted sum of squared distances from the training samples to their centroids.
     n_iter_ : int
-        Of Lloyd's loop over all rows, not counting any refining. On a very large problem, refining may
-        start after seven iterations.
+        The number of iterations of Lloyd's algorithm over all samples, not counting any refining. On a very large
+        problem, refining may start after seven iterations.
     metric_ : str
         The metric that the fit used, which the other methods also use.
     gamma_ : float
-        The default for `affinity`.
+        The default steepness of the scores that `affinity` returns.
     n_features_in_ : int
-    feature_names_in_ : array of shape (n_features,)
-        Only where X has string column names.
+        The number of features seen in the fit.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features. It is set only if X has column names that are all strings.
 
     Examples
     --------
@@ -109,8 +127,30 @@ class KMeans(CenterModel):
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X, of shape (n_samples, n_features). A row of weight 0 is labelled, but moves nothing."""
-        keeps_16_bits = not callable(self.init)  # which is promised float32
+        """Find the centroids of X, and label each sample.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The samples to cluster. They may also be a memory-mapped array of any size, or a Dask array.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The non-negative weight of each sample. None weighs all equally. A sample of weight 0 is labelled but moves
+            no centroid. It may hold NaN, and then gets the label -1.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is out of range, X has fewer than `n_clusters` samples of positive weight, or one of those
+            holds NaN or infinity.
+        """
+        keeps_16_bits = not callable(self.init)  # a callable is promised float32 in place of 16-bit floats
         with with_verbosity(self.verbose), self._training_dataset(X, sample_weight, keeps_16_bits) as rows:
             self._fit(rows)
         return self

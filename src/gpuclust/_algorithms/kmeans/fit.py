@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._algorithms.kmeans.assignment import assigned, errors_about
 from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
-from gpuclust._algorithms.kmeans.refine import lloyd_and_refine
+from gpuclust._algorithms.kmeans.refine import SHORT_RUN, affordable_iterations, refine
 from gpuclust._algorithms.kmeans.sample import weighted_sample
 from gpuclust._algorithms.kmeans.seeding import warn_of_few_distinct_rows
 from gpuclust._algorithms.kmeans.starts import LEAST_SAVING, Starts, least_sample_size
@@ -24,69 +23,122 @@ from gpuclust._runtime.progress import warn
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import Columns
 
+# The working memory that a fit needs for each value of each centre.
 BYTES_PER_CENTER_VALUE = 96
-SAMPLE_ROWS_PER_CLUSTER, LEAST_SAMPLE = 200, 4000  # larger samples rank optima better; smaller ones are quicker
-AMPLE_SAMPLE, LEAST_ROWS_PER_CLUSTER = 12_800, 64  # among many clusters errors average out, so each needs fewer rows
-SAMPLE_STEP = 8  # between the sizes of samples on the way up; each leaves the next only a few iterations
+# The smallest sample has this many rows for each cluster, and LEAST_SAMPLE in all. Larger samples rank optima better,
+# and smaller ones are quicker.
+SAMPLE_ROWS_PER_CLUSTER = 200
+LEAST_SAMPLE = 4000
+# Among many clusters errors average out, so past AMPLE_SAMPLE rows, each cluster needs only LEAST_ROWS_PER_CLUSTER.
+AMPLE_SAMPLE = 12_800
+LEAST_ROWS_PER_CLUSTER = 64
+# The ratio between the sizes of successive samples. At this one, each leaves the next only a few iterations.
+SAMPLE_STEP = 8
+# The most memory that a sample may take. More leaves fewer iterations for all the rows.
 MOST_SAMPLE_BYTES = 1 << 28
-SAMPLE_TOL = 1e-3  # a sample's optimum is not the rows', so it needn't be reached closely
+# The tightest tolerance on a sample. Its optimum is not the rows', so it needn't be reached closely.
+SAMPLE_TOL = 1e-3
 
 
 @dataclass
 class Search:
+    """The checked settings of a search for k centres, and the steps that run it."""
+
     k: int
     starts: Starts
     metric: Metric
     max_iter: int
     tol: float
     refines: bool
-    is_quick: bool = False  # as for `lloyd_and_refine`
+    is_quick: bool = False  # whether refining ends at its first failed trial, unless a centre is plainly misplaced
 
-    def on_needed_columns(self, rows: Dataset, *others: Array | Columns) -> Dataset:
-        """Return the rows without the columns that they, a given start and the others leave empty. Check the memory."""
-        rows = self.starts.on_needed_columns(rows, self.k, *others)
-        n_bytes = self.k * (BYTES_PER_CENTER_VALUE * rows.n_features + 8 * (rows.columns.n_all - rows.n_features))
-        require_memory(n_bytes, f"Fitting {self.k:,} centres", rows.device_array)
-        return rows
+    def cluster(self, rows: Dataset) -> Clustering:
+        """Return the best clustering of the rows that the search finds.
 
-    def cluster(self, rows: Dataset, tol: float | None = None) -> Clustering:
-        """Return the best clustering that the search finds."""
-        tol = self.tol if tol is None else tol
-        if (size := self._sample_size(rows)) is None:
-            return self.starts.best(
-                rows, self.k, partial(self.improve, rows, tol=tol), attrgetter("inertia"), self.metric
+        Many rows are sampled, and a large sample is sampled again. The starts are tried on the smallest sample. Lloyd's
+        loop then carries the best centres up through each larger one, and ends on all the rows.
+        """
+        levels = [rows]
+        while (size := self._sample_size(levels[-1])) is not None:
+            levels.append(weighted_sample(levels[-1], size, self.k, self.starts.rng))
+
+        def tol_at(level: Dataset) -> float:
+            return self.tol if level is rows else max(self.tol, SAMPLE_TOL)
+
+        level = levels.pop()
+        found = self.starts.best(
+            level, self.k, partial(self.improve, level, tol=tol_at(level)), attrgetter("inertia"), self.metric
+        )
+        while levels:
+            centers = found.centers
+            del found  # frees the smaller sample and its labels
+            level = levels.pop()
+            found = lloyd(
+                assigned(level, self.k), centers, self.max_iter, tol_at(level), self.metric, has_momentum=self.refines
             )
-        rough = self.cluster(weighted_sample(rows, size, self.k, self.starts.rng), max(tol, SAMPLE_TOL)).centers
-        return lloyd(assigned(rows, self.k), rough, self.max_iter, tol, self.metric, has_momentum=self.refines)
+        return found
 
-    def generator(self) -> np.random.Generator:
-        return self.starts.rng
+    def cluster_summary(self, points: Dataset, start: Array = None) -> Clustering:
+        """Cluster a few weighted points that stand for many rows, from `start` or else from the best of the starts."""
+        solve = partial(self.improve, points, tol=max(self.tol, SAMPLE_TOL))
+        if start is not None:
+            return solve(start)
+        return self.starts.best(points, self.k, solve, attrgetter("inertia"), self.metric)
 
     def improve(self, rows: Dataset, start: Array, tol: float) -> Clustering:
+        """Run Lloyd's loop from one start. If the search refines, refine that result and run the loop again."""
         rows = assigned(rows, self.k)
         if not self.refines:
             return lloyd(rows, start, self.max_iter, tol, self.metric)
-        return lloyd_and_refine(rows, start, self.max_iter, tol, self.metric, self.starts.rng, self.is_quick)
+
+        # Where iterations take seconds, the first run is cut short, since refining would undo its last small gains.
+        is_cut_short = affordable_iterations(rows, self.k) < SHORT_RUN < self.max_iter
+        first_iterations = SHORT_RUN if is_cut_short else self.max_iter
+        first = lloyd(rows, start, first_iterations, tol, self.metric, has_momentum=is_cut_short)
+
+        refined = refine(first, self.max_iter, tol, self.metric, self.starts.rng, self.is_quick)
+        if refined is first and not is_cut_short:
+            return first
+
+        last = lloyd(rows, refined.centers, self.max_iter, tol, self.metric, has_momentum=True)
+        if last.inertia > refined.inertia:  # unlike a plain step, momentum can lose ground
+            last = lloyd(rows, refined.centers, self.max_iter, tol, self.metric)
+        return last._replace(n_iter=first.n_iter)
+
+    def on_needed_columns(self, rows: Dataset, *others: Array | Columns) -> Dataset:
+        """Return sparse rows without the columns that they, given starting centres and `others` all leave empty.
+
+        Dense rows come back as they are. A fit whose centres would not fit in memory is refused here.
+        """
+        rows = self.starts.on_needed_columns(rows, self.k, *others)
+        n_dropped = rows.columns.n_all - rows.n_features  # these appear only in the final centres
+        n_bytes = self.k * (BYTES_PER_CENTER_VALUE * rows.n_features + 8 * n_dropped)
+        require_memory(n_bytes, f"Fitting {self.k:,} centres", rows.device_array)
+        return rows
+
+    def generator(self) -> np.random.Generator:
+        """Return the random generator. Pass this method uncalled to work that may not draw, so that none is made."""
+        return self.starts.rng
 
     def _sample_size(self, rows: Dataset) -> int | None:
-        """None where the search runs on all rows: they are few, or the user gives the start."""
-        least = max(
-            LEAST_SAMPLE, min(SAMPLE_ROWS_PER_CLUSTER * self.k, max(AMPLE_SAMPLE, LEAST_ROWS_PER_CLUSTER * self.k))
-        )
-        size = least if rows.n_present < LEAST_SAVING * SAMPLE_STEP * least else rows.n_present // SAMPLE_STEP
+        """Return the size of the sample to cluster before these rows, or None if they are few or the start is given."""
+        ample = max(AMPLE_SAMPLE, LEAST_ROWS_PER_CLUSTER * self.k)
+        smallest = max(LEAST_SAMPLE, min(SAMPLE_ROWS_PER_CLUSTER * self.k, ample))
+        is_last_sample = rows.n_present < LEAST_SAVING * SAMPLE_STEP * smallest
+        size = smallest if is_last_sample else rows.n_present // SAMPLE_STEP
+
         most_bytes = min(MOST_SAMPLE_BYTES, (settings().memory_limit or math.inf) / 16)
-        size = min(size, max(least_sample_size(self.k), int(most_bytes / (8 * rows.values_per_row + 64))))
+        most_rows = int(most_bytes / (8 * rows.values_per_row + 64))
+        size = min(size, max(least_sample_size(self.k), most_rows))
         return size if self.starts.name and LEAST_SAVING * size <= rows.n_present else None
 
 
-def check_refine(refines: Any, starts: Starts) -> bool:
-    if refines not in (True, False, "auto"):
-        raise ValueError(f"refine must be True, False or 'auto', got {refines!r}.")
-    return starts.name is not None if refines == "auto" else bool(refines)
-
-
 def finished(found: Clustering, metric: Metric) -> tuple[Clustering, Array]:
-    """Return the clustering and its centres as rows. Its errors are those that `score` would find."""
+    """Return the clustering as a model will report it, and its centres in the coordinates of the user's rows.
+
+    Converting the centres rounds them, and Lloyd's loop rounds integers past 2**53. In either case the errors are
+    measured again, so that the inertia is the one that `score` would find.
+    """
     centers = metric.as_rows(found.centers)
     if centers is found.centers and not found.rows.has_long_integers:
         return found, centers
@@ -96,9 +148,10 @@ def finished(found: Clustering, metric: Metric) -> tuple[Clustering, Array]:
 
 
 def check_clustering(rows: Dataset, found: Clustering) -> None:
-    """Refuse clusters that rounding has blurred, and warn of empty ones."""
+    """Refuse clusters that the rounding of long integers has blurred, and warn of empty ones."""
     rows.check_resolved(found.inertia / found.rows.total_weight)
-    k, n_filled = found.centers.shape[0], int(np.count_nonzero(found.weights))
+    k = found.centers.shape[0]
+    n_filled = int(np.count_nonzero(found.weights))
     if n_filled < k and found.inertia == 0:
         warn_of_few_distinct_rows(n_filled, k)
     elif n_filled < k:

@@ -1,77 +1,116 @@
 """The MiniBatchKMeans estimator."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 
 from gpuclust._algorithms.kmeans.assignment import assigned, lasting_labels, nearest_labels
-from gpuclust._algorithms.kmeans.fit import SAMPLE_TOL, Search
-from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
+from gpuclust._algorithms.kmeans.batches import read_batches
+from gpuclust._algorithms.kmeans.fit import Search
+from gpuclust._algorithms.kmeans.minibatch_fit import (
+    SUMMARY_ITERATIONS,
+    StreamFit,
+    add_batch,
+    cluster_by_sample,
+    cluster_stream,
+)
 from gpuclust._algorithms.kmeans.model import CenterModel
-from gpuclust._algorithms.kmeans.refine import affordable_iterations
-from gpuclust._algorithms.kmeans.sample import weighted_sample
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count, warn_of_few_distinct_rows
-from gpuclust._algorithms.kmeans.stream import HELD_SUMMARIES, Stream, rows_and_weights, summary_size
-from gpuclust._algorithms.kmeans.summary import as_rows, as_they_are, matched_to, pooled
+from gpuclust._algorithms.kmeans.stream import Stream, plain
 from gpuclust._data.dataset import Dataset
-from gpuclust._data.in_memory import Rows, Summary
-from gpuclust._data.opening import open_new_dataset
+from gpuclust._data.in_memory import Summary
 from gpuclust._data.parameters import check_choice, check_count, check_real, with_verbosity
-from gpuclust._data.validation import check_values
-from gpuclust._model.estimator import Estimator
 from gpuclust._ops.sums import Moments
-from gpuclust._runtime.arrays import Array, are_equal, namespace, to_host
-from gpuclust._runtime.devices import to_device
-from gpuclust._runtime.settings import chosen_device
+from gpuclust._runtime.arrays import Array, namespace, to_host
 
-SUMMARY_ITERATIONS, LEAST_ITERATIONS = 300, 4  # on a summary or a sample; the second holds where they are long
-BATCH_ITERATIONS, BATCH_TOL = 6, 1e-2  # for `partial_fit`, whose later batches go on improving the centres
-SAMPLE_ROWS_PER_CLUSTER, EXTRA_ROWS = 40, 2000  # of the sample that `fit` clusters; more is better and slower
-LEAST_ROWS_PER_CLUSTER, AMPLE_SAMPLE = 4, 20_000  # for large k it shrinks towards these, or to a sixth of the rows
+# `partial_fit` clusters for few iterations and to a loose tolerance, since later batches go on improving the centres.
+BATCH_ITERATIONS = 6
+BATCH_TOL = 1e-2
 
 
 class MiniBatchKMeans(CenterModel):
-    """k-means for streams, and a quick approximation for large data.
+    """Cluster a stream of batches by k-means, or approximate k-means quickly on large data.
 
-    Rows are condensed into a small weighted summary, and that is clustered. So rare, distant groups
-    survive, and the order of the rows matters little.
+    The samples are condensed into a small weighted summary, and that is clustered. So rare, distant groups survive, and
+    the order of the samples matters little. Use `fit` for data that is all at hand, `fit_batches` for an iterable that
+    is read once, and `partial_fit` to have centroids after every batch.
 
     Parameters
     ----------
     n_clusters : int, default=8
-    init : {"k-means++", "random"}, array or callable, default="k-means++"
-        As for `KMeans`, on the summary.
+        The number of clusters, and so of centroids.
+    init : {"k-means++", "random"}, array-like of shape (n_clusters, n_features) or callable, default="k-means++"
+        How to choose the starting centroids.
+
+        - "k-means++" spreads them out by greedy k-means++. Above 128 clusters, it draws many at a time.
+        - "random" draws samples by weight.
+        - An array gives the centroids themselves.
+        - A callable is called as ``init(X, n_clusters, random_state=...)``, and returns them. It gets the points
+          of the summary, on the device that computes, and a ``RandomState``.
     n_init : int or "auto", default="auto"
+        How many starts to try. The one that reaches the lowest inertia is kept. "auto" is 10 for "random" and for a
+        callable, and otherwise 1. Centroids given as an array always run once.
     max_iter : int, default=2
-        Lloyd iterations over all the rows with which `fit` ends.
+        The most iterations of Lloyd's algorithm over all samples, with which `fit` ends. Streams don't use it.
     batch_size : int, default=1024
-        The least number of streamed rows that are held as they are before being condensed.
+        The least number of streamed samples that are held as they are before being condensed. It doesn't limit the
+        size of the batches that you pass.
     tol : float, default=1e-4
+        Stop once the centroids' summed squared movement is at most `tol` times the variance within clusters, per
+        feature. The summary is clustered to a tolerance of at least 1e-3, or 1e-2 in `partial_fit`.
     refine : bool or "auto", default="auto"
+        Whether to try, on the summary, moving the least useful centroids to the clusters with the most error, and keep
+        each move that lowers the inertia. "auto" refines unless `init` is an array or a callable.
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+        The distance between samples.
+
+        - "euclidean" is ordinary k-means.
+        - "cosine" is spherical k-means. Centroids have length 1, and distances and the inertia use 1 - cos.
+        - "haversine" takes latitude and longitude in radians, and gives centroids in the same form. Distances are
+          angles, and the inertia sums squared chords of the unit sphere.
     verbose : int, default=0
-    random_state : int, Generator or RandomState, optional
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        All as for `KMeans`.
+        If positive, print the inertia at each iteration of `fit`, and after each call of `partial_fit` or
+        `fit_batches`.
     compute_labels : bool, default=True
-        Whether to set `labels_`.
-    max_no_improvement, init_size, reassignment_ratio
-        Accepted as in scikit-learn. None changes anything.
+        Whether `fit` and `partial_fit` set `labels_`.
+    random_state : int, Generator, RandomState or None, default=None
+        The source of the random draws for sampling, seeding and refining. Pass an int for the same result on every
+        run.
+    max_no_improvement : int or None, default=10
+        Accepted for compatibility with scikit-learn, and has no effect.
+    init_size : int or None, default=None
+        Accepted for compatibility with scikit-learn, and has no effect.
+    reassignment_ratio : float, default=0.01
+        Accepted for compatibility with scikit-learn, and has no effect.
+    device : {"cpu", "cuda", "cuda:N", "auto"} or None, default=None
+        Where to compute. "auto" is a GPU if one works, and otherwise the CPU. None is the configured default device,
+        or else where X lies. A new fit or stream always runs on `device`. Other methods, and later calls of
+        `partial_fit`, use it only if it is present. Results come back in the same kind of array as X.
 
     Attributes
     ----------
-    cluster_centers_ : float64 array of shape (n_clusters, n_features)
-    labels_ : int32 array
-        Of the rows last passed to `fit` or `partial_fit`. `fit_batches` sets none.
+    cluster_centers_ : array of shape (n_clusters, n_features)
+        The centroids, as float64. If you set or edit them, `partial_fit` goes on from yours.
+    labels_ : array of shape (n_samples,)
+        The nearest centroid of each sample last passed to `fit` or `partial_fit`, as int32. A sample of weight 0 that
+        holds NaN has the label -1. It is not set by `fit_batches`, or if `compute_labels` is False.
     inertia_ : float
-        Exact after `fit`. For a stream, the summary's estimate over all its rows, which errs high.
+        The weighted sum of squared distances from the samples to their centroids. It is exact after `fit`. For a
+        stream, it is an estimate over all the samples so far, which errs high.
     n_steps_ : int
-        The batches so far. `fit` counts one for each `batch_size` rows of each iteration.
-    n_iter_, gamma_, metric_, n_features_in_, feature_names_in_
-        As for `KMeans`.
+        The number of batches so far. `fit` counts one for each `batch_size` samples of each iteration.
+    n_iter_ : int
+        The number of iterations of Lloyd's algorithm: over all samples after `fit`, and for a stream, over its summary
+        when that was last clustered.
+    metric_ : str
+        The metric that the fit used, which the other methods also use.
+    gamma_ : float
+        The default steepness of the scores that `affinity` returns.
+    n_features_in_ : int
+        The number of features seen in the fit.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features. It is set only if X has column names that are all strings.
 
     Examples
     --------
@@ -119,186 +158,224 @@ class MiniBatchKMeans(CenterModel):
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X afresh, in a few passes. X may be sparse, memory-mapped or on Dask."""
+        """Cluster X afresh, in a few passes over it.
+
+        A weighted subsample is clustered, and at most `max_iter` iterations over all samples follow. `partial_fit` can
+        go on from the result.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The samples to cluster. They may also be a memory-mapped array of any size, or a Dask array.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The non-negative weight of each sample. None weighs all equally. A sample of weight 0 is labelled but moves
+            no centroid. It may hold NaN, and then gets the label -1.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is out of range, X has fewer than `n_clusters` samples of positive weight, or one of those
+            holds NaN or infinity.
+        """
         with with_verbosity(self.verbose), self._training_dataset(X, sample_weight) as rows:
             self._fit(rows)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """`fit`, and each row's label."""
+        """Cluster X afresh, and return each sample's label, even if `compute_labels` is False.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The samples to cluster. They may also be a memory-mapped array of any size, or a Dask array.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The non-negative weight of each sample. None weighs all equally. A sample of weight 0 is labelled but moves
+            no centroid. It may hold NaN, and then gets the label -1.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The index of each sample's nearest centroid, as int32.
+        """
         with with_verbosity(self.verbose), self._training_dataset(X, sample_weight) as rows:
             self._fit(rows)
             return self.labels_ if self.compute_labels else nearest_labels(rows, self._centers(rows))
 
-    def _fit(self, rows: Dataset) -> None:
-        search, max_iter = self._summary_search(self.random_state), check_count(self.max_iter, "max_iter")
-        k, rng = check_cluster_count(search.k, rows), search.starts.rng
-        rows = search.on_needed_columns(rows)
-        size = min(
-            SAMPLE_ROWS_PER_CLUSTER * k + EXTRA_ROWS,
-            max(rows.n_present // 6, LEAST_ROWS_PER_CLUSTER * k + AMPLE_SAMPLE),
-        )
-        sample = as_rows(as_they_are(rows)) if rows.n_present <= size else weighted_sample(rows, size, k, rng)
-        search.max_iter = int(np.clip(affordable_iterations(sample, k) / 4, LEAST_ITERATIONS, SUMMARY_ITERATIONS))
-        rough = self._cluster(search, sample).centers
-        found = lloyd(assigned(rows, k), rough, max_iter, search.tol, search.metric)
-        stream = Stream(((*matched_to(sample, found),),), columns=rows.columns.kept).clustered(found, 0.0)
-        stored = self._stored(stream, search, search.metric.as_rows(found.centers))
-        more = {"_stream": stored, "n_steps_": self._steps(found.n_iter, rows.n_rows)}
-        self._store_clustering(rows, found, search.metric, self.compute_labels, **more)
-
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add a batch to the stream so far, and update the centres. The first batch needs `n_clusters` rows.
+        """Add one batch to the stream so far, and update the centroids.
 
-        Each centre moves to the mean of the rows that have joined it. The summary is clustered again whenever the
+        Each centroid moves to the mean of the samples that have joined it. The summary is clustered again whenever the
         stream has grown fourfold, or batches fit much worse than the earlier ones did. If you have set or edited
         `cluster_centers_`, the stream goes on from those.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The batch. The first needs at least `n_clusters` samples of positive weight, unless you have set
+            `cluster_centers_`.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The non-negative weight of each sample. None weighs all equally. A sample of weight 0 is labelled but moves
+            no centroid. It may hold NaN, and then gets the label -1.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+
+        Raises
+        ------
+        ValueError
+            If the first batch is too small, or if `n_clusters`, `metric` or the features have changed within the
+            stream.
         """
-        if not hasattr(self, "cluster_centers_"):
-            return self._start_stream(X, sample_weight)
-        if (self.n_clusters, self.metric) != (np.shape(self.cluster_centers_)[0], self._fitted_metric().name):
-            raise ValueError(
-                "n_clusters and metric can't change within a stream. Start a new one with a clone, or call fit."
-            )
-        stored = getattr(self, "_stream", None)
-        stream = Stream() if stored is None else Stream(*map(stored.__getitem__, Stream._fields))
-        search = self._batch_search(self.random_state if stored is None else stored["seed"])
-        with self._new_dataset(X, sample_weight) as rows:
-            shown = self._current_centers(rows)
-            rows = rows.on_used_columns(*stream.used_columns(rows.n_features), shown)
-            shown = rows.columns.narrowed(rows.on_device(shown))
-            self._continue_stream(stream.beside(rows), rows, shown, search)
+        if hasattr(self, "cluster_centers_"):
+            self._continue_stream(X, sample_weight)
+        else:
+            self._start_stream(X, sample_weight)
         return self
 
-    def _start_stream(self, X: Any, sample_weight: Any) -> Self:
+    def fit_batches(self, batches: Iterable[Any]) -> Self:
+        """Cluster a stream of batches afresh, reading it once.
+
+        The batches are condensed as they arrive, and clustered only at the end. `labels_` is not set.
+
+        Parameters
+        ----------
+        batches : iterable
+            Each batch is an array-like or sparse matrix of shape (n_samples, n_features), or a tuple
+            ``(X, sample_weight)``. The lists ``[X]`` and ``[X, weights]`` that a torch ``DataLoader`` yields also work,
+            if the weights are floats. Batches may have any size, and empty ones are skipped.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a batch is invalid, or all together have fewer than `n_clusters` samples of positive weight. A list whose
+            second item is not floats is refused, because those values may be class labels.
+        """
+        search = self._summary_search(self.random_state)
+        stream, last_rows, n_batches = read_batches(batches, search, self.batch_size, self.device)
+        with last_rows:
+            fitted = cluster_stream(stream, last_rows, search)
+            self._store_stream(last_rows, fitted, search, n_steps=n_batches, is_whole=True)
+        return self
+
+    def _fit(self, rows: Dataset) -> None:
+        search = self._summary_search(self.random_state)
+        max_iter = check_count(self.max_iter, "max_iter")
+        check_cluster_count(search.k, rows)
+        rows = search.on_needed_columns(rows)
+        found, stream = cluster_by_sample(rows, search, max_iter)
+        self._store_clustering(
+            rows,
+            found,
+            search.metric,
+            with_labels=self.compute_labels,
+            _stream=_saved_stream(stream, search, search.metric.as_rows(found.centers)),
+            n_steps_=self._count_steps(found.n_iter, rows.n_rows),
+        )
+
+    def _start_stream(self, X: Any, sample_weight: Any) -> None:
+        """Start a stream from its first batch, and cluster it."""
         search = self._batch_search(self.random_state)
         with self._training_dataset(X, sample_weight) as rows:
             check_cluster_count(search.k, rows)
             rows = search.on_needed_columns(rows)
             stream = Stream().beside(rows).with_rows(rows, search.k, self.batch_size, search.generator)
-            self._store_stream(assigned(rows, search.k), *self._recluster(stream, rows, search), search, n_steps=1)
-        return self
+            fitted = cluster_stream(stream, rows, search)
+            self._store_stream(assigned(rows, search.k), fitted, search, n_steps=1)
 
-    def _continue_stream(self, stream: Stream, rows: Dataset, shown: Array, search: Search) -> None:
-        """Add a batch to the stream. `shown` is `cluster_centers_`, which a user may have changed."""
-        are_set = stream.shown_centers is None or not are_equal(shown, stream.shown_centers)
-        if are_set:
-            check_values(shown, "cluster_centers_")
-            shown = rows.xp.asarray(shown, copy=True)
-        centers = search.metric.valid_centers(shown, "cluster_centers_")
-        batch = assigned(rows, search.k)
-        stream = stream.gathered_at(centers) if are_set else stream
-        stream = stream.with_rows(rows, search.k, self.batch_size, search.generator).with_batch(batch, centers)
-        stream = stream.as_if_clustered() if are_set else stream
-        if not are_set and stream.is_due(search.k):
-            stream, centers, n_iter = self._recluster(stream, rows, search, centers)
-        else:
-            centers = search.metric.project(Moments(*stream.moments).means_or(centers), where_undefined=centers)
-            n_iter = getattr(self, "n_iter_", 0)
-        self._store_stream(batch, stream, centers, n_iter, search, n_steps=getattr(self, "n_steps_", 0) + 1)
+    def _continue_stream(self, X: Any, sample_weight: Any) -> None:
+        """Add a batch to the stream so far, and update the centres."""
+        stream, seed = self._stream_so_far()
+        search = self._batch_search(seed)
+        with self._new_dataset(X, sample_weight) as rows:
+            # A sparse batch, the stream and the centres must all be brought to the same columns.
+            shown = self._current_centers(rows)
+            rows = rows.on_used_columns(*stream.used_columns(rows.n_features), shown)
+            shown = rows.columns.narrowed(rows.on_device(shown))
+            stream = stream.beside(rows)
 
-    def fit_batches(self, batches: Iterable[Any]) -> Self:
-        """Cluster a stream afresh, reading it once. Each batch is an array, or a tuple of one and its weights.
+            fitted, batch = add_batch(stream, rows, shown, getattr(self, "n_iter_", 0), search, self.batch_size)
+            self._store_stream(batch, fitted, search, n_steps=getattr(self, "n_steps_", 0) + 1)
 
-        The lists of tensors that a torch `DataLoader` yields count as tuples. Batches may have any size,
-        and empty ones are skipped. It clusters only once, at the end.
-        """
-        search = self._summary_search(self.random_state)
-        if device := chosen_device(self.device):
-            to_device(np.empty(0), device)  # a stream may be readable only once, so fail before it is read
-        features = Estimator()  # those of the batches so far
-        stream = Stream()
-        n_present = 0
-        for number, batch in enumerate(batches):
-            X, weights = rows_and_weights(batch)
-            if (X.shape[0] if hasattr(X, "shape") else len(X)) == 0:
-                continue
-            try:
-                with open_new_dataset(X, weights, device=self.device, embed=search.metric.embed) as rows:
-                    if stream.parts:
-                        features._checked(rows)
-                    elif search.starts.name is None and not callable(self.init):
-                        search.starts.draw(rows, search.k, search.metric)  # likewise, for a start of the wrong shape
-                    features._store_fit(rows)
-                    rows = search.on_needed_columns(rows, *stream.used_columns(rows.n_features))
-                    stream = stream.beside(rows).with_rows(rows, search.k, self.batch_size, search.generator)
-                    n_present += rows.n_present
-            except ValueError as error:
-                raise ValueError(f"In batch {number}: {error}") from error
-        if n_present < search.k:
-            raise ValueError(f"n_clusters={search.k} is more than the number of rows in the batches, {n_present}.")
-        with rows:
-            self._store_stream(rows, *self._recluster(stream, rows, search), search, n_steps=number + 1, is_whole=True)
-        return self
+    def _stream_so_far(self) -> tuple[Stream, Any]:
+        """Return the saved stream and its seed. The stream is empty if the centres were set without a fit."""
+        if self.n_clusters != np.shape(self.cluster_centers_)[0] or self.metric != self._fitted_metric().name:
+            raise ValueError(
+                "n_clusters and metric can't change within a stream. Start a new one with a clone, or call fit."
+            )
+        saved = getattr(self, "_stream", None)
+        if saved is None:
+            return Stream(), self.random_state
+        return Stream._make(saved[field] for field in Stream._fields), saved["seed"]
 
     def _summary_search(self, random_state: Any) -> Search:
+        """Check the parameters, and return the search with which `fit` and `fit_batches` cluster a summary."""
         check_count(self.batch_size, "batch_size")
         check_choice(self.compute_labels, "compute_labels", (True, False))
         check_real(self.reassignment_ratio, "reassignment_ratio", at_least=0)
-        for name, least in ("max_no_improvement", 0), ("init_size", 1):
-            if getattr(self, name) is not None:
-                check_count(getattr(self, name), name, least)
+        if self.max_no_improvement is not None:
+            check_count(self.max_no_improvement, "max_no_improvement", least=0)
+        if self.init_size is not None:
+            check_count(self.init_size, "init_size")
         return self._search(random_state, SUMMARY_ITERATIONS)
 
     def _batch_search(self, random_state: Any) -> Search:
+        """Check the parameters, and return the quicker, rougher search that `partial_fit` uses."""
         search = self._summary_search(random_state)
-        search.max_iter, search.tol, search.is_quick = BATCH_ITERATIONS, max(search.tol, BATCH_TOL), True
+        search.max_iter = BATCH_ITERATIONS
+        search.tol = max(search.tol, BATCH_TOL)
+        search.is_quick = True
         return search
 
-    def _cluster(self, search: Search, points: Rows, start: Array = None) -> Clustering:
-        """Cluster points that stand for the rows, from the given start or else the best of the search's."""
-        solve = partial(search.improve, points, tol=max(search.tol, SAMPLE_TOL))
-        return (
-            search.starts.best(points, search.k, solve, attrgetter("inertia"), search.metric)
-            if start is None
-            else solve(start)
-        )
-
-    def _recluster(
-        self, stream: Stream, rows: Dataset, search: Search, start: Array = None
-    ) -> tuple[Stream, Array, int]:
-        stream = stream.condensed(search.k, HELD_SUMMARIES * summary_size(search.k), search.generator)
-        summary = pooled(stream.parts)
-        found = self._cluster(search, as_rows(summary), start)
-        stream = stream.clustered(found, summary.scatter)
-        rows.check_resolved(stream.mean_square)
-        return stream, found.centers, found.n_iter
-
     def _store_stream(
-        self,
-        rows: Dataset,
-        stream: Stream,
-        points: Array,
-        n_iter: int,
-        search: Search,
-        *,
-        n_steps: int,
-        is_whole: bool = False,
+        self, rows: Dataset, fitted: StreamFit, search: Search, *, n_steps: int, is_whole: bool = False
     ) -> None:
+        """Store a stream's centres as the fit, and label `rows`, which is its latest batch as an assigned dataset.
+
+        `is_whole` says that the stream has ended. Then no rows are labelled, and empty clusters bring a warning.
+        """
+        stream, points, n_iter = fitted
         metric = search.metric
         moments = Moments(*stream.moments)
         inertia = max(float(rows.xp.sum(moments.errors(points))) + stream.scatter, 0.0)
-        centers, more = metric.as_rows(points), {"n_steps_": n_steps}
+        centers = metric.as_rows(points)
+        more = {"n_steps_": n_steps}
         if self.compute_labels and not is_whole:
             more["labels_"] = lasting_labels(rows, metric.valid_centers(centers, "cluster_centers_"))
         if self.verbose:
             print(f"After batch {n_steps}, the stream's inertia is about {metric.inertia(inertia):.8g}")
         if is_whole and (n_filled := int(rows.xp.count_nonzero(moments.weights))) < search.k:
             warn_of_few_distinct_rows(n_filled, search.k)
-        mean_square = inertia / (stream.clustered_weight + stream.later_weight or 1)
-        stored = self._stored(stream, search, centers)
-        self._store_centers(rows, centers, inertia, mean_square, metric, n_iter_=n_iter, _stream=stored, **more)
+        mean_square = inertia / (stream.weight or 1)
+        saved = _saved_stream(stream, search, centers)
+        self._store_centers(rows, centers, inertia, mean_square, metric, n_iter_=n_iter, _stream=saved, **more)
 
-    def _stored(self, stream: Stream, search: Search, centers: Array) -> dict[str, Any]:
-        shown = namespace(centers).asarray(centers, copy=True)
-        return stream._asdict() | {"shown_centers": shown, "seed": search.starts.next_seed()}
-
-    def _steps(self, n_iter: int, n_rows: int) -> int:
+    def _count_steps(self, n_iter: int, n_rows: int) -> int:
+        """Return how many batches of `batch_size` rows it takes to pass over all rows `n_iter` times."""
         return n_iter * -(-n_rows // self.batch_size)
 
     def _migrate_from_format_1(self) -> None:
-        self.n_steps_ = self._steps(self.n_iter_, len(getattr(self, "labels_", [0])))
-        self._stream = Stream(((*Summary(**self._stream["summary"]),),))._asdict() | {"seed": self._stream["seed"]}
+        """Add `n_steps_`, and make a stream of the single summary that format 1 held."""
+        self.n_steps_ = self._count_steps(self.n_iter_, len(getattr(self, "labels_", [0])))
+        stream = Stream(parts=(plain(Summary(**self._stream["summary"])),))
+        self._stream = stream._asdict() | {"seed": self._stream["seed"]}
 
     def _migrate_from_format_2(self) -> None:
         """Convert the stream's moments to means and scatters. Format 2 held them as offsets from one of the rows."""
@@ -309,5 +386,12 @@ class MiniBatchKMeans(CenterModel):
             self._stream = self._stream | {"moments": (anchors + offsets, weights, scatters)}
 
     def _migrate_from_format_3(self) -> None:
+        """Add the stream's columns and its copy of the centres, which format 3 lacked."""
         if hasattr(self, "_stream"):
             self._stream = self._stream | {"columns": None, "shown_centers": np.array(to_host(self.cluster_centers_))}
+
+
+def _saved_stream(stream: Stream, search: Search, centers: Array) -> dict[str, Any]:
+    """Return the stream as a model keeps it: its fields, a copy of the model's centres, and the next batch's seed."""
+    shown = namespace(centers).asarray(centers, copy=True)
+    return stream._asdict() | {"shown_centers": shown, "seed": search.starts.next_seed()}

@@ -1,7 +1,8 @@
-"""Leaving a local optimum: move the least useful centres to the worst-served clusters, and keep what helps.
+"""Leaving a local optimum: move the least useful centres to the clusters with the most error, and keep what helps.
 
 The idea is that of Fritzke's breathing k-means (arXiv 2006.15666). Here the number of centres never changes, so
-Lloyd resumes with its bounds. Moves are chosen from the clusters' weights and errors.
+Lloyd resumes with its bounds. Moves are chosen from the clusters' weights and errors. Effort is counted in iterations,
+so it is the same on every machine, with or without bounds.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from gpuclust._algorithms.kmeans.assignment import FarRow, farthest_rows
+from gpuclust._algorithms.kmeans.assignment import farthest_rows
 from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
 from gpuclust._data.dataset import Dataset
 from gpuclust._index.tree import TreeIndex
@@ -19,83 +20,84 @@ from gpuclust._runtime.arrays import Array, HostArray, namespace, to_host
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.progress import progress
 
-# Effort is counted in iterations, so it is the same on every machine, with or without bounds.
-WORK = 4e11  # pairs times features that refining may cost before it has gained anything
-CREDIT, MOST_SAVED = 20, 80  # iterations: the most that it starts with, and the most that gains can save up
-PRICE = 2e-4  # the share of the inertia that a trial must gain to pay for one more iteration
-MOST_MARKUP = 8  # on that price, where iterations are so long that WORK doesn't cover the credit
-SHORT_RUN = 7  # iterations before refining, where WORK covers fewer; more finish what refining then disturbs
-TRIAL_ITERATIONS, TRIAL_TOL = 25, 5e-2  # a trial need only show whether it wins
-MOVED_SHARE = 8  # the first trial moves one centre in this many
-SPLIT_STEP = 0.01  # of a cluster's radius
-MOST_FAILURES = 4  # in a row, when moving a single centre
-MISPLACED_RATIO = (
-    1.5  # of a cluster's mean squared radius to the usual one; lower keeps a quick search going for longer
-)
+# Pairs of a row and a centre, times features, that refining may cost before it has gained anything.
+WORK = 4e11
+# The most iterations that refining starts with. More tries longer on a clustering that is already good.
+CREDIT = 20
+# The most iterations that gains can save up. More goes on for longer after the gains have dried up.
+MOST_SAVED = 80
+# The share of the inertia that a trial must gain to pay for one more iteration. Lower chases smaller gains.
+PRICE = 2e-4
+# The most by which that price is multiplied, where iterations are so long that WORK doesn't cover the credit.
+MOST_MARKUP = 8
+# Iterations before refining, where WORK covers fewer. More would finish what refining then disturbs.
+SHORT_RUN = 7
+# A trial need only show whether it wins, so it runs for few iterations and to a loose tolerance.
+TRIAL_ITERATIONS = 25
+TRIAL_TOL = 5e-2
+# The first trial moves one centre in this many. Moving more at once takes fewer trials, but each fails more often.
+MOVED_SHARE = 8
+# The share of a cluster's radius by which its two centres step away from the old one. Lloyd's loop does the rest.
+SPLIT_STEP = 0.01
+# Trials in a row that may fail when moving a single centre. More finds rarer wins, and takes longer to stop.
+MOST_FAILURES = 4
+# Log-normal noise that each failure adds to the ranking of the moves. More strays sooner from the likeliest ones.
+NOISE_PER_FAILURE = 0.15
+# The ratio of a cluster's mean squared radius to the usual one that is still normal. Lower prolongs a quick search.
+MISPLACED_RATIO = 1.5
+# The share of the inertia that a trial must gain to be kept. Less may be rounding alone.
 LEAST_GAIN = 1e-9
-FEW_CENTERS, MOST_TERMS_ON_HOST = 48, 1 << 21  # for the distances between all centres; past both, an index is quicker
-PARTNERS_TRIED = 5  # nearest centres, where not all are compared
-MOST_SORTED_CENTERS = 2048  # on a card, where sorting all their distances takes fewer calls than building an index
+# The host compares all pairs of centres if there are this few, or if that takes this few terms. Past both, searching
+# for the nearest ones is quicker.
+FEW_CENTERS = 48
+MOST_TERMS_ON_HOST = 1 << 21
+# Nearest centres that are tried for a merge, where not all are compared. Fewer may miss the cheapest.
+PARTNERS_TRIED = 5
+# Up to this many centres on a card, sorting all their distances takes fewer calls than building an index.
+MOST_SORTED_CENTERS = 2048
 
 
 class _Clusters(NamedTuple):
+    """What is needed to choose a move, for each cluster, on the host."""
+
     centers: HostArray
     weights: HostArray
-    errors: HostArray
-    partners: HostArray
-    merge_costs: HostArray  # what merging with that partner would add to the inertia
+    errors: HostArray  # the weighted sum of squared distances to the centre
+    partners: HostArray  # the other cluster with which a merge is cheapest
+    merge_costs: HostArray  # what that merge would add to the inertia
 
 
-def lloyd_and_refine(
-    rows: Dataset, start: Array, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator, is_quick: bool
-) -> Clustering:
-    """Run Lloyd's loop on the assigned rows, refine its result, and run the loop again until it converges.
-
-    Where iterations take seconds, the first run is cut short, since refining would undo its last small gains anyway.
-    A quick search stops refining at its first trial that fails, unless some centre is plainly misplaced.
-    """
-    is_cut_short = affordable_iterations(rows, start.shape[0]) < SHORT_RUN < max_iter
-    first = lloyd(rows, start, SHORT_RUN if is_cut_short else max_iter, tol, metric, has_momentum=is_cut_short)
-    best = _refined(first, max_iter, tol, metric, rng, is_quick)
-    if best is first and not is_cut_short:
-        return first
-    last = lloyd(rows, best.centers, max_iter, tol, metric, has_momentum=True)
-    if last.inertia > best.inertia:  # unlike a plain step, momentum can lose ground
-        last = lloyd(rows, best.centers, max_iter, tol, metric)
-    return last._replace(n_iter=first.n_iter)
-
-
-def _refined(
+def refine(
     first: Clustering, max_iter: int, tol: float, metric: Metric, rng: np.random.Generator, is_quick: bool
 ) -> Clustering:
     """Move the least useful centres to the clusters with the most error, and keep each move that lowers the inertia.
 
-    Each trial spends iterations from a credit, and earns more by what it gains. Refining ends when the credit is gone,
-    or when several trials in a row have failed.
+    Each trial moves some centres and runs Lloyd's loop briefly. After a failure, the next moves half as many. Refining
+    ends when its budget is spent, or when several trials of a single move have failed in a row. With `is_quick` it ends
+    at the first failure, unless some centre is plainly misplaced. If no trial wins, the result is `first` itself.
     """
-    rows, k = first.rows, first.centers.shape[0]
+    rows = first.rows
+    k = first.centers.shape[0]
     if k < 2 or first.inertia == 0:
         return first
-    credit = min(affordable_iterations(rows, k), CREDIT)
-    price = PRICE * min(CREDIT / credit, MOST_MARKUP)
-    n_left = 3 * max_iter  # iterations, whatever they gain
-    best, clusters = first, None
+    budget = _Budget(rows, k, max_iter)
+    trial_iterations = min(TRIAL_ITERATIONS, max_iter)
+    trial_tol = max(tol, TRIAL_TOL)
+    best = first
+    clusters = None  # of `best`, described only once a trial needs them
     n_moves = max(1, k // MOVED_SHARE)
     failures = 0
-    with progress("refining", n_left // TRIAL_ITERATIONS) as advance:
-        while min(credit, n_left) > 0 and failures < min(MOST_FAILURES, k // 2):
+    with progress("refining", budget.n_left // TRIAL_ITERATIONS) as advance:
+        while not budget.is_spent and failures < min(MOST_FAILURES, k // 2):
             clusters = clusters or _describe(best)
-            # A rare group inside a large cluster adds little to its error, so splitting alone would never find it.
-            far_rows = farthest_rows(rows, best.centers, 1) if failures == 1 else []
-            start = metric.project(rows.on_device(_moved(clusters, n_moves, failures, far_rows, rng)), best.centers)
-            limits = min(TRIAL_ITERATIONS, max_iter), max(tol, TRIAL_TOL)
-            trial = lloyd(rows, start, *limits, metric, has_momentum=True, to_beat=best.inertia)
-
+            start = _trial_start(best, clusters, n_moves, failures, metric, rng)
+            trial = lloyd(rows, start, trial_iterations, trial_tol, metric, has_momentum=True, to_beat=best.inertia)
             gain = 1 - trial.inertia / best.inertia
-            credit = min(credit + max(gain, 0) / price - (trial.n_iter + 1), MOST_SAVED)
-            n_left -= trial.n_iter + 1
+            budget.settle(trial, gain)
+
             if gain > LEAST_GAIN:
-                best, clusters = trial, None
+                best = trial
+                clusters = None
                 failures = 0
             elif is_quick and not _has_misplaced_center(clusters):
                 break
@@ -109,6 +111,25 @@ def _refined(
     return best
 
 
+class _Budget:
+    """The iterations that refining may still run. Each trial spends some credit, and earns more by what it gains."""
+
+    def __init__(self, rows: Dataset, k: int, max_iter: int) -> None:
+        self.credit = min(affordable_iterations(rows, k), CREDIT)
+        self.price = PRICE * min(CREDIT / self.credit, MOST_MARKUP)
+        self.n_left = 3 * max_iter  # a limit that no gain extends
+
+    @property
+    def is_spent(self) -> bool:
+        return not (self.credit > 0 and self.n_left > 0)
+
+    def settle(self, trial: Clustering, gain: float) -> None:
+        """Charge a trial's passes over the rows, and credit the share of the inertia that it gained."""
+        n_passes = trial.n_iter + 1
+        self.credit = min(self.credit + max(gain, 0) / self.price - n_passes, MOST_SAVED)
+        self.n_left -= n_passes
+
+
 def _has_misplaced_center(clusters: _Clusters) -> bool:
     """Return whether some cluster has more error, beyond what is usual for its weight, than a merge would cost.
 
@@ -116,7 +137,8 @@ def _has_misplaced_center(clusters: _Clusters) -> bool:
     """
     is_filled = clusters.weights > 0
     usual = np.median(clusters.errors[is_filled] / clusters.weights[is_filled])
-    return bool(np.max(clusters.errors - MISPLACED_RATIO * usual * clusters.weights) > clusters.merge_costs.min())
+    excess = clusters.errors - MISPLACED_RATIO * usual * clusters.weights
+    return bool(np.max(excess) > clusters.merge_costs.min())
 
 
 def affordable_iterations(rows: Dataset, k: int) -> float:
@@ -125,10 +147,13 @@ def affordable_iterations(rows: Dataset, k: int) -> float:
 
 
 def _describe(found: Clustering) -> _Clusters:
-    centers, weights = to_host(found.centers), found.weights
+    """Return the clusters' centres, weights and errors on the host, and the cheapest merge for each."""
+    centers = to_host(found.centers)
+    weights = found.weights
     k, d = centers.shape
     if k <= FEW_CENTERS or k * k * d <= MOST_TERMS_ON_HOST:
-        squared, others = squareform(pdist(centers, "sqeuclidean")), np.broadcast_to(np.arange(k), (k, k))
+        squared = squareform(pdist(centers, "sqeuclidean"))
+        others = np.broadcast_to(np.arange(k), (k, k))
     else:
         squared, others = map(to_host, _nearest_centers(found, min(PARTNERS_TRIED, k)))
     together = weights[:, None] + weights[others]
@@ -141,46 +166,68 @@ def _describe(found: Clustering) -> _Clusters:
 
 def _nearest_centers(found: Clustering, count: int) -> tuple[Array, Array]:
     """Return the squared distances and the numbers of the centres nearest each centre, itself among them."""
-    xp, k = namespace(found.centers), found.centers.shape[0]
-    if not (found.rows.queues_work and k <= min(MOST_SORTED_CENTERS, tile_rows(found.centers, 40 * k))):
+    xp = namespace(found.centers)
+    k = found.centers.shape[0]
+    sorts_all = found.rows.queues_work and k <= min(MOST_SORTED_CENTERS, tile_rows(found.centers, 40 * k))
+    if not sorts_all:
         return TreeIndex(found.centers).k_nearest(count)
     between = squared_distances_between(found.centers)
     nearest = xp.argsort(between, axis=1, stable=True)[:, :count]
     return xp.take_along_axis(between, nearest, axis=1), nearest
 
 
-def _moved(
-    clusters: _Clusters, n_moves: int, failures: int, far_rows: list[FarRow], rng: np.random.Generator
-) -> HostArray:
-    """Return new centres: the cheapest pairs merge, and the spare centres split the worst clusters or take the far row.
+def _trial_start(
+    best: Clustering, clusters: _Clusters, n_moves: int, failures: int, metric: Metric, rng: np.random.Generator
+) -> Array:
+    """Return the centres for a trial: the cheapest pairs merge, and the freed centres split the worst clusters.
 
-    With each failure, more random noise goes into the ranking of both.
+    With each failure, more random noise goes into the ranking of both. After the first, one freed centre goes to the
+    farthest row instead, because a rare group inside a large cluster adds too little error for a split to find it.
     """
-    centers, weights = clusters.centers.copy(), clusters.weights
-    noise = np.exp(0.15 * failures * rng.standard_normal((2, len(centers))))
-    worst = np.argsort(-clusters.errors * noise[0], kind="stable")[:n_moves]
-    by_cost = np.argsort(clusters.merge_costs * noise[1], kind="stable")
-    spares = _spare_centers(by_cost, clusters.partners, [] if far_rows else worst.tolist(), 1 if far_rows else n_moves)
-
-    partners = clusters.partners[spares]
-    together = weights[spares] + weights[partners]
-    shares = weights[spares] / np.where(together > 0, together, 1)
-    centers[partners] += (centers[spares] - centers[partners]) * shares[:, None]
+    far_rows = farthest_rows(best.rows, best.centers, 1) if failures == 1 else []
+    error_noise, cost_noise = np.exp(NOISE_PER_FAILURE * failures * rng.standard_normal((2, len(clusters.centers))))
+    by_cost = np.argsort(clusters.merge_costs * cost_noise, kind="stable")
     if far_rows:
+        spares = _spare_centers(by_cost, clusters.partners, to_split=[], count=1)
+        centers = _merged(clusters, spares)
         centers[spares] = far_rows[0].values
-        return centers
+    else:
+        worst = np.argsort(-clusters.errors * error_noise, kind="stable")[:n_moves]
+        spares = _spare_centers(by_cost, clusters.partners, worst.tolist(), n_moves)
+        centers = _merged(clusters, spares)
+        _split(centers, clusters, worst[: len(spares)], spares, rng)
+    return metric.project(best.rows.on_device(centers), best.centers)
 
-    split = worst[: len(spares)]
-    radii = np.sqrt(clusters.errors[split] / np.where(weights[split] > 0, weights[split], 1) / centers.shape[1])
-    steps = SPLIT_STEP * radii[:, None] * rng.standard_normal((len(split), centers.shape[1]))
-    centers[spares] = centers[split] + steps
-    centers[split] -= steps
+
+def _merged(clusters: _Clusters, spares: list[int]) -> HostArray:
+    """Return a copy of the centres in which each spare centre's partner lies at the weighted mean of the two."""
+    centers = clusters.centers.copy()
+    partners = clusters.partners[spares]
+    together = clusters.weights[spares] + clusters.weights[partners]
+    shares = clusters.weights[spares] / np.where(together > 0, together, 1)
+    centers[partners] += (centers[spares] - centers[partners]) * shares[:, None]
     return centers
 
 
+def _split(
+    centers: HostArray, clusters: _Clusters, to_split: HostArray, spares: list[int], rng: np.random.Generator
+) -> None:
+    """Give a spare centre to each cluster in `to_split`, in place. The two step apart in a random direction."""
+    n_features = centers.shape[1]
+    weights = clusters.weights[to_split]
+    radii = np.sqrt(clusters.errors[to_split] / np.where(weights > 0, weights, 1) / n_features)
+    steps = SPLIT_STEP * radii[:, None] * rng.standard_normal((len(to_split), n_features))
+    centers[spares] = centers[to_split] + steps
+    centers[to_split] -= steps
+
+
 def _spare_centers(by_cost: HostArray, partners: HostArray, to_split: list[int], count: int) -> list[int]:
-    """Return up to `count` centres to merge into their partners. Among several moves, no centre takes part twice."""
-    touched, spares = set(to_split), []
+    """Return up to `count` centres to merge into their partners, taken in the order `by_cost`.
+
+    None is in `to_split`. Among several moves, no centre takes part twice.
+    """
+    touched = set(to_split)
+    spares = []
     for spare, partner in zip(by_cost.tolist(), partners[by_cost].tolist(), strict=True):
         if spare not in touched and (partner not in touched or count == 1):
             touched |= {spare, partner}

@@ -1,7 +1,11 @@
 """A weighted sample that stands for many rows: most are drawn by weight, and far ones by distance too.
 
-A rare, distant group is then in the sample, at about its true weight. It takes two passes. Whether a row is drawn
-depends on the seed and on its own number, so the sample is the same however the rows are cut into blocks.
+A rare, distant group is then in the sample, at about its true weight. It takes two passes. The first draws by weight,
+and a few of those rows become *landmarks* of the common groups. The second draws the rows that are *far*: those whose
+squared distance to the nearest landmark is above a limit, the *reach*.
+
+A row is drawn if its *ticket*, a fraction made from the seed and the row's number, is below its *chance*. So the sample
+is the same however the rows are cut into blocks.
 """
 
 import math
@@ -18,16 +22,24 @@ from gpuclust._index.centers import PreparedCenters
 from gpuclust._ops.sums import totals_by_label
 from gpuclust._runtime.arrays import Array, as_float64, contiguous, device_of, joined, namespace, row_numbers
 
-FAR = 8.0  # times the mean squared distance to a landmark; lower draws more rows by distance
-LEAST_LANDMARKS, MOST_LANDMARKS = 8, 32  # more tell a rare group from a common one better, but cost more to compare
-LANDMARK_ROWS = 4000  # of the sample, from which they are chosen
-LEAST_MEMBERS = 5  # in the sample, of a landmark that is kept
-GOLDEN_STEP = 0x9E3779B97F4A7C15 - 2**64  # 2⁶⁴ over the golden ratio, as a signed integer
-MOST_CHANCE = 1e100  # a far row's chance may pass 1, which ranks it; this keeps it finite
+# The reach, as a multiple of the mean squared distance to a landmark. Lower draws more rows by distance.
+FAR = 8.0
+# There is a landmark for each cluster, within these limits. More tell a rare group from a common one better, but cost
+# more to compare.
+LEAST_LANDMARKS = 8
+MOST_LANDMARKS = 32
+# The most rows of the first sample from which landmarks are chosen. More only take longer.
+LANDMARK_ROWS = 4000
+# The rows of the first sample that a landmark needs to be kept. With fewer, its group's weight would be a poor guess.
+LEAST_MEMBERS = 5
+# 2⁶⁴ over the golden ratio, as a signed integer.
+GOLDEN_STEP = 0x9E3779B97F4A7C15 - 2**64
+# A far row's chance may pass 1, which ranks it among the others. This limit keeps it finite.
+MOST_CHANCE = 1e100
 
 
 class _Drawn(NamedTuple):
-    """Rows that were drawn because their ticket was below their chance."""
+    """Rows that were drawn because their ticket was below their chance. Adding two joins their rows."""
 
     X: Array
     weights: Array  # as the dataset holds them
@@ -47,26 +59,38 @@ class _Drawn(NamedTuple):
 
 
 def weighted_sample(rows: Dataset, size: int, k: int, rng: np.random.Generator) -> Rows:
-    """Return about `size` points, with weights at the scale that `rows` holds them."""
+    """Return about `size` rows drawn by weight, and up to as many far ones, for a clustering into k groups.
+
+    Their weights make them stand for all the rows, at the scale at which `rows` holds its weights.
+    """
     xp = rows.xp
     uniform = uniform_sample(rows, size, rng)
-    landmarks, squared, reach = _landmarks(uniform, min(max(k, LEAST_LANDMARKS), MOST_LANDMARKS), rng)
-    shared = landmarks, reach, size / rows.total_weight, size + 1, int(rng.integers(2**63))
-    far = _with_lower_chances(rows.fold(_draw_far_rows, lambda a, b: _luckiest(a + b, size + 1), *shared), size)
+    n_landmarks = min(max(k, LEAST_LANDMARKS), MOST_LANDMARKS)
+    landmarks, squared, reach = _landmarks(uniform, n_landmarks, rng)
+    far = _far_sample(rows, landmarks, reach, size, rng)
+
+    # The second pass speaks for all far rows, so only the near ones of the first are kept.
     (near,) = xp.nonzero(squared <= reach)
     X = xp.concat([xp.take(uniform.X, near, axis=0), rows.on_device(far.X)])
-    weights = xp.concat(
-        [uniform.at_given_weights(xp.take(uniform.weights, near)), rows.on_device(far.sample_weights())]
-    )
-    return hold(X, weights)
+    near_weights = uniform.at_given_weights(xp.take(uniform.weights, near))
+    return hold(X, xp.concat([near_weights, rows.on_device(far.sample_weights())]))
+
+
+def _far_sample(rows: Dataset, landmarks: PreparedCenters, reach: float, size: int, rng: np.random.Generator) -> _Drawn:
+    """Draw up to `size` of the rows whose squared distance to the nearest landmark is above `reach`."""
+    most = size + 1  # the extra row tells by how much to lower the chances of the others
+    rate = size / rows.total_weight
+    seed = int(rng.integers(2**63))
+    drawn = rows.fold(_draw_far_rows, lambda a, b: _luckiest(a + b, most), landmarks, reach, rate, most, seed)
+    return _with_lower_chances(drawn, size)
 
 
 def _landmarks(uniform: Rows, count: int, rng: np.random.Generator) -> tuple[PreparedCenters, Array, float]:
-    """Return points among the common groups, the sample's squared distances to them, and the *reach*.
+    """Return up to `count` landmarks among the common groups, the sample's squared distances to them, and the reach.
 
-    A row is far if its squared distance to the nearest of these points is above the reach.
+    A row is far if its squared distance to the nearest landmark is above the reach.
     """
-    step = -(-uniform.n_rows // LANDMARK_ROWS)
+    step = math.ceil(uniform.n_rows / LANDMARK_ROWS)
     few = hold(contiguous(uniform.X[::step, :]))
     seeds = np.array(spread_rows(few, count, rng, n_trials=1))
     landmarks = PreparedCenters(as_float64(few.take(seeds)))
@@ -75,14 +99,15 @@ def _landmarks(uniform: Rows, count: int, rng: np.random.Generator) -> tuple[Pre
 
     # A few rows can't tell the weight of their group, so a landmark among them is dropped, and they count as far.
     sizes = totals_by_label(uniform.xp.ones_like(squared), None, labels, len(seeds)).by_label()
-    if (is_rare := sizes < min(LEAST_MEMBERS, sizes.max())).any():
+    is_rare = sizes < min(LEAST_MEMBERS, sizes.max())
+    if is_rare.any():
         landmarks = PreparedCenters(as_float64(few.take(seeds[~is_rare])))
-        squared = landmarks.nearest_and_squared(uniform.X)[1]
+        _, squared = landmarks.nearest_and_squared(uniform.X)
     return landmarks, squared, reach
 
 
 def uniform_sample(rows: Dataset, size: int, rng: np.random.Generator) -> Rows:
-    """Return about `size` rows drawn by weight alone, and at least one."""
+    """Return about `size` rows drawn by weight alone, and at least one, weighted to stand for all the rows."""
     draw = _draw_by_weight if rows.is_weighted else _draw_evenly
     while True:
         drawn = rows.fold(draw, add, size / rows.total_weight, int(rng.integers(2**63)))
@@ -91,31 +116,42 @@ def uniform_sample(rows: Dataset, size: int, rng: np.random.Generator) -> Rows:
 
 
 def _draw_evenly(block: Block, rate: float, seed: int) -> _Drawn:
-    """Draw one row from each run of 1 / rate, without a pass over the others."""
-    xp, rate = namespace(block.X), min(rate, 1.0)
+    """Draw one row from each run of 1 / `rate` unweighted rows, without reading the others."""
+    xp = namespace(block.X)
+    rate = min(rate, 1.0)
 
     def rows_drawn_from(runs: Array) -> Array:
-        return namespace(runs).astype((as_float64(runs) + _tickets(runs, seed)) * (1 / rate), namespace(runs).int64)
+        """Return the number of the row that each of these runs draws."""
+        positions = (as_float64(runs) + _tickets(runs, seed)) * (1 / rate)
+        return namespace(runs).astype(positions, namespace(runs).int64)
 
     def first_run_to_reach(row: int) -> int:
+        """Return the first run that draws this row or a later one."""
         runs = max(math.floor(row * rate) - 1, 0) + np.arange(4)
         return int(runs[np.searchsorted(rows_drawn_from(runs), row)])
 
-    first, stop = first_run_to_reach(block.start), first_run_to_reach(block.start + block.n_rows)
+    first = first_run_to_reach(block.start)
+    stop = first_run_to_reach(block.start + block.n_rows)
     places = rows_drawn_from(xp.arange(first, stop, dtype=xp.int64, device=device_of(block.X))) - block.start
     ones = xp.ones_like(places, dtype=xp.float64)
-    return _Drawn(xp.take(block.X, places, axis=0), ones, ones * rate, xp.zeros_like(ones))
+    return _Drawn(xp.take(block.X, places, axis=0), weights=ones, chances=ones * rate, tickets=xp.zeros_like(ones))
 
 
 def _draw_by_weight(block: Block, rate: float, seed: int) -> _Drawn:
+    """Draw each row with a chance of its weight times `rate`."""
     places = row_numbers(block.X)
     weights = block.weights_at(places)
     return _draw(block, places, weights, weights * rate, seed)
 
 
 def _draw_far_rows(block: Block, landmarks: PreparedCenters, reach: float, rate: float, most: int, seed: int) -> _Drawn:
-    """A row at the edge of the reach has the chance that it had by weight alone. Beyond, it grows with distance."""
-    xp, squared = namespace(block.X), landmarks.nearest_and_squared(block.X)[1]
+    """Draw up to `most` of the rows whose squared distance to the nearest landmark is above `reach`.
+
+    A row at the edge of the reach has a chance of its weight times `rate`, as in the first pass. Beyond, the chance
+    grows with the squared distance.
+    """
+    xp = namespace(block.X)
+    _, squared = landmarks.nearest_and_squared(block.X)
     (far,) = xp.nonzero(block.where_present(squared, 0.0) > reach)
     weights = block.weights_at(far)
     pulls = weights * rate * xp.take(squared, far)
@@ -125,19 +161,23 @@ def _draw_far_rows(block: Block, landmarks: PreparedCenters, reach: float, rate:
 
 
 def _draw(block: Block, places: Array, weights: Array, chances: Array, seed: int, most: float = math.inf) -> _Drawn:
-    """Draw each of the rows at these places with its chance."""
+    """Draw each of the rows at these places in the block with its chance, and keep the `most` luckiest."""
     xp = namespace(places)
     tickets = _tickets(xp.astype(places, xp.int64, copy=False) + block.start, seed)
-    drawn = _luckiest(_Drawn(places, weights, chances, tickets).take(xp.nonzero(tickets < chances)[0]), most)
+    # Places stand in for the rows' values until the end, so that only the kept rows are copied.
+    candidates = _Drawn(places, weights, chances, tickets)
+    (winners,) = xp.nonzero(tickets < chances)
+    drawn = _luckiest(candidates.take(winners), most)
     return drawn._replace(X=namespace(block.X).take(block.X, drawn.X, axis=0))
 
 
 def _luckiest(drawn: _Drawn, count: float) -> _Drawn:
-    """Keep the `count` rows whose tickets are the smallest parts of their chances, in their order."""
+    """Return the `count` rows that have the lowest ratio of ticket to chance, in their original order."""
     if drawn.X.shape[0] <= count:
         return drawn
     xp = namespace(drawn.tickets)
-    return drawn.take(xp.sort(xp.argsort(drawn.tickets / drawn.chances, stable=True)[: int(count)]))
+    by_luck = xp.argsort(drawn.tickets / drawn.chances, stable=True)
+    return drawn.take(xp.sort(by_luck[: int(count)]))
 
 
 def _with_lower_chances(drawn: _Drawn, most: int) -> _Drawn:
@@ -152,8 +192,9 @@ def _with_lower_chances(drawn: _Drawn, most: int) -> _Drawn:
 
 
 def _tickets(numbers: Array, seed: int) -> Array:
-    """Return a fraction for each int64. Each is uniform over the seeds, and neighbours' are spread evenly.
+    """Return a fraction from 0 to 1 for each int64 in `numbers`.
 
-    So a sample follows sorted rows closely. The product wraps around.
+    Each is uniform over the seeds, and those of consecutive numbers are spread evenly, so a sample follows sorted rows
+    closely. The product is meant to wrap around.
     """
     return as_float64(numbers * GOLDEN_STEP + 2 * (seed - 2**62)) * 2.0**-64 + 0.5

@@ -1,4 +1,7 @@
-"""Where Lloyd's loop starts. Random numbers are drawn on the host, so every device sees the same ones."""
+"""Choosing rows as starting centres, by k-means++ or at random.
+
+Random numbers are drawn on the host, so every device sees the same ones.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,18 +16,11 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.opening import open_rows
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._ops.seeding import draw_rows, seeding_mass
-from gpuclust._runtime.arrays import (
-    Array,
-    HostArray,
-    joined,
-    namespace,
-    placed_like,
-    row_numbers,
-    to_host,
-)
+from gpuclust._runtime.arrays import Array, HostArray, joined, namespace, placed_like, row_numbers, to_host
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.progress import progress, warn
 
+# The working memory that k-means++ needs for each row.
 SEEDING_BYTES_PER_ROW = 32
 
 
@@ -38,27 +34,48 @@ def kmeans_plusplus(
     n_local_trials: int | None = None,
     device: str | None = None,
 ) -> tuple[Array, Array]:
-    """Choose starting centres by greedy k-means++.
+    """Choose starting centroids for k-means by greedy k-means++.
+
+    The first is a random sample. For each later one, a few candidates are drawn with a probability proportional to
+    their weight times their squared distance to the nearest centroid so far. The one that lowers the inertia most is
+    kept.
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The samples to choose from.
     n_clusters : int
-    sample_weight : array-like of shape (n_samples,), optional
-        A row of weight 0 is never chosen.
-    x_squared_norms : array-like of shape (n_samples,), optional
-        Accepted as in scikit-learn. It changes nothing.
-    random_state : int, Generator or RandomState, optional
-    n_local_trials : int, default=2 + ln(n_clusters)
-        Candidates for each centre, of which the best is kept. 1 is the original k-means++.
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        Where to compute. By default, where X lies.
+        The number of centroids to choose.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The non-negative weight of each sample. None weighs all equally. A sample of weight 0 is never chosen, and may
+        hold NaN.
+    x_squared_norms : array-like of shape (n_samples,), default=None
+        Accepted for compatibility with scikit-learn. Its length is checked, and its values are not used.
+    random_state : int, Generator, RandomState or None, default=None
+        The source of the random draws. Pass an int for the same result on every call.
+    n_local_trials : int, default=None
+        The number of candidates for each centroid. None is ``2 + int(log(n_clusters))``, and 1 is the original
+        k-means++.
+    device : {"cpu", "cuda", "cuda:N", "auto"} or None, default=None
+        Where to compute. "auto" is a GPU if one works, and otherwise the CPU. None is the configured default device,
+        or else where X lies. Results come back in the same kind of array as X.
 
     Returns
     -------
-    centers : float64 array of shape (n_clusters, n_features)
-    indices : int64 array of shape (n_clusters,)
-        The rows of X that were chosen. No index repeats.
+    centers : array of shape (n_clusters, n_features)
+        The chosen samples, as dense float64.
+    indices : array of shape (n_clusters,)
+        Their row numbers in X, as int64. No index repeats.
+
+    Raises
+    ------
+    ValueError
+        If X has fewer than `n_clusters` samples of positive weight, or one of those holds NaN or infinity.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If X has fewer than `n_clusters` distinct samples, so that some centroids are equal.
 
     Examples
     --------
@@ -87,6 +104,7 @@ def kmeans_plusplus(
 
 
 def check_cluster_count(n_clusters: Any, rows: Dataset) -> int:
+    """Return `n_clusters` as an int, or refuse it if the rows of positive weight are too few."""
     k = check_count(n_clusters, "n_clusters")
     if k > rows.n_present:
         which = "" if rows.n_present == rows.n_rows else " of positive weight"
@@ -100,34 +118,43 @@ def warn_of_few_distinct_rows(n_distinct: int, k: int) -> None:
 
 
 def spread_rows(rows: Rows, k: int, rng: np.random.Generator, n_trials: int | None = None) -> list[int]:
-    """Greedy k-means++ (Arthur and Vassilvitskii, 2007). Fewer than k rows if no more are distinct."""
+    """Return the numbers of k rows chosen by greedy k-means++ (Arthur and Vassilvitskii, 2007).
+
+    Each is the best of `n_trials` candidates, by default 2 + ln k. There are fewer than k if no more rows are distinct.
+    """
     first = random_rows(rows, 1, rng)
-    fractions = rows.on_device(rng.random((k - 1, n_trials or 2 + int(math.log(k)))))
+    n_trials = n_trials or 2 + int(math.log(k))
+    fractions = rows.on_device(rng.random((k - 1, n_trials)))
     mass = seeding_mass(rows.X, rows.weights, int(first[0]), 1 + math.prod(fractions.shape))
     chosen = [rows.on_device(first)]
     with progress("k-means++", k - 1) as advance:
         for step in range(k - 1):
-            chosen.append(mass.add_best(mass.draw(fractions[step, :])))
+            candidates = mass.draw(fractions[step, :])
+            chosen.append(mass.add_best(candidates))
             advance()
     return [row for row in to_host(joined(chosen)).tolist() if row >= 0]
 
 
 def random_rows(rows: Rows, k: int, rng: np.random.Generator, given: Sequence[int] = ()) -> HostArray:
-    """`given`, and more rows up to k, drawn by weight without replacement."""
+    """Return k different row numbers: those in `given`, and then others drawn by weight."""
     chosen = list(given)
     while len(chosen) < k:
-        fractions, taken = rng.random(k - len(chosen)), np.sort(np.array(chosen, np.int64))
+        fractions = rng.random(k - len(chosen))
+        taken = np.sort(np.array(chosen, np.int64))
         if rows.weights is None:
             ranks = (fractions * (rows.n_rows - len(taken))).astype(np.int64)  # among the rows not yet taken
             drawn = ranks + np.searchsorted(taken - np.arange(len(taken)), ranks, side="right")
         else:
             mass = _without(taken, rows.weights) if chosen else rows.weights
             drawn = to_host(draw_rows(mass, rows.on_device(fractions)))
-        chosen += dict.fromkeys(drawn.tolist())
+        chosen += dict.fromkeys(drawn.tolist())  # drops repeats, and keeps the order
     return np.array(chosen, np.int64)
 
 
 def _without(taken: HostArray, weights: Array) -> Array:
-    xp, numbers = namespace(weights), row_numbers(weights)
+    """Return a copy of the weights with 0 for each row in `taken`, which is sorted."""
+    xp = namespace(weights)
+    numbers = row_numbers(weights)
     stops = placed_like(np.append(taken, weights.shape[0]), weights)
-    return xp.where(xp.take(stops, xp.searchsorted(stops, numbers)) == numbers, 0.0, weights)
+    is_taken = xp.take(stops, xp.searchsorted(stops, numbers)) == numbers
+    return xp.where(is_taken, 0.0, weights)

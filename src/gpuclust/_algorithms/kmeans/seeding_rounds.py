@@ -12,17 +12,26 @@ from gpuclust._index.centers import PreparedCenters
 from gpuclust._ops.distances import squared_distance_to_own, squared_distances_between
 from gpuclust._ops.seeding import draw_rows
 from gpuclust._ops.sums import totals_by_label
-from gpuclust._runtime.arrays import HostArray, as_float64, device_of, to_host
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, to_host
 from gpuclust._runtime.progress import progress
 
-SEEDING_ROWS_PER_CLUSTER = 32  # more rows change the final inertia by under 0.2%
-LEAST_SEEDING_ROWS = 4000  # from fewer, seeding would be no quicker
-MOST_SINGLE_SEEDS = 128  # more seeds than this are drawn in rounds
-ROUNDS = 6  # that are planned; more spread the seeds a little better, and take more calls
-CANDIDATE_SHARE = 0.5  # of k, in each round; more finds small groups more surely, and costs more
-COVERED_SHARE = 0.5  # of a candidate's squared distance to the seeds; lower keeps candidates that lie closer together
-LEAST_GAIN_SHARE = 0.5  # of a good candidate's gain, for another to be kept; higher takes more rounds
-MOST_CHOOSING_WORK = 1 << 33  # multiply-adds in a pass; past this, choosing among candidates costs more than it gains
+# Rows for each cluster in the sample that seeds are drawn from. More change the final inertia by under 0.2%.
+SEEDING_ROWS_PER_CLUSTER = 32
+# The smallest such sample. From fewer rows, seeding would be no quicker.
+LEAST_SEEDING_ROWS = 4000
+# Up to this many seeds are drawn one at a time, which spreads them best but takes a pass for each.
+MOST_SINGLE_SEEDS = 128
+# The rounds that are planned. More spread the seeds a little better, and take more calls.
+ROUNDS = 6
+# The candidates in each round, as a share of k. More finds small groups more surely, and costs more.
+CANDIDATE_SHARE = 0.5
+# A candidate covers another that it lies within this share of the other's squared distance to the seeds. Lower keeps
+# candidates that lie closer together.
+COVERED_SHARE = 0.5
+# The share of a good candidate's gain that another needs to be kept. Higher takes more rounds.
+LEAST_GAIN_SHARE = 0.5
+# Multiply-adds in a pass. Past this, choosing among candidates costs more than it gains.
+MOST_CHOOSING_WORK = 1 << 33
 
 
 def seeding_size(k: int, n_features: int) -> int:
@@ -32,38 +41,40 @@ def seeding_size(k: int, n_features: int) -> int:
 
 
 def seed_rows(rows: Rows, k: int, rng: np.random.Generator) -> list[int]:
-    """Return k well-spread rows, or fewer if no more are distinct."""
+    """Return the numbers of k well-spread rows, or of fewer if no more are distinct."""
     return spread_rows(rows, k, rng) if k <= MOST_SINGLE_SEEDS else _spread_in_rounds(rows, k, rng)
 
 
 def _is_choosing_cheap(k: int, n_features: int) -> bool:
+    """Return whether a round can afford to draw more candidates than it needs, and choose among them."""
     return SEEDING_ROWS_PER_CLUSTER * k * k * (n_features + 16) <= MOST_CHOOSING_WORK
 
 
 def _spread_in_rounds(rows: Rows, k: int, rng: np.random.Generator) -> list[int]:
-    xp, is_choosy = rows.xp, _is_choosing_cheap(k, rows.n_features)
+    """Return the numbers of up to k rows, drawn in a few rounds by their squared distance to the earlier seeds."""
+    xp = rows.xp
+    is_choosy = _is_choosing_cheap(k, rows.n_features)
     chosen = random_rows(rows, 1, rng).tolist()
     first_labels = xp.zeros(rows.n_rows, dtype=xp.int32, device=device_of(rows.X))
+    # Each row's squared distance to the seeds so far.
     closest = squared_distance_to_own(rows.X, as_float64(rows.take(np.array(chosen))), first_labels)
     n_rounds = 0
     with progress("k-means++", ROUNDS) as advance:
         while len(chosen) < k:
             n_rounds += 1
             wanted = max(1, _planned_seeds(k, n_rounds) - len(chosen))
-            fractions = rows.on_device(rng.random(max(wanted, int(CANDIDATE_SHARE * k)) if is_choosy else wanted))
-            candidates = np.unique(
-                to_host(draw_rows(closest if rows.weights is None else closest * rows.weights, fractions))
-            )
+            n_draws = max(wanted, int(CANDIDATE_SHARE * k)) if is_choosy else wanted
+            candidates = _draw_candidates(rows, closest, n_draws, rng)
 
             places = rows.on_device(candidates)
             points = as_float64(rows.whole.values_at(places))
             labels, squared = PreparedCenters(points).nearest_and_squared(rows.X)
             # Of equal candidates the first takes all the rows, so the others gain nothing.
-            gains = totals_by_label(
-                closest - xp.minimum(closest, squared), rows.weights, labels, len(candidates)
-            ).by_label()
+            savings = closest - xp.minimum(closest, squared)
+            gains = totals_by_label(savings, rows.weights, labels, len(candidates)).by_label()
             if not gains.any():
                 break
+
             kept = np.flatnonzero(gains)
             if is_choosy:
                 between = squared_distances_between(points)
@@ -77,6 +88,13 @@ def _spread_in_rounds(rows: Rows, k: int, rng: np.random.Generator) -> list[int]
             closest = xp.minimum(closest, squared)
             advance()
     return chosen
+
+
+def _draw_candidates(rows: Rows, closest: Array, n_draws: int, rng: np.random.Generator) -> HostArray:
+    """Return distinct row numbers, drawn by weight times `closest`, each row's squared distance to the seeds."""
+    fractions = rows.on_device(rng.random(n_draws))
+    mass = closest if rows.weights is None else closest * rows.weights
+    return np.unique(to_host(draw_rows(mass, fractions)))
 
 
 def _planned_seeds(k: int, n_rounds: int) -> int:
@@ -99,7 +117,9 @@ def _best_candidates(gains: HostArray, covers: HostArray, wanted: int) -> HostAr
     joint_gains = np.bincount(covering, gains[covered], len(gains))
     order = np.lexsort((-gains, -joint_gains))
     ranks = np.argsort(order)
-    joint_gains[np.where(ranks[covering] < ranks[covered], covered, covering)[covering != covered]] = 0
+    worse_of_pair = np.where(ranks[covering] < ranks[covered], covered, covering)
+    joint_gains[worse_of_pair[covering != covered]] = 0
     best = order[joint_gains[order] > 0][:wanted]
     # A seed that gains far less than the others is better left to a later round.
-    return best[joint_gains[best] >= LEAST_GAIN_SHARE * joint_gains[best[len(best) // 3]]]
+    good_gain = joint_gains[best[len(best) // 3]]
+    return best[joint_gains[best] >= LEAST_GAIN_SHARE * good_gain]
