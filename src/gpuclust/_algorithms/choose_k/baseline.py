@@ -17,46 +17,72 @@ from gpuclust._model.metrics import Metric
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust._runtime.linalg import matrix_product, singular_vectors
 
+# The most rows that are sampled to shape the noise. More give a steadier baseline, and take longer.
 BASELINE_ROWS = 2000
-SKEWED_DRAWS = 3  # heavy tails make the score vary between draws
-SKEWS, TAIL_WEIGHTS = np.linspace(0.02, 2, 20), (0, 0.05, 0.1, 0.2, 0.35, 0.5)  # Tukey's g and h
-MOST_LATTICE_VALUES = 50  # a finer lattice changes no silhouette
-VALLEY_ERRORS = 3.5  # standard errors by which a histogram must dip between two peaks to have two modes
+# Draws of each kind of skewed noise, since heavy tails make the score vary between draws. Each costs a k-means fit.
+SKEWED_DRAWS = 3
+# The values of Tukey's g (skew) and h (tail weight) that are tried for each feature. More fit closer, and take longer.
+SKEWS = np.linspace(0.02, 2, 20)
+TAIL_WEIGHTS = (0, 0.05, 0.1, 0.2, 0.35, 0.5)
+# The most distinct values that a feature may have to be taken for a count. A finer lattice changes no silhouette.
+MOST_LATTICE_VALUES = 50
+# Standard errors by which a histogram must dip between two peaks to have two modes. Fewer take chance dips for valleys.
+VALLEY_ERRORS = 3.5
 
 Source = Callable[[int, np.random.Generator], HostArray]
-"""From a number of rows and a generator to that many rows of noise."""
+"""A function that takes a number of rows and a generator, and returns that many rows of noise."""
 
 
 def baseline(points: Rows, metric: Metric, k: int, rng: np.random.Generator) -> float:
-    """The highest of k-means' silhouettes on uniform noise, and on noise that is as skewed as the points."""
-    shares = None if points.weights is None else to_host(points.weights) / points.total_weight
-    size = min(BASELINE_ROWS, points.n_present)
-    sample = to_host(points.take(rng.choice(points.n_rows, size, replace=shares is not None, p=shares))).astype(float)
-    mean, n_rows = sample.mean(axis=0), max(size, 2 * k)
+    """Return the highest silhouette that k-means reaches on noise like the points, but with no clusters.
+
+    The noise is uniform along the points' principal axes, or as skewed as the points, or on their lattice of counts.
+    """
+    sample = _host_sample(points, rng)
+    n_rows = max(len(sample), 2 * k)
+    mean = sample.mean(axis=0)
     sample -= mean
     if not sample.any():
         return 0.0
 
     def score(noise: HostArray) -> float:
-        noise = noise if metric.embed is None else metric.project(mean + noise, noise)
-        n_clusters = min(k, len(np.unique(noise, axis=0))) if len(np.unique(noise[:, 0])) < k else k
-        if n_clusters < 2:
-            return 0.0
-        labels = KMeans(n_clusters, random_state=rng, device="cpu").fit_predict(noise)
-        return silhouette_score(
-            noise, labels, metric="cosine" if metric.name == "cosine" else "euclidean", device="cpu"
-        )
+        if metric.embed is not None:
+            noise = metric.project(mean + noise, noise)
+        return _kmeans_silhouette(noise, k, metric, rng)
+
+    pca = PCA(device="cpu").fit(sample)
+    sides = np.sqrt(12 * pca.explained_variance_)  # of the box in which uniform noise has these variances
+    uniform = rng.uniform(-0.5, 0.5, (n_rows, len(sides))) * sides
+    scores = [score(pca.inverse_transform(uniform))]
 
     # Skew may lie in the features, or along the principal axes.
-    pca = PCA(device="cpu").fit(sample)
-    by_feature, by_axis = _one_mode_like(sample), _one_mode_like(pca.transform(sample))
-    sides = np.sqrt(12 * pca.explained_variance_)
-    scores = [score(pca.inverse_transform(rng.uniform(-0.5, 0.5, (n_rows, len(sides))) * sides))]
+    by_feature = _one_mode_like(sample)
+    by_axis = _one_mode_like(pca.transform(sample))
     for _ in range(SKEWED_DRAWS):
-        scores += score(by_feature(n_rows, rng)), score(pca.inverse_transform(by_axis(n_rows, rng)))
+        scores.append(score(by_feature(n_rows, rng)))
+        scores.append(score(pca.inverse_transform(by_axis(n_rows, rng))))
+
     if (counts_like := _counts_like(sample)) is not None:
         scores += [score(counts_like(n_rows, rng)) for _ in range(SKEWED_DRAWS)]
     return max(scores)
+
+
+def _host_sample(points: Rows, rng: np.random.Generator) -> HostArray:
+    """Return up to `BASELINE_ROWS` of the points, drawn by weight, as float64 on the host."""
+    shares = None if points.weights is None else to_host(points.weights) / points.total_weight
+    size = min(BASELINE_ROWS, points.n_present)
+    chosen = rng.choice(points.n_rows, size, replace=shares is not None, p=shares)
+    return to_host(points.take(chosen)).astype(float)
+
+
+def _kmeans_silhouette(noise: HostArray, k: int, metric: Metric, rng: np.random.Generator) -> float:
+    """Return the silhouette of k-means on the noise, with fewer than k clusters if it has fewer distinct rows."""
+    if len(np.unique(noise[:, 0])) < k:  # one feature usually shows that there are enough, and is quicker to sort
+        k = min(k, len(np.unique(noise, axis=0)))
+    if k < 2:
+        return 0.0
+    labels = KMeans(k, random_state=rng, device="cpu").fit_predict(noise)
+    return silhouette_score(noise, labels, metric="cosine" if metric.name == "cosine" else "euclidean", device="cpu")
 
 
 def _counts_like(centred: HostArray) -> Source | None:
@@ -69,7 +95,9 @@ def _counts_like(centred: HostArray) -> Source | None:
     is_varying = np.ptp(centred, axis=0) > 0
     are_all_counts = is_varying.sum() > 1 and n_values[is_varying].all()
     is_count = n_values >= (2 if are_all_counts else 3)
-    return _one_mode_like(centred, is_count, is_independent=is_count & (n_values == 2)) if is_count.any() else None
+    if not is_count.any():
+        return None
+    return _one_mode_like(centred, is_count, is_independent=is_count & (n_values == 2))
 
 
 def _count_lattice_values(column: HostArray) -> int:
@@ -81,6 +109,7 @@ def _count_lattice_values(column: HostArray) -> int:
     if steps[-1] > 4 * MOST_LATTICE_VALUES or not np.allclose(steps, np.round(steps), rtol=0, atol=0.05):
         return 0
     histogram = np.bincount(np.round(steps).astype(int), counts)
+    # For each value, the lower of the highest bars to its left and to its right.
     lower_peaks = np.minimum(np.maximum.accumulate(histogram), np.maximum.accumulate(histogram[::-1])[::-1])
     has_valley = (lower_peaks - histogram > VALLEY_ERRORS * np.sqrt(lower_peaks + histogram)).any()
     return 0 if has_valley else len(values)
@@ -89,12 +118,18 @@ def _count_lattice_values(column: HostArray) -> int:
 def _one_mode_like(centred: HostArray, is_count: Any = False, is_independent: Any = False) -> Source:
     """Return a source of noise with the features' rank correlations, and each one's best-fitting shape with one mode.
 
-    The features that `is_count` marks keep their own distributions. Those that `is_independent` marks are uncorrelated.
+    This is a Gaussian copula. The features that `is_count` marks keep their own distributions. Those that
+    `is_independent` marks are uncorrelated.
     """
     n = len(centred)
     shapes = _shapes(n)
-    fits = matrix_product(shapes, np.sort(centred, axis=0))
-    quantiles = np.where(is_count, np.sort(centred, axis=0), shapes[fits.argmax(axis=0)].T * fits.max(axis=0))
+    ordered = np.sort(centred, axis=0)
+    # Each shape has length 1, so its product with a feature is both how well it fits and its best scale.
+    fits = matrix_product(shapes, ordered)
+    best_shapes = shapes[fits.argmax(axis=0)].T * fits.max(axis=0)
+    quantiles = np.where(is_count, ordered, best_shapes)
+
+    # The normal scores of the ranks, whose correlations the noise takes on.
     scores = ndtri((rankdata(centred, axis=0) - 0.5) / n)
     scores -= scores.mean(axis=0)
     scores /= np.maximum(np.linalg.norm(scores, axis=0), 1e-300)
@@ -104,14 +139,18 @@ def _one_mode_like(centred: HostArray, is_count: Any = False, is_independent: An
         correlated = matrix_product(rng.standard_normal((n_rows, len(sizes))) * sizes, axes)
         if np.any(is_independent):
             correlated = np.where(is_independent, rng.standard_normal(correlated.shape), correlated)
-        return np.take_along_axis(quantiles, np.minimum(ndtr(correlated) * n, n - 1).astype(int), axis=0)
+        ranks = np.minimum(ndtr(correlated) * n, n - 1).astype(int)
+        return np.take_along_axis(quantiles, ranks, axis=0)
 
     return draw
 
 
 @lru_cache(1)
 def _shapes(n: int) -> HostArray:
-    """n quantiles each, centred and of length 1, of gamma and Tukey's g-and-h distributions and their mirror images."""
+    """Return a row of n quantiles, centred and of length 1, for each of many distributions with one mode.
+
+    They are gamma distributions, Tukey's g-and-h distributions, and the mirror images of both.
+    """
     shares = (np.arange(n) + 0.5) / n
     normal = ndtri(shares)
     gammas = [gammaincinv(shape, shares) for shape in np.geomspace(0.2, 4, 12)]

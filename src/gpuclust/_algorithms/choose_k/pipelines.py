@@ -1,4 +1,4 @@
-"""What an estimator, or a pipeline that ends in one, really clusters."""
+"""Taking apart an estimator that may be a pipeline, so that only its clusterer is fitted for each k."""
 
 from typing import Any
 
@@ -8,14 +8,16 @@ from gpuclust._model.metrics import Metric, metric_named
 
 
 def clusterer_in(estimator: Any) -> Any:
+    """Return the last step of a pipeline, however nested, or the estimator itself. It must have `n_clusters`."""
     while hasattr(estimator, "steps"):
-        estimator = estimator.steps[-1][1]
+        _, estimator = estimator.steps[-1]
     if not hasattr(estimator, "n_clusters"):
         raise ValueError(f"estimator must have an n_clusters parameter, and {type(estimator).__name__} has none.")
     return estimator
 
 
 def metric_of(clusterer: Any) -> Metric:
+    """Return the metric that a clusterer's `metric` parameter names, or the Euclidean one if it has none."""
     name = getattr(clusterer, "metric", None)
     try:
         return metric_named("euclidean" if name in (None, "l2") else name)
@@ -24,6 +26,7 @@ def metric_of(clusterer: Any) -> Metric:
 
 
 def weight_argument(step: Any, sample_weight: Any) -> dict[str, Any]:
+    """Return the keyword that passes the weights to a step's `fit`, or none if there are none or it takes none."""
     is_taken = sample_weight is not None and has_fit_parameter(step, "sample_weight")
     return {"sample_weight": sample_weight} if is_taken else {}
 
@@ -39,7 +42,7 @@ def fit_earlier_steps(estimator: Any, X: Any, sample_weight: Any) -> Any:
 
 
 def ending_in(estimator: Any, clusterer: Any) -> Any:
-    """The estimator, with its clusterer replaced."""
+    """Return a pipeline with `clusterer` set as its last step, in place, or `clusterer` if there is no pipeline."""
     if not hasattr(estimator, "steps"):
         return clusterer
     name, last = estimator.steps[-1]

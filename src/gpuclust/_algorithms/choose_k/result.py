@@ -9,29 +9,59 @@ import numpy as np
 from gpuclust._model.pickling import PublicClass
 from gpuclust._runtime.arrays import HostArray
 
-LEAST_MARGIN = 0.05  # over the baseline; k-means on noise varies by about this much
+# The margin over the baseline that a silhouette needs to stand out. k-means on noise varies by about this much.
+LEAST_MARGIN = 0.05
+# How many ks are named after the best one.
 N_RUNNERS_UP = 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class KChoice(metaclass=PublicClass):
-    """What `choose_k` found. The curves are NumPy arrays, in the order of `ks`.
+    """Hold the scores that `choose_k` found for each number of clusters, and the best of them.
+
+    `choose_k` makes this object, and each parameter below is a read-only attribute of it. The curves are NumPy arrays,
+    in the order of `ks`. Printing it shows a verdict and a table.
+
+    Parameters
+    ----------
+    ks : ndarray of shape (n_ks,)
+        The numbers of clusters that were tried, in rising order.
+    inertia : ndarray of shape (n_ks,)
+        For each k, the weighted sum of squared distances from the samples to the centroids of their clusters. Samples
+        labelled as noise are left out.
+    silhouette : ndarray of shape (n_ks,)
+        For each k, the mean silhouette coefficient. It is NaN where the fit gave fewer than two clusters.
+    standard_error : ndarray of shape (n_ks,)
+        The standard error of each silhouette that comes from scoring a subsample. It is 0 if all samples were scored.
+    n_scored : int
+        The number of samples whose silhouettes were computed.
+    elbow_k : int or None
+        The k at which the inertia bends most, on logarithmic axes. It is None for fewer than three ks.
+    best_k : int
+        The k with the highest silhouette.
+    best_model : estimator
+        The estimator or pipeline, fitted with `best_k` clusters.
+    baseline : float
+        The silhouette that k-means reaches at `best_k` on noise with no clusters. The noise is uniform, or as skewed as
+        the data, whichever scores more.
 
     Attributes
     ----------
-    ks, inertia, silhouette : arrays
-        The silhouette is NaN where there was only one cluster.
-    standard_error : array
-        Of each silhouette, from sampling; 0 if all rows were scored.
-    n_scored : int
-    elbow_k : int or None
-        Where the inertia bends most, on logarithmic axes. None for fewer than three ks.
-    best_k : int
-        The highest silhouette.
-    best_model
-        The estimator, fitted at `best_k`.
-    baseline : float
-        The silhouette at `best_k` of noise: uniform, or as skewed as the data, whichever scores more.
+    runners_up : list of int
+        Up to three ks with the next highest silhouettes, best first.
+    stands_out : bool
+        Whether the best silhouette is clearly above `baseline`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import choose_k
+    >>> X, _ = make_blobs(300, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> choice = choose_k(X, range(2, 7), random_state=0)
+    >>> choice.best_k, choice.stands_out
+    (3, True)
+    >>> choice.best_model.cluster_centers_.shape
+    (3, 2)
     """
 
     ks: HostArray
@@ -46,13 +76,13 @@ class KChoice(metaclass=PublicClass):
 
     @property
     def runners_up(self) -> list[int]:
-        """The next best ks by silhouette."""
+        """List up to three ks with the next highest silhouettes after `best_k`, best first."""
         ranked = np.argsort(-self.silhouette, kind="stable")[1 : 1 + N_RUNNERS_UP]
         return [int(self.ks[at]) for at in ranked if not np.isnan(self.silhouette[at])]
 
     @property
     def stands_out(self) -> bool:
-        """Whether the best silhouette is clearly above `baseline`."""
+        """Tell whether the best silhouette, less two standard errors, beats `baseline` by more than 0.05."""
         at = np.nanargmax(self.silhouette)
         return bool(self.silhouette[at] - 2 * self.standard_error[at] > self.baseline + LEAST_MARGIN)
 
@@ -72,6 +102,7 @@ class KChoice(metaclass=PublicClass):
         return f"<p>{escape(self._verdict())}</p><table>{''.join(cells)}</table>"
 
     def _verdict(self) -> str:
+        """Return a few sentences that name the best k, and say whether it stands out."""
         best = f"k={self.best_k}, with a silhouette of {np.nanmax(self.silhouette):.3f}"
         if self.stands_out:
             verdict = f"Best for {type(self.best_model).__name__}: {best}."
@@ -79,9 +110,12 @@ class KChoice(metaclass=PublicClass):
             verdict = f"No k stands out. The best is {best}, and data with no clusters scores {self.baseline:.3f}."
         if self.runners_up:
             verdict += f" Runners-up: {', '.join(map(str, self.runners_up))}."
-        return verdict + (f" Scored on a sample of {self.n_scored:,} rows." if self.standard_error.any() else "")
+        if self.standard_error.any():
+            verdict += f" Scored on a sample of {self.n_scored:,} rows."
+        return verdict
 
     def _table(self) -> list[tuple[str, ...]]:
+        """Return the cells of the table as text: a header, and then a row for each k."""
         table: list[tuple[str, ...]] = [("k", "silhouette", "inertia", "")]
         for k, silhouette, error, inertia in zip(
             self.ks, self.silhouette, self.standard_error, self.inertia, strict=True
