@@ -1,1 +1,1 @@
-"""Clustering by density."""
+"""Clustering by density: DBSCAN, HDBSCAN, and the choice of DBSCAN's `eps`."""

@@ -1,4 +1,7 @@
-"""DBSCAN (Ester et al., 1996) in three searches, in linear memory."""
+"""DBSCAN (Ester et al., 1996) in linear memory, and the vote that labels new rows.
+
+No neighbourhood is stored. Three searches find the core rows, link them into clusters, and label the border rows.
+"""
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._index.points import SearchPoints
@@ -7,6 +10,8 @@ from gpuclust._model.metrics import Metric
 from gpuclust._runtime.arrays import Array, joined, namespace, row_numbers
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
+
+BYTES_PER_BALLOT = 64  # working memory for each neighbour of each query in a vote
 
 
 def dbscan(rows: Rows, metric: Metric, eps: float, min_samples: int) -> tuple[Array, Array]:
@@ -23,6 +28,7 @@ def dbscan(rows: Rows, metric: Metric, eps: float, min_samples: int) -> tuple[Ar
 
 
 def _label_rows(index: NeighborIndex, squared_radius: float, min_samples: int, weights: Array) -> tuple[Array, Array]:
+    """Return the label of each of the index's rows, and whether it is a core sample."""
     balls = index.within(squared_radius)
     is_core = balls.weigh(weights, enough=min_samples) >= float(min_samples)
     labels = balls.spread(balls.link(is_core))
@@ -30,17 +36,24 @@ def _label_rows(index: NeighborIndex, squared_radius: float, min_samples: int, w
 
 
 def vote(cores: NeighborIndex, queries: SearchPoints, n_neighbors: int, squared_radius: float) -> Array:
-    """Return the commonest label among each query's nearest cores within the radius. Ties go to the lowest label."""
-    k = min(n_neighbors, cores.labels.shape[0])
-    batches = spans(queries.n_rows, max(tile_rows(queries.X, 64 * k), cores.labels.shape[0] // k))
-    return joined([_vote(cores, queries.take(batch), k, squared_radius) for batch in batches])
+    """Return the commonest label among each query's nearest core rows within the radius, or -1 if there is none.
+
+    `cores` is an index of the core rows, with their labels. Ties go to the lowest label.
+    """
+    n_cores = cores.labels.shape[0]
+    k = min(n_neighbors, n_cores)
+    batch_size = max(tile_rows(queries.X, BYTES_PER_BALLOT * k), n_cores // k)
+    batches = spans(queries.n_rows, batch_size)
+    return joined([_vote_in_batch(cores, queries.take(batch), k, squared_radius) for batch in batches])
 
 
-def _vote(cores: NeighborIndex, queries: SearchPoints, k: int, squared_radius: float) -> Array:
+def _vote_in_batch(cores: NeighborIndex, queries: SearchPoints, k: int, squared_radius: float) -> Array:
+    """Return the winning label among the k nearest core rows of each query, for queries that fit in memory."""
     squared, indices = cores.k_nearest(k, queries)
     xp = namespace(squared)
     ballots = xp.reshape(xp.take(cores.labels, xp.reshape(indices, (-1,))), (-1, k))
-    ballots = xp.sort(xp.where((squared <= squared_radius) & (squared < xp.inf), ballots, -1), axis=1, stable=False)
+    is_in_reach = (squared <= squared_radius) & (squared < xp.inf)
+    ballots = xp.sort(xp.where(is_in_reach, ballots, -1), axis=1, stable=False)
     # Give each query a range of its own, so that one sorted search counts every run of equal ballots.
     keys = xp.reshape(row_numbers(ballots)[:, None] * 2**32 + ballots, (-1,))
     counts = xp.reshape(xp.searchsorted(keys, keys, side="right") - xp.searchsorted(keys, keys), (-1, k))

@@ -16,45 +16,60 @@ from gpuclust._runtime.arrays import Array, HostArray, device_of, map_arrays
 
 
 class DBSCAN(ClusterMixin, IndexedEstimator):
-    """Density-based clustering in linear memory, with exact neighbourhoods and labels for new rows.
+    """Cluster samples by density, with exact neighbourhoods and in linear memory.
 
-    A row is *core* if its closed ball of radius `eps` holds `min_samples` rows, itself included. Core
-    rows in reach of each other form a cluster, and clusters are numbered by their first core row. Any
-    other row takes the lowest cluster that has a core row in reach, or else -1 for noise.
+    A sample is a *core sample* if at least `min_samples` samples, itself included, lie at a distance of `eps` or
+    less. Core samples within `eps` of each other belong to one cluster, and clusters are numbered in order of their
+    first core sample. Any other sample takes the lowest label among the core samples within `eps` of it. If there are
+    none, it is noise, with the label -1.
 
     Parameters
     ----------
     eps : float, default=0.5
-        In the metric's units. `suggest_eps` proposes one.
+        The radius of a sample's neighbourhood, in the metric's units. `suggest_eps` proposes one.
     min_samples : int, default=5
+        The number of samples, or their total weight, that a neighbourhood must hold to make its sample a core
+        sample. Larger values demand denser clusters, and leave more noise.
     metric : str or callable, default="euclidean"
-        "cosine" is 1 - cos. "haversine" takes latitude and longitude in radians, and `eps` in
-        radians too: metres / 6,371,000 on Earth. With "precomputed", X holds the distances, or is a sparse graph
-        of the short ones. Any other name or callable goes to SciPy's `cdist`, which compares every pair on the CPU.
-    metric_params : dict, optional
-        Keywords for SciPy's metric, or for the callable.
+        The distance between samples.
+
+        - "euclidean", "cosine" (one minus the cosine similarity) and "haversine" run on any device. "haversine"
+          takes latitude and longitude in radians, and its distances are radians too: metres / 6,371,000 on Earth.
+        - "manhattan" and "chebyshev" search a tree on the CPU, if the samples are dense.
+        - Any other name that SciPy's `cdist` knows, or a function of two samples, compares every pair on the CPU.
+        - With "precomputed", `X` holds the distances, as a dense matrix or as a sparse graph of the short ones. They
+          may carry rounding errors below zero and on the diagonal, and infinity marks a pair that is out of reach.
+
+    metric_params : dict, default=None
+        Keyword arguments for SciPy's metric, or for the callable.
     algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        Accepted for compatibility with scikit-learn, and has no effect. The search method is chosen from the data.
     leaf_size : int, default=30
-        Accepted as in scikit-learn. Neither changes anything.
-    p : float, default=2
-        The power for "minkowski".
-    n_jobs : int, optional
-        How many threads to use. By default, all.
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        Where to fit. By default, where the data lies. Results come back in the input's kind.
+        Accepted for compatibility with scikit-learn, and has no effect.
+    p : float, default=None
+        The power of the "minkowski" metric. None means 2, which is Euclidean distance.
+    n_jobs : int, default=None
+        The number of CPU threads. None and -1 use all that the settings allow, and -2 uses all but one.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, default=None
+        Where to compute. None means the configured device, or else wherever the data lies. `fit` always runs on
+        `device`; other methods use that device only if it is present. Results are the same kind of array as the input.
 
     Attributes
     ----------
     labels_ : int32 array of shape (n_samples,)
-        Equal to `predict(X)`.
+        The cluster of each sample, or -1 for noise. Equal to `predict(X)`.
     core_sample_indices_ : int64 array of shape (n_core_samples,)
+        The indices of the core samples, in increasing order.
     components_ : array of shape (n_core_samples, n_features)
-        A copy of the core rows.
-    eps_, metric_ : float, str
-        The values that the fit used, which `predict` also uses.
+        A copy of the core samples.
+    eps_ : float
+        The radius that `fit` used, which `predict` also uses.
+    metric_ : str or callable
+        The metric that `fit` used, which `predict` also uses.
     n_features_in_ : int
-    feature_names_in_ : array of shape (n_features,)
-        Only where X has string column names.
+        The number of features seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features. Defined only if the columns of `X` all have string names.
 
     Examples
     --------
@@ -71,11 +86,11 @@ class DBSCAN(ClusterMixin, IndexedEstimator):
     labels_: Array
     core_sample_indices_: Array
     components_: Array
-    _core_residuals: Array  # what rounding took from long integers in `components_`, if anything
+    _core_residuals: Array  # the error of rounding integers past 2**53 to `components_`, or None
     eps_: float
     metric_: Any
     _metric_params: dict[str, Any] | None
-    _row_hashes: HostArray | None  # by which `predict` knows the fitted rows, where distances alone can't tell
+    _row_hashes: HostArray | None  # lets `predict` recognise fitted rows where their distances alone can't
 
     def __init__(
         self,
@@ -101,9 +116,22 @@ class DBSCAN(ClusterMixin, IndexedEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X, of shape (n_samples, n_features).
+        """Find the core samples and the clusters.
 
-        A row counts towards `min_samples` by its weight. One of weight 0 can still be core.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features) or (n_samples, n_samples)
+            The samples or, with `metric="precomputed"`, the distances between them.
+        y : None
+            Ignored. Accepted for compatibility with scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each sample counts towards `min_samples`. None counts each as 1. A sample of weight 0 can still
+            be a core sample. It may also hold NaN, and then gets the label -1.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         eps = check_real(self.eps, "eps", above=0)
         min_samples = check_count(self.min_samples, "min_samples")
@@ -130,21 +158,27 @@ class DBSCAN(ClusterMixin, IndexedEstimator):
         return self
 
     def predict(self, X: Any, n_neighbors: int | None = None, max_distance: float | None = None) -> Array:
-        """Label new rows. The clusters don't change.
+        """Assign new samples to the fitted clusters, which don't change.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-        n_neighbors : int, optional
-            By default a row takes the lowest cluster that has a core row within `eps`. With
-            `n_neighbors`, that many nearest core rows vote, and a tie goes to the lowest cluster.
-        max_distance : float, optional
-            Core rows beyond this don't vote. Needs `n_neighbors`.
+        X : {array-like, sparse matrix} of shape (n_queries, n_features) or (n_queries, n_samples)
+            The new samples or, with `metric="precomputed"`, their distances to the fitted samples.
+        n_neighbors : int, default=None
+            If given, this many nearest core samples vote on each label, and a tie goes to the lowest label. By
+            default, a sample takes the lowest label among the core samples within `eps` of it.
+        max_distance : float, default=None
+            The distance beyond which a core sample has no vote. None sets no limit. Needs `n_neighbors`.
 
         Returns
         -------
-        int32 array of shape (n_samples,)
-            -1 where no core row is in reach.
+        int32 array of shape (n_queries,)
+            The cluster of each sample, or -1 if no core sample is in reach.
+
+        Raises
+        ------
+        ValueError
+            If `max_distance` is given without `n_neighbors`.
         """
         if n_neighbors is not None:
             n_neighbors = check_count(n_neighbors, "n_neighbors")
@@ -174,11 +208,15 @@ class DBSCAN(ClusterMixin, IndexedEstimator):
                 return PRECOMPUTED.index_of_columns(numbers, labels)
             return index_for_queries(rows, metric, cores, self._core_residuals, labels)
 
-        public = self.labels_, self.core_sample_indices_, *([] if metric.is_given else [self.components_])
+        # The index is rebuilt if the user edits any of these.
+        public = [self.labels_, self.core_sample_indices_]
+        if not metric.is_given:
+            public.append(self.components_)
         return self._index_for(rows, build, public=tuple(map(computable, public)), private=(self._core_residuals,))
 
     def _migrate_from_format_1(self) -> None:
-        self._core_residuals = self._metric_params = None
+        self._core_residuals = None
+        self._metric_params = None
 
     def _migrate_from_format_3(self) -> None:
         if hasattr(self, "labels_"):

@@ -22,58 +22,85 @@ from gpuclust._model.metrics import PRECOMPUTED, Metric, any_metric
 from gpuclust._runtime.arrays import Array, HostArray, map_arrays, placed_like, to_host
 from gpuclust._runtime.memory import require_memory
 
-HOST_BYTES_PER_ROW = 200
+HOST_BYTES_PER_ROW = 200  # for the spanning tree and the hierarchy, which are held on the host
 
 
 class HDBSCAN(ClusterMixin, IndexedEstimator):
-    """Density-based clustering at every scale at once, for clusters of mixed densities. It needs no `eps`.
+    """Cluster samples by density at every scale at once, so that clusters may differ in density.
 
-    A row's *core distance* is the radius that holds `min_samples` rows, itself included. Two rows are
-    linked at the greatest of their distance and their core distances. The clusters are the linked sets
-    that last longest as that level falls. Links of equal length are cut together, so the labels don't
-    depend on the device or the order of the rows. Clusters are numbered by their first row.
+    A sample's *core distance* is the radius that holds `min_samples` samples, itself included. The *mutual
+    reachability distance* of two samples is the greatest of their distance and their two core distances. Linking the
+    samples that are within a threshold of each other, and lowering that threshold, gives a hierarchy of clusters. The
+    result is the clusters that persist longest in it, so no `eps` is needed.
+
+    Links of equal length are cut together, so the clusters don't depend on the device or on the order of the samples.
+    They are numbered in order of their first sample.
 
     Parameters
     ----------
     min_cluster_size : int, default=5
-    min_samples : int, default=min_cluster_size
+        The least number of samples, or total weight, that makes a cluster. At least 2.
+    min_samples : int, default=None
+        The number of samples, or their total weight, that defines the core distance. None means `min_cluster_size`.
         Larger values smooth the density, and leave more noise.
-    cluster_selection_epsilon : float, default=0
-        Clusters that part only below this distance stay together.
-    max_cluster_size : int, optional
-        "eom" takes no larger cluster.
+    cluster_selection_epsilon : float, default=0.0
+        Clusters that separate only below this distance stay together.
+    max_cluster_size : int, default=None
+        The size of the largest cluster that "eom" may select. None sets no limit.
     metric : str or callable, default="euclidean"
-    metric_params : dict, optional
-        As for `DBSCAN`. A graph may fall into parts. A row that has fewer than `min_samples` in reach is noise.
-    alpha : float, default=1
-        Distances, but not core distances, are divided by this.
-    algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
+        The distance between samples.
+
+        - "euclidean", "cosine" (one minus the cosine similarity) and "haversine" run on any device. "haversine"
+          takes latitude and longitude in radians, and its distances are radians too: metres / 6,371,000 on Earth.
+        - "manhattan" and "chebyshev" search a tree on the CPU, if the samples are dense.
+        - Any other name that SciPy's `cdist` knows, or a function of two samples, compares every pair on the CPU.
+        - With "precomputed", `X` holds the distances, as a dense matrix or as a sparse graph of the short ones. They
+          may carry rounding errors below zero and on the diagonal, and infinity marks a pair that is out of reach.
+          The graph need not be connected. A sample with fewer than `min_samples` samples in reach is noise.
+
+    metric_params : dict, default=None
+        Keyword arguments for SciPy's metric, or for the callable.
+    alpha : float, default=1.0
+        Distances between samples, but not core distances, are divided by this, as in robust single linkage.
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        Accepted for compatibility with scikit-learn, and has no effect. The search method is chosen from the data.
     leaf_size : int, default=40
-        Accepted as in scikit-learn. Neither changes anything.
-    n_jobs : int, optional
-        How many threads to use. By default, all.
+        Accepted for compatibility with scikit-learn, and has no effect.
+    n_jobs : int, default=None
+        The number of CPU threads. None and -1 use all that the settings allow, and -2 uses all but one.
     cluster_selection_method : {"eom", "leaf"}, default="eom"
-        The most lasting clusters, by excess of mass, or the finest.
+        How to select clusters from the hierarchy. "eom" (excess of mass) takes the most persistent ones, and "leaf"
+        the finest.
     allow_single_cluster : bool, default=False
-    store_centers : {"centroid", "medoid", "both"}, optional
+        Whether the root of the hierarchy may be selected, which gives one cluster.
+    store_centers : {"centroid", "medoid", "both"}, default=None
+        Which of `centroids_` and `medoids_` to compute. It must be None with `metric="precomputed"`.
     copy : bool, default=True
-        Changes nothing: X is never modified.
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        Where to fit. By default, where the data lies. Results come back in the input's kind.
+        Accepted for compatibility with scikit-learn, and has no effect. `X` is never modified.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, default=None
+        Where to compute. None means the configured device, or else wherever the data lies. `fit` always runs on
+        `device`; other methods use that device only if it is present. Results are the same kind of array as the input.
 
     Attributes
     ----------
     labels_ : int32 array of shape (n_samples,)
-        -1 for noise. Equal to `predict(X)`.
+        The cluster of each sample, or -1 for noise. Equal to `predict(X)`.
     probabilities_ : array of shape (n_samples,)
-        How firmly each row is in its cluster, from 0 for noise to 1 for a row that stays to its end.
+        The strength of each sample's membership, from 0 for noise to 1 for a sample that stays in its cluster until
+        that splits or vanishes.
     outlier_scores_ : array of shape (n_samples,)
-        From 0 to 1: how much sparser a row lies than the densest part of the cluster that it leaves (GLOSH).
-    centroids_, medoids_ : float64 arrays of shape (n_clusters, n_features)
-        Only with `store_centers`. Rows count by weight and probability.
+        The GLOSH outlier score of each sample, from 0 to 1: how much lower its density is than that of the densest
+        part of the last cluster that holds it.
+    centroids_ : float64 array of shape (n_clusters, n_features)
+        The mean of each cluster, with samples counted by weight times probability. Defined only if `store_centers`
+        is "centroid" or "both".
+    medoids_ : float64 array of shape (n_clusters, n_features)
+        The member of each cluster with the least sum of distances to the others, which count by weight times
+        probability. Defined only if `store_centers` is "medoid" or "both".
     n_features_in_ : int
-    feature_names_in_ : array of shape (n_features,)
-        Only where X has string column names.
+        The number of features seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features. Defined only if the columns of `X` all have string names.
 
     Examples
     --------
@@ -88,14 +115,15 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
     labels_: Array
     _metric: Any
     _metric_params: dict[str, Any] | None
+    # These three are plain containers, so that a pickle names no private class.
     _reachability: dict[str, Any]  # the fields of a `Reachability`
-    _edges: tuple[HostArray, ...]  # of `Edges`
-    _hierarchy: tuple[HostArray, ...]  # of a `Hierarchy`
+    _edges: tuple[HostArray, ...]  # the fields of the spanning tree's `Edges`
+    _hierarchy: tuple[HostArray, ...]  # the fields of a `Hierarchy`
     _chosen: HostArray  # the hierarchy's cluster for each label
-    _rows: Array  # those that the index holds; where distances were given, a column that stands in for them
-    _residuals: Array  # what rounding took from long integers in `_rows`, if anything
-    _row_hashes: HostArray | None  # by which `predict` knows the fitted rows, where distances alone can't tell
-    _present_labels: Array  # of `_rows`
+    _rows: Array  # the rows in the index; with precomputed distances, a column of zeros that stands in for them
+    _residuals: Array  # the error of rounding integers past 2**53 to `_rows`, or None
+    _row_hashes: HostArray | None  # lets `predict` recognise fitted rows where their distances alone can't
+    _present_labels: Array  # the label of each of `_rows`
     _reaches: Array  # for each of `_rows`, the level up to which a new row takes its label
 
     def __init__(
@@ -134,9 +162,28 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X, of shape (n_samples, n_features).
+        """Build the hierarchy of clusters, and select from it.
 
-        A row counts as `sample_weight` copies. One of weight 0 is absent, and is then labelled as new.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features) or (n_samples, n_samples)
+            The samples or, with `metric="precomputed"`, the distances between them.
+        y : None
+            Ignored. Accepted for compatibility with scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The number of copies that each sample counts as. None counts each as 1. A sample of weight 0 doesn't
+            shape the clusters, and is labelled as `predict` would label it. It may hold NaN, and then gets the label
+            -1, and NaN for its probability and its outlier score.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If the samples weigh less than `min_samples`, or less than 2, in all.
         """
         least_size = check_count(self.min_cluster_size, "min_cluster_size", least=2)
         min_samples = least_size if self.min_samples is None else check_count(self.min_samples, "min_samples")
@@ -147,11 +194,13 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             _check_size(rows, metric, min_samples)
             metric = metric.fitted_to(rows)
             linked = link_rows(rows, metric, min_samples, alpha)
-            weights = np.ones(rows.n_rows) if rows.weights is None else to_host(rows.at_given_weights(rows.weights))
             total = rows.at_given_weights(rows.total_weight)
-            tree = hierarchy.condensed(linked.edges, linked.core_levels, weights, min(least_size, total * (1 - 1e-9)))
+            # The root must be a cluster even if it is too light to be selected, in whatever order weights are added.
+            condensing_size = min(least_size, total * (1 - 1e-9))
+            tree = hierarchy.condensed(linked.edges, linked.core_levels, _host_weights(rows), condensing_size)
             is_chosen = self._choose(tree) if total >= least_size else np.zeros(len(tree.parents), bool)
-            self._store(rows, metric, linked, tree, select_clusters(tree, is_chosen, self.cluster_selection_epsilon))
+            selection = select_clusters(tree, is_chosen, self.cluster_selection_epsilon)
+            self._store(rows, metric, linked, tree, selection)
         return self
 
     def _store(
@@ -160,7 +209,14 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         """Replace the fitted state."""
         labels = selection.labels
         members = linked.member_rows
-        weights = np.ones(rows.n_rows) if rows.weights is None else to_host(rows.at_given_weights(rows.weights))
+        member_labels = labels[linked.members]
+        reach_by_label = np.append(selection.reaches, -1.0)  # noise picks the last, which no level is under
+        if members is None:
+            indexed_rows = np.zeros((len(linked.members), 1))
+            residuals = None
+        else:
+            indexed_rows = rows.result(rows.as_float_dtype(members.X))
+            residuals = map_arrays(rows.result, members.residuals)
         self._store_fit(
             rows,
             labels_=rows.row_result(labels),
@@ -168,27 +224,36 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             outlier_scores_=rows.row_result(hierarchy.outlier_scores(tree)),
             _metric=metric.name,
             _metric_params=metric.params,
-            _rows=np.zeros((len(linked.members), 1))
-            if members is None
-            else rows.result(rows.as_float_dtype(members.X)),
-            _residuals=None if members is None else map_arrays(rows.result, members.residuals),
+            _rows=indexed_rows,
+            _residuals=residuals,
             _row_hashes=metric.hashes_to_keep(rows, reach=-math.inf),
             _reachability=linked.reachability._asdict(),
             _edges=tuple(linked.edges),
             _hierarchy=tuple(tree),
             _chosen=selection.clusters,
-            _present_labels=rows.result(labels[linked.members]),
-            _reaches=rows.result(np.append(selection.reaches, -1.0)[labels[linked.members]]),
-            **self._centers(rows, metric, labels, selection.strengths * weights),
+            _present_labels=rows.result(member_labels),
+            _reaches=rows.result(reach_by_label[member_labels]),
+            **self._centers(rows, metric, labels, selection.strengths * _host_weights(rows)),
         )
-        if members is not None:
+        if members is not None:  # cache the fit's index, so that `predict` need not build it again
             self._index_for(rows, lambda: linked.index, private=(self._rows,))
 
     def predict(self, X: Any) -> Array:
-        """Label new rows, as int32 of shape (n_samples,). The clusters don't change.
+        """Assign new samples to the fitted clusters, which don't change.
 
-        A row links to the fitted one that it reaches first, among the nearest that weigh 2 `min_samples`. It takes
-        that row's label if the link is shorter than the level at which the cluster was born. Otherwise it is noise.
+        Each new sample is linked to the fitted sample at the least mutual reachability distance, among its nearest
+        fitted samples up to a total weight of `2 * min_samples`. It takes that sample's label if the link is shorter
+        than the distance at which the cluster split from its parent. Otherwise it is noise.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features) or (n_queries, n_samples)
+            The new samples or, with `metric="precomputed"`, their distances to the fitted samples.
+
+        Returns
+        -------
+        int32 array of shape (n_queries,)
+            The cluster of each sample, or -1 for noise.
         """
         self._check_fitted()
         metric = any_metric(self._metric, self._metric_params)
@@ -197,36 +262,45 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             index = self._index_for(rows, lambda: self._new_index(rows, metric), private=(self._rows,))
             reachability = Reachability(**self._reachability).on_device_of(rows)
             levels, partners = reachability.links(index, metric, queries_for(index, metric, rows.whole))
-            labels, reaches = (xp.take(rows.on_device(x), partners) for x in (self._present_labels, self._reaches))
+            labels = xp.take(rows.on_device(self._present_labels), partners)
+            reaches = xp.take(rows.on_device(self._reaches), partners)
             labels = xp.where(rows.on_device(levels) <= reaches, labels, -1)
             return rows.result(self._with_known_labels(rows, metric, self._row_hashes, labels))
 
     def _new_index(self, rows: Rows, metric: Metric) -> NeighborIndex:
+        """Build an index of the fitted rows, for queries like these rows."""
         if metric.is_given:
-            return PRECOMPUTED.index_of_columns(np.flatnonzero(hierarchy.Hierarchy(*self._hierarchy).weights))
+            present = np.flatnonzero(hierarchy.Hierarchy(*self._hierarchy).weights)
+            return PRECOMPUTED.index_of_columns(present)
         return index_for_queries(rows, metric, self._rows, self._residuals)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
-        """The clusters of core rows that DBSCAN has just under this `eps`, with no new search.
+        """Cut the hierarchy at one distance, and return the clusters there.
 
-        Border rows, and clusters smaller than `min_cluster_size`, are noise. Returns int32 of shape (n_samples,).
+        They are the clusters of core samples that DBSCAN finds with an `eps` just under `cut_distance`. DBSCAN's
+        border samples are noise here. No new neighbour search is needed.
+
+        Parameters
+        ----------
+        cut_distance : float
+            The mutual reachability distance at which to cut. Only shorter links are kept.
+        min_cluster_size : int, default=5
+            Clusters with fewer samples, or less total weight, become noise.
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+            The cluster of each fitted sample, or -1 for noise.
         """
         self._check_fitted()
         cut = check_distance(cut_distance, "cut_distance")
         least_size = check_count(min_cluster_size, "min_cluster_size")
         any_metric(self._metric, self._metric_params).check_reach(cut, "cut_distance")
-        edges = Edges(*self._edges)
-        tree = hierarchy.Hierarchy(*self._hierarchy)
-        n = len(tree.weights)
-        count = edges.lengths.searchsorted(cut)
-        links = coo_array((np.ones(count, bool), (edges.firsts[:count], edges.seconds[:count])), (n, n))
-        sets = connected_components(links, directed=False)[1]
-        is_large = np.bincount(sets, tree.weights) >= least_size
-        if least_size > 1:  # a heavy row alone is a cluster only if it is core
-            is_large &= (np.bincount(sets) > 1) | (np.bincount(sets, tree.row_levels) < cut)
-        return placed_like(np.where(is_large, np.cumsum(is_large) - 1, -1).astype(np.int32)[sets], self.labels_)
+        labels = _labels_at_cut(Edges(*self._edges), hierarchy.Hierarchy(*self._hierarchy), cut, least_size)
+        return placed_like(labels, self.labels_)
 
     def _check_choices(self, metric: Metric) -> None:
+        """Check the parameters that `fit` doesn't check as it reads them."""
         epsilon = check_real(self.cluster_selection_epsilon, "cluster_selection_epsilon", at_least=0)
         metric.check_reach(epsilon, "cluster_selection_epsilon")
         if metric.is_given and self.store_centers:
@@ -241,7 +315,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         check_choice(self.copy, "copy", (True, False, "warn"))
 
     def _choose(self, tree: hierarchy.Hierarchy) -> HostArray:
-        """Return whether each cluster of the hierarchy is one of the result's."""
+        """Return whether each cluster of the hierarchy is selected."""
         allows_root = self.allow_single_cluster
         if self.cluster_selection_method == "eom":
             is_chosen = hierarchy.most_stable(tree, allows_root, self.max_cluster_size or math.inf)
@@ -251,13 +325,14 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             return hierarchy.born_above(tree, is_chosen, self.cluster_selection_epsilon, allows_root)
         return is_chosen
 
-    def _centers(self, rows: Rows, metric: Metric, labels: HostArray, pulls: HostArray) -> dict[str, Array]:
-        wanted = {"centroid": centroids, "medoid": medoids}
-        return {
-            f"{name}s_": rows.result(find(rows, metric, labels, pulls))
-            for name, find in wanted.items()
-            if self.store_centers in (name, "both")
-        }
+    def _centers(self, rows: Rows, metric: Metric, labels: HostArray, weights: HostArray) -> dict[str, Array]:
+        """Return the fitted attributes that `store_centers` asks for, by name."""
+        centers = {}
+        if self.store_centers in ("centroid", "both"):
+            centers["centroids_"] = rows.result(centroids(rows, metric, labels, weights))
+        if self.store_centers in ("medoid", "both"):
+            centers["medoids_"] = rows.result(medoids(rows, metric, labels, weights))
+        return centers
 
     def _migrate_from_format_3(self) -> None:
         if hasattr(self, "labels_"):
@@ -276,3 +351,21 @@ def _check_size(rows: Rows, metric: Metric, min_samples: int) -> None:
             f"min_samples={min_samples}, but no row of the graph stores more than {most:g} samples, itself included. "
             "Build it with more neighbours."
         )
+
+
+def _host_weights(rows: Rows) -> HostArray:
+    """Return each row's weight as the user gave it, or 1 if none was given, as a NumPy array."""
+    return np.ones(rows.n_rows) if rows.weights is None else to_host(rows.at_given_weights(rows.weights))
+
+
+def _labels_at_cut(edges: Edges, tree: hierarchy.Hierarchy, cut: float, least_size: int) -> HostArray:
+    """Label the components that the edges shorter than `cut` form. Those that weigh under `least_size` get -1."""
+    n = len(tree.weights)
+    n_kept = edges.lengths.searchsorted(cut)
+    links = coo_array((np.ones(n_kept, bool), (edges.firsts[:n_kept], edges.seconds[:n_kept])), (n, n))
+    _, components = connected_components(links, directed=False)
+    is_cluster = np.bincount(components, tree.weights) >= least_size
+    if least_size > 1:  # a heavy row alone is a cluster only if it is core
+        is_cluster &= (np.bincount(components) > 1) | (np.bincount(components, tree.row_levels) < cut)
+    label_of_component = np.where(is_cluster, np.cumsum(is_cluster) - 1, -1).astype(np.int32)
+    return label_of_component[components]

@@ -1,4 +1,8 @@
-"""The levels at which rows are linked, in the metric's units: fitted rows to each other, and new rows to those."""
+"""Mutual reachability: the spanning tree of the fitted rows, and the links from new rows to those.
+
+A *level* is a mutual reachability distance in the metric's units. A *length* is the squared distance between points
+that an index works with.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -24,17 +28,19 @@ from gpuclust._runtime.arrays import Array, HostArray, map_arrays, namespace, ro
 
 
 class Reachability(NamedTuple):
-    """Mutual reachability to the rows of an index.
+    """What defines the mutual reachability distance to the rows of an index.
 
-    Dividing distances by alpha gives the same tree as multiplying core distances by it, which is what `floors` hold.
+    Dividing distances by alpha gives the same tree as multiplying core distances by it. So the index keeps its own
+    distances, `floors` are multiplied by alpha, and `levels` divides the results by it.
     """
 
-    floors: Array  # squared, for each row of the index
-    weights: Array | None
+    floors: Array  # for each row of the index, its core distance times alpha, as a squared length
+    weights: Array | None  # for each row of the index
     min_samples: int
     alpha: float
 
     def on_device_of(self, rows: Rows) -> "Reachability":
+        """Return a copy whose arrays are on the device of these rows."""
         return map_arrays(rows.on_device, self)
 
     def levels(self, metric: Metric, lengths: Array) -> HostArray:
@@ -42,9 +48,10 @@ class Reachability(NamedTuple):
         return metric.from_squares(to_host(lengths)) / self.alpha
 
     def links(self, index: NeighborIndex, metric: Metric, queries: SearchPoints) -> tuple[HostArray, Array]:
-        """Return the lowest level at which each new row links to a row of the index, and that row.
+        """Return the lowest level at which each query links to a row of the index, and that row.
 
-        The candidates are its nearest rows, up to a weight of 2 `min_samples`. A copy of a fitted row is that row.
+        The candidates are the query's nearest rows, up to a total weight of `2 * min_samples`. A query that is a copy
+        of a row links to that row, at its core distance.
         """
         xp = namespace(self.floors)
         candidates_weight = 2 * self.min_samples
@@ -55,7 +62,8 @@ class Reachability(NamedTuple):
             if self.min_samples > 1:  # the new row is itself one of the samples
                 own_floors = metric.stretched(found.radii_holding(self.min_samples - 1), self.alpha)
                 edges = xp.maximum(edges, own_floors[:, None])
-            edges = xp.where(found.running_weights - found.weights < float(candidates_weight), edges, xp.inf)
+            is_candidate = found.running_weights - found.weights < float(candidates_weight)
+            edges = xp.where(is_candidate, edges, xp.inf)
             is_copy = found.squared[:, :1] == 0
             best = xp.where(is_copy, 0, xp.argmin(edges, axis=1, keepdims=True))
             lengths = xp.take_along_axis(xp.where(is_copy, floors, edges), best, axis=1)
@@ -67,14 +75,17 @@ class Reachability(NamedTuple):
 
 @dataclass(frozen=True)
 class LinkedRows:
-    """A spanning tree of all the rows. Only some are *members* of the index; the others hang on those by one edge."""
+    """A minimum spanning tree of all the rows, with the index that it was found in.
+
+    Only some rows are *members* of the index. Each other row, a repeat or one of weight 0, is a leaf of the tree.
+    """
 
     index: NeighborIndex
-    members: HostArray  # the rows of positive weight, less any repeats that were merged
-    member_rows: Block | None  # a copy of them, unless the distances were given
+    members: HostArray  # the numbers of the rows of positive weight, less any repeats that were merged
+    member_rows: Block | None  # a copy of those rows, or None if the distances are precomputed
     reachability: Reachability
-    edges: Edges  # with levels for lengths
-    core_levels: HostArray  # by row
+    edges: Edges  # their lengths are levels
+    core_levels: HostArray  # each row's core distance, as a level
 
 
 def link_rows(rows: Rows, metric: Metric, min_samples: int, alpha: float) -> LinkedRows:
@@ -85,41 +96,54 @@ def link_rows(rows: Rows, metric: Metric, min_samples: int, alpha: float) -> Lin
     repeats = None
     if metric.is_given:
         member_rows = None
-        index = metric.index(metric.search_points(Block(undirected(rows.X, rows.largest_value), None, 0)).take(present))
+        index = _index_of_distances(rows, metric, present)
     else:
         member_rows = rows.whole.take(present)
         if repeats := metric.repeats(member_rows):
             member_rows = member_rows.take(repeats.firsts)
             weights = repeats.totals(weights)
         index = metric.index(metric.search_points(member_rows))
+
     floors = metric.stretched(core_distances(index, weights, min_samples), alpha)
     reachability = Reachability(floors, weights, min_samples, alpha)
     lengths, firsts, seconds = spanning_tree(index, floors)
     edges = Edges(reachability.levels(metric, lengths), firsts, seconds)
+
     members = to_host(present if repeats is None else rows.xp.take(present, repeats.firsts))
     linked = LinkedRows(index, members, member_rows, reachability, edges, reachability.levels(metric, floors))
     return linked if len(members) == rows.n_rows else _with_other_rows(linked, rows, metric, to_host(present), repeats)
 
 
+def _index_of_distances(rows: Rows, metric: Metric, present: Array) -> NeighborIndex:
+    """Return an index of the `present` rows of precomputed distances, in which each link goes both ways."""
+    points = metric.search_points(Block(undirected(rows.X, rows.largest_value), None, 0))
+    return metric.index(points.take(present))
+
+
 def _with_other_rows(
     linked: LinkedRows, rows: Rows, metric: Metric, present: HostArray, repeats: Repeats | None
 ) -> LinkedRows:
-    """Number a tree of the members by row, and hang the other rows on it.
+    """Extend a spanning tree of the index's members to all the rows, and number its ends by row.
 
-    A repeat hangs on its first copy, at that one's core distance. A row of weight 0 hangs where a new row would.
+    A repeat is attached to its first copy, at that one's core distance. A row of weight 0 is attached where a new row
+    would be, or at an infinite level if it is blank. `present` lists the rows of positive weight.
     """
     members = linked.members
-    partners = np.empty(rows.n_rows, np.int64)  # places in the index
+    partners = np.empty(rows.n_rows, np.int64)  # for each row, the place in the index of the member it joins
     partners[present] = np.arange(len(present)) if repeats is None else to_host(repeats.places)
     levels = np.empty(rows.n_rows)
     levels[present] = linked.core_levels[partners[present]]
     if len(present) < rows.n_rows:
         (absent,) = rows.xp.nonzero(rows.weights == 0)
-        found = linked.reachability.links(linked.index, metric, metric.query_points(rows.whole.take(absent)))
-        levels[to_host(absent)], partners[to_host(absent)] = map(to_host, found)
+        queries = metric.query_points(rows.whole.take(absent))
+        absent_levels, absent_partners = linked.reachability.links(linked.index, metric, queries)
+        absent = to_host(absent)
+        levels[absent] = absent_levels
+        partners[absent] = to_host(absent_partners)
     if rows.is_blank is not None:
         levels[to_host(rows.is_blank)] = np.inf
-    hung = np.flatnonzero(members[partners] != np.arange(rows.n_rows))
+    others = np.flatnonzero(members[partners] != np.arange(rows.n_rows))
     among_members = Edges(linked.edges.lengths, members[linked.edges.firsts], members[linked.edges.seconds])
-    edges = shortest_first(among_members, Edges(levels[hung], hung, members[partners[hung]]))
+    to_others = Edges(levels[others], others, members[partners[others]])
+    edges = shortest_first(among_members, to_others)
     return replace(linked, edges=edges, core_levels=levels)

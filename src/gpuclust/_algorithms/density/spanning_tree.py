@@ -16,13 +16,18 @@ from gpuclust._runtime.settings import settings
 from gpuclust._runtime.threads import long_step, spans
 from gpuclust._runtime.tiles import take
 
-HELD_NEIGHBORS = 32  # for each row of the index; longer lists are found for some rows at a time
-BYTES_PER_NEIGHBOR = 96  # of a list, with all that is worked out from it
-SPARE_SHARE = 0.25  # of the rows that usually hold a weight, added to the first search; more leaves fewer to repeat
-GROWTH = 4  # of k, for the queries whose k nearest rows weighed too little
+# How many neighbours are held at once for each row of the index. Longer lists are found for a batch of rows at a time.
+HELD_NEIGHBORS = 32
+BYTES_PER_NEIGHBOR = 96  # memory for one neighbour of one query, with all that is worked out from it
+# With weights, the first search finds this share more rows than usually suffice. More leaves fewer queries to repeat.
+SPARE_SHARE = 0.25
+# The factor by which k grows for queries whose k nearest weighed too little. More takes fewer, but larger, searches.
+GROWTH = 4
 
 
 class Edges(NamedTuple):
+    """Edges between rows: the ith joins the rows `firsts[i]` and `seconds[i]`."""
+
     lengths: HostArray
     firsts: HostArray
     seconds: HostArray
@@ -31,9 +36,9 @@ class Edges(NamedTuple):
 class Neighbors(NamedTuple):
     """The nearest rows of some queries, nearest first. Each field has a row for each query."""
 
-    squared: Array
-    rows: Array
-    weights: Array
+    squared: Array  # their squared distances
+    rows: Array  # their numbers in the index
+    weights: Array  # their weights, or the scalar 1 if there are none
     running_weights: Array  # of each row together with those before it
 
     def radii_holding(self, weight: float) -> Array:
@@ -43,9 +48,13 @@ class Neighbors(NamedTuple):
 
 
 def nearest_in_batches(index: NeighborIndex, k: int, queries: SearchPoints | None) -> Iterator[tuple[Array, Array]]:
-    """Yield `index.k_nearest` for some queries at a time, in memory that doesn't grow with k."""
+    """Yield the squared distances and the numbers of the k nearest rows, for one batch of queries at a time.
+
+    The batches are sized so that memory doesn't grow with k. If `queries` is None, they are the index's own rows.
+    """
     asking = index.points if queries is None else queries
-    held = min(HELD_NEIGHBORS * index.points.n_rows, (settings().memory_limit or math.inf) // (4 * BYTES_PER_NEIGHBOR))
+    affordable = (settings().memory_limit or math.inf) // (4 * BYTES_PER_NEIGHBOR)
+    held = min(HELD_NEIGHBORS * index.points.n_rows, affordable)
     size = max(int(held) // k, tile_rows(asking.X, BYTES_PER_NEIGHBOR * k))
     if size >= asking.n_rows:
         yield index.k_nearest(k, queries)
@@ -64,15 +73,19 @@ def from_nearest_weighing(
     queries: SearchPoints | None,
     summarise: Callable[[Neighbors], tuple[Array, ...]],
 ) -> tuple[Array, ...]:
-    """Find nearest rows that weigh `enough` for each query, or all in reach, and return vectors that summarise them.
+    """Find each query's nearest rows up to a total weight of `enough`, and return what `summarise` makes of them.
 
-    How many rows are searched for follows from the weights, so the work doesn't depend on their unit.
+    `summarise` gets the neighbours of a batch of queries, and returns vectors with an item for each. It may get more
+    neighbours than are needed, or too few if no more are in reach. If `queries` is None, they are the index's own rows.
+
+    The number of neighbours to search for follows from the weights, so the work doesn't depend on their unit. Queries
+    whose neighbours turn out to weigh too little are searched again with more.
     """
     xp = namespace(index.points.X)
     n = index.points.n_rows
 
     def search(k: int, asking: SearchPoints | None) -> list[Array]:
-        """Return the summaries, and last whether each query needs more rows."""
+        """Return the summaries of the k nearest rows, followed by a mask of the queries that need more rows."""
         parts = []
         for squared, rows in nearest_in_batches(index, k, asking):
             found = _with_weights(squared, rows, weights)
@@ -84,14 +97,17 @@ def from_nearest_weighing(
     *summaries, needs_more = search(k, queries)
     while xp.any(needs_more):
         k = min(GROWTH * k, n)
-        *again, still = search(k, (index.points if queries is None else queries).take(xp.nonzero(needs_more)[0]))
-        is_searched = xp.asarray(needs_more, copy=True)
-        for summary, values in zip((*summaries, needs_more), (*again, still), strict=True):
-            summary[is_searched] = values
+        all_queries = index.points if queries is None else queries
+        *new_summaries, still_needs_more = search(k, all_queries.take(xp.nonzero(needs_more)[0]))
+        was_searched = xp.asarray(needs_more, copy=True)
+        for summary, new_values in zip(summaries, new_summaries, strict=True):
+            summary[was_searched] = new_values
+        needs_more[was_searched] = still_needs_more
     return tuple(summaries)
 
 
 def _with_weights(squared: Array, rows: Array, weights: Array | None) -> Neighbors:
+    """Return the result of a search with each neighbour's weight, looked up in those of the index's rows."""
     xp = namespace(squared)
     if weights is None:
         counts = xp.arange(1, rows.shape[1] + 1, dtype=xp.float64, device=device_of(squared))
@@ -101,7 +117,7 @@ def _with_weights(squared: Array, rows: Array, weights: Array | None) -> Neighbo
 
 
 def _usual_count(weights: Array, enough: int) -> int:
-    """Return how many rows will usually hold this weight."""
+    """Return how many rows will usually weigh `enough` together, with some to spare."""
     xp = namespace(weights)
     mean = float(xp.mean(xp.where(weights < float(enough), weights, float(enough))))
     return math.ceil(min((1 + SPARE_SHARE) * enough / mean, weights.shape[0]))
@@ -110,7 +126,10 @@ def _usual_count(weights: Array, enough: int) -> int:
 def core_distances(
     index: NeighborIndex, weights: Array | None, enough: int, queries: SearchPoints | None = None
 ) -> Array:
-    """Return the least squared radius around each query that holds this much weight, or else all rows."""
+    """Return each query's squared core distance: the least squared radius that holds a weight of `enough`.
+
+    If all the rows weigh less, it is the one that holds them all. If `queries` is None, they are the index's own rows.
+    """
     if weights is not None:
         return from_nearest_weighing(index, weights, enough, queries, lambda found: (found.radii_holding(enough),))[0]
     batches = nearest_in_batches(index, min(enough, index.points.n_rows), queries)
@@ -118,22 +137,23 @@ def core_distances(
 
 
 def spanning_tree(index: NeighborIndex, cores: Array) -> Edges:
-    """Return the minimum spanning tree's edges, shortest first, by Borůvka's method.
+    """Return the edges of the minimum spanning tree under mutual reachability, shortest first, by Borůvka's method.
 
-    In each round every component takes its shortest edge, except the largest. Its search would cost most, and the
-    others' edges reach it.
+    `cores` are the rows' squared core distances. In each round every component takes its shortest edge to another,
+    except the largest component: its search would cost most, and the others' edges reach it anyway.
     """
     search = index.edge_search(cores)
-    sizes = np.ones(cores.shape[0])
+    sizes = np.ones(cores.shape[0])  # of each component
     found = [Edges(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32))]
     with progress("spanning tree", len(sizes).bit_length() // 2 + 1) as advance:
         while len(sizes) > 1:
-            firsts, seconds, lengths, reached = search.shortest_edges(skipped=int(sizes.argmax()))
-            is_new = np.empty(len(sizes), bool)
-            numbers = np.empty(len(sizes), np.int32)
-            count = forests.run(forests.join_all, reached, np.arange(len(sizes), dtype=np.int32), is_new, numbers)
-            found.append(Edges(lengths[is_new], firsts[is_new], seconds[is_new]))
-            search.merge(numbers, count)
+            shortest = search.shortest_edges(skipped=int(sizes.argmax()))
+            parents = np.arange(len(sizes), dtype=np.int32)
+            is_new = np.empty(len(sizes), bool)  # whether each edge joins two components that were still apart
+            numbers = np.empty(len(sizes), np.int32)  # of the component that each one becomes part of
+            n_components = forests.run(forests.join_all, shortest.reached, parents, is_new, numbers)
+            found.append(Edges(shortest.lengths[is_new], shortest.firsts[is_new], shortest.seconds[is_new]))
+            search.merge(numbers, n_components)
             sizes = np.bincount(numbers, sizes)
             advance()
     return shortest_first(*found)

@@ -1,10 +1,10 @@
-"""Choosing eps from the hierarchy, which holds the clusters of every eps at once."""
+"""Choose DBSCAN's `eps` from HDBSCAN's hierarchy, which holds the clusters of every `eps` at once."""
 
 from typing import Any
 
 import numpy as np
 
-from gpuclust._algorithms.density.hierarchy import condensed
+from gpuclust._algorithms.density.hierarchy import Hierarchy, condensed
 from gpuclust._algorithms.density.modes import find_modes, scores_of_cuts
 from gpuclust._algorithms.density.spacing import Spacing, spacing_without_copies
 from gpuclust._algorithms.density.spanning_tree import Edges, core_distances, spanning_tree
@@ -16,13 +16,14 @@ from gpuclust._model.metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, HostArray, namespace, row_numbers, to_host
 from gpuclust._runtime.progress import warn
 
-LEAST_NEIGHBORS = 4  # with fewer, the radii say too little of the density
-N_CUTS = 512
-ACCIDENT_POWER = 0.1  # how much a cut loses by showing small clusters that are no modes
-NEARLY_BEST = 0.99  # of the best score; the suggestion is the middle of the cuts that reach this
-LEAST_SCORE, MOST_NOISE = 0.7, 0.6  # past either, no single eps serves
-ROOM = 1.01  # by which a suggestion clears a distance that it must include
-CURVE_ROWS = 5000
+LEAST_NEIGHBORS = 4  # with fewer, core distances say too little about the density
+N_CUTS = 512  # how many values of eps are scored; more gives a finer choice
+ACCIDENT_POWER = 0.1  # more penalises a cut harder for showing small clusters that are not modes
+NEARLY_BEST = 0.99  # the suggestion is the middle one of the cuts that reach this share of the best score
+LEAST_SCORE = 0.7  # warn if the best cut shows a smaller share of the modes
+MOST_NOISE = 0.6  # warn if the best cut leaves a larger share of the rows short of core
+ROOM = 1.01  # the factor by which a suggestion clears a distance that it must include
+CURVE_ROWS = 5000  # the most rows on the k-distance curve; more are slower, and look the same
 
 
 def suggest_eps(
@@ -33,27 +34,39 @@ def suggest_eps(
     sample_weight: Any = None,
     device: str | None = None,
 ) -> float:
-    """Propose an `eps` for `DBSCAN`.
+    """Propose a value of `eps` for `DBSCAN`.
 
-    It finds the groups that stand apart by more than chance at any distance, and takes the eps that
-    shows them most fully while it keeps them apart. Data with no such groups gets an eps that keeps
-    it whole. Where no single eps serves, there is a `UserWarning`: use `HDBSCAN`.
+    This finds the groups of samples that stand apart by more than chance at any distance. It returns the `eps` that
+    shows them most fully while it keeps them apart. Data with no such groups gets an `eps` that keeps it whole.
 
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
+        The samples, which must be dense.
     min_samples : int, default=5
-        The value that DBSCAN will use.
+        The `min_samples` that DBSCAN will use: how many samples a core sample's neighbourhood must hold.
     metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
-    sample_weight : array-like of shape (n_samples,), optional
-        A row counts as that many copies. Copies of a row, exact or nearly so, are no cluster by themselves.
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        Where to compute. By default, where X lies.
+        The metric that DBSCAN will use. "haversine" takes latitude and longitude in radians.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The number of copies that each sample counts as. None counts each as 1. Copies of one sample, exact or
+        nearly so, don't count as a cluster by themselves. A sample of weight 0 is ignored, and may hold NaN.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, default=None
+        Where to compute. None means the configured device, or else wherever `X` lies.
 
     Returns
     -------
     float
-        Positive, in the metric's units.
+        A positive `eps`, in the metric's units.
+
+    Raises
+    ------
+    ValueError
+        If the samples weigh less than `min_samples` in all.
+
+    Warns
+    -----
+    UserWarning
+        If the groups differ so much in density that no single `eps` serves. Use `HDBSCAN` for such data.
 
     Examples
     --------
@@ -72,13 +85,14 @@ def suggest_eps(
         spacing = spacing_without_copies(_present_points(rows, measure), weights, measure, k)
         if spacing.index.points.n_rows <= 2 * k:
             return _for_few_rows(spacing, min_samples, measure)
-        return measure.distance(_best_cut(spacing, _tempered(spacing.weights, k, weights is None), k) ** 2)
+        tempered = _tempered(spacing.weights, k, only_count_copies=weights is None)
+        return measure.distance(_best_cut(spacing, tempered, k) ** 2)
 
 
 def _present_points(rows: Rows, metric: Metric) -> SearchPoints:
-    return metric.search_points(
-        rows.whole if rows.weights is None else rows.whole.take(rows.xp.nonzero(rows.weights)[0])
-    )
+    """Return the rows of positive weight, as points for an index."""
+    present = rows.whole if rows.weights is None else rows.whole.take(rows.xp.nonzero(rows.weights)[0])
+    return metric.search_points(present)
 
 
 def _check_enough_rows(rows: Rows, min_samples: int) -> None:
@@ -91,21 +105,22 @@ def _for_few_rows(spacing: Spacing, min_samples: int, metric: Metric) -> float:
     if spacing.index.points.n_rows == 1:
         return 1.0
     are_all_core = min_samples == 1 or (spacing.weights is not None and to_host(spacing.weights).min() >= min_samples)
-    return metric.distance(
-        to_host(spacing.nearest).min() / 4 if are_all_core else np.median(to_host(spacing.last)) * ROOM
-    )
+    if are_all_core:  # half the least distance, as these are squared
+        return metric.distance(to_host(spacing.nearest).min() / 4)
+    return metric.distance(np.median(to_host(spacing.last)) * ROOM)
 
 
-def _tempered(weights: Array | None, k: int, count_copies: bool) -> Array | None:
-    """Return weights at which a typical row is one row at most, and none is core alone, or None if all are then 1.
+def _tempered(weights: Array | None, k: int, only_count_copies: bool) -> Array | None:
+    """Return the weights scaled so that the median is at most 1, and capped at k / 3 so that no row is core alone.
 
-    Where the weights only count copies, and most rows have none, the copies say nothing about the density.
+    Return None if every row is then to count as 1. That includes weights that only count merged copies, where most
+    rows have none: such copies say nothing about the density.
     """
     if weights is None:
         return None
     xp = namespace(weights)
     typical = max(float(np.median(to_host(weights))), 1)
-    if count_copies and typical == 1:
+    if only_count_copies and typical == 1:
         return None
     weights = xp.where(weights < typical * k / 3, weights / typical, k / 3)
     return None if xp.all(weights == 1) else exactly_summable(weights, k)
@@ -120,19 +135,14 @@ def _best_cut(spacing: Spacing, weights: Array | None, k: int) -> float:
     cores = np.sqrt(to_host(squared_cores))
     masses = np.ones(len(cores)) if weights is None else to_host(weights)
     tree = condensed(edges, cores, masses, min(k, masses.sum() / 2))
-    # Among evenly spread rows, the jth neighbour's distance to the power of the dimension grows as j.
-    growth = np.mean(np.log(to_host(spacing.last)) - np.log(to_host(spacing.middle))) / 2
-    dimension = np.clip(np.sum(1 / np.arange(k // 2, k - 1)) / max(growth, 1e-9), 1, index.points.X.shape[1])
-    is_mode = find_modes(tree, k, float(dimension))
+    is_mode = find_modes(tree, k, _intrinsic_dimension(spacing, k))
 
-    highest = tree.births[is_mode].max() if not is_mode[-1] else 2 * np.quantile(tree.row_levels, 0.99)
-    cuts = np.geomspace(np.quantile(cores, 0.01), max(highest, np.quantile(cores, 0.01)), N_CUTS)
-    n_clusters = np.sort(cores).searchsorted(cuts, "right") - edges.lengths.searchsorted(cuts, "right")
-    n_apart = is_mode.sum() - np.sort(tree.births[is_mode]).searchsorted(cuts, "right")
+    cuts = _candidate_cuts(tree, is_mode, cores)
     shown = scores_of_cuts(tree, is_mode, cuts)
-    scores = shown * (np.minimum(n_apart, n_clusters) / np.maximum(n_clusters, 1)) ** ACCIDENT_POWER
+    scores = shown * _share_of_modes(tree, is_mode, edges, cores, cuts) ** ACCIDENT_POWER
     good = np.flatnonzero(scores >= NEARLY_BEST * scores.max())
     best = good[len(good) // 2]
+
     noise = np.average(cores > cuts[best], weights=masses)
     if shown[best] < LEAST_SCORE or noise > MOST_NOISE:
         warn(
@@ -140,9 +150,36 @@ def _best_cut(spacing: Spacing, weights: Array | None, k: int) -> float:
             f"leaves {noise:.0%} of the rows short of core. Use HDBSCAN, which needs no eps.",
             UserWarning,
         )
-    if is_mode[-1]:  # the data is one group, so even the small accidents in its tails must join it
+    is_one_group = is_mode[-1]
+    if is_one_group:  # even the small accidents in its tails must join it
         return max(float(cuts[best]), _last_join_of_cores(edges, cores) * ROOM)
     return float(cuts[best])
+
+
+def _intrinsic_dimension(spacing: Spacing, k: int) -> float:
+    """Estimate the dimension of the data, from 1 to its number of features.
+
+    Among evenly spread rows, the jth neighbour's distance to the power of the dimension grows in proportion to j.
+    """
+    log_growth = np.mean(np.log(to_host(spacing.last)) - np.log(to_host(spacing.middle))) / 2
+    log_growth_on_a_line = np.sum(1 / np.arange(k // 2, k - 1))
+    return float(np.clip(log_growth_on_a_line / max(log_growth, 1e-9), 1, spacing.index.points.X.shape[1]))
+
+
+def _candidate_cuts(tree: Hierarchy, is_mode: HostArray, cores: HostArray) -> HostArray:
+    """Return increasing distances to try, from where 1% of the rows are core to where the last mode merges."""
+    lowest = np.quantile(cores, 0.01)
+    is_one_group = is_mode[-1]  # the mode is then the root, which never merges
+    highest = 2 * np.quantile(tree.row_levels, 0.99) if is_one_group else tree.births[is_mode].max()
+    return np.geomspace(lowest, max(highest, lowest), N_CUTS)
+
+
+def _share_of_modes(tree: Hierarchy, is_mode: HostArray, edges: Edges, cores: HostArray, cuts: HostArray) -> HostArray:
+    """Return, for each cut, the number of modes that are still apart over the number of DBSCAN's clusters, up to 1."""
+    # Each core row starts as a cluster, and each edge of the spanning tree joins two.
+    n_clusters = np.sort(cores).searchsorted(cuts, "right") - edges.lengths.searchsorted(cuts, "right")
+    n_apart = is_mode.sum() - np.sort(tree.births[is_mode]).searchsorted(cuts, "right")
+    return np.minimum(n_apart, n_clusters) / np.maximum(n_clusters, 1)
 
 
 def _last_join_of_cores(edges: Edges, cores: HostArray) -> float:
@@ -159,6 +196,5 @@ def k_distance_curve(X: Any, min_samples: int, metric: str) -> HostArray:
         _check_enough_rows(rows, k)
         points = _present_points(rows, measure)
         chosen = rows.sample(CURVE_ROWS, np.random.default_rng(0), among=row_numbers(points.X))
-        return np.sort(
-            measure.from_squares(to_host(core_distances(measure.index(points), None, k, points.take(chosen))))
-        )
+        squared_cores = core_distances(measure.index(points), None, k, points.take(chosen))
+        return np.sort(measure.from_squares(to_host(squared_cores)))
