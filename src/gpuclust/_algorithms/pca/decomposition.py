@@ -1,8 +1,16 @@
-"""The singular values and right vectors of the centred rows, as accurate as an SVD's.
+"""The singular values and right singular vectors of the centred rows A, as accurate as an SVD's.
 
-The eigenvectors of AᵀA are quick, but squaring loses directions under 1e-8 of the largest. Where a small one matters,
-a second pass multiplies the rows in that basis, in which each direction has a column, and digits, of its own.
-Where few components are wanted, only those are found, and a few large ones don't cost the others their digits.
+There are three routes:
+
+- `_tall` takes the eigenvectors of the scatter matrix AᵀA, which is features by features.
+- `_wide` takes those of the Gram matrix AAᵀ, which is rows by rows, where there are fewer rows than features.
+- `_from_products_with_rows` finds a few components of large data by Lanczos' method, and makes neither matrix.
+
+Squaring is quick, but loses directions under 1e-8 of the largest. Where a small one matters, a second pass multiplies
+the rows in the basis that was found, in which each direction has a column, and so digits, of its own. Where few
+components are wanted, only those are found, and a few large ones don't cost the others their digits.
+
+A *size* here is a singular value, and a feature's *scatter* is its weighted sum of squares about its mean.
 """
 
 from functools import partial, reduce
@@ -20,41 +28,64 @@ from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
 
 ROUNDING = np.finfo(np.float64).eps
-MIXED_SCALES = 100  # features this many times apart are worth a second factorisation
-LEAST_SHARE = 1e-6  # of the largest eigenvalue; one this small still has nine digits after squaring
-LEAST_REST = 1e-3  # of a feature's scatter; where the components leave less, subtracting loses too many digits
-LARGE_SHARE = 1e-5  # of a feature's variance; where the usual one has less, it would cost the others their digits
-LEAST_STEPS = 200  # that Lanczos' method may take where the other choice is a full factorisation
-FAR_ORIGIN = 100  # variances from the mean; measuring from farther would cancel digits
-SHARE_ROUNDING = 1e-13  # a running total this near the wanted share is equal to it
-LEAST_ITERATED = 1500  # a square matrix with a shorter side is quicker to factor
-# Multiplying by the rows is quicker than making the square matrix once its side is this many times the block's width:
-SIDE_PER_VECTOR = 64
-SMALL_SIDE_PER_VECTOR = 150  # the same, up to LEAST_ITERATED
-SIDE_PER_COMPONENT = 8  # and this many times the number of components
+
+# Thresholds of accuracy. Past each, the work takes a slower way that keeps more digits.
+MIXED_SCALES = 100  # features whose scales are this many times apart are worth a second factorisation
+LEAST_SHARE = 1e-6  # an eigenvalue that is this share of the largest still has nine digits after squaring
+LEAST_REST = 1e-3  # if the components leave a smaller share of a feature's scatter, subtracting loses too many digits
+LARGE_SHARE = 1e-5  # if the median scatter is a smaller share of the largest, a factorisation loses the others' digits
+FAR_ORIGIN = 100  # an origin whose squared distance from the mean is more variances than this would cancel digits
+SHARE_ROUNDING = 1e-13  # a running total this near the wanted share of the variance counts as equal to it
+
+# Thresholds of speed.
+LEAST_STEPS = 200  # Lanczos' method may take this many steps, where the other choice is a full factorisation
+LEAST_ITERATED = 1500  # a square matrix with a shorter side is quicker to factor than to iterate on
+# Iterating on the rows is quicker than making the square matrix if the side of that matrix is at least all of these:
+SIDE_PER_VECTOR = 64  # times the number of vectors in each step
+SMALL_SIDE_PER_VECTOR = 150  # times the same number, or LEAST_ITERATED if that is less
+SIDE_PER_COMPONENT = 8  # times the number of components
 
 
 class Decomposition(NamedTuple):
-    origin: HostArray
+    """The mean and the principal components of some rows. The mean is in two parts, so that it keeps its digits."""
+
+    origin: HostArray  # a point near the rows
     shift: HostArray  # from the origin to the mean
     scatters: HostArray  # each feature's sum of squares about its mean
-    squared_sizes: HostArray  # all squared singular values; those that are not wanted may each be their mean
-    components: HostArray  # the wanted ones
+    squared_sizes: HostArray  # all squared singular values, largest first; the unwanted may each be their mean
+    components: HostArray  # the wanted right singular vectors, as rows
+
+
+class _Eigenpairs(NamedTuple):
+    """The leading eigenvalues of a symmetric matrix, and their eigenvectors."""
+
+    values: HostArray  # largest first
+    vectors: HostArray  # as rows
 
 
 def decompose(rows: Dataset, wanted: float) -> Decomposition:
-    """Decompose the centred rows. `wanted` is a count of components, or a share of the variance."""
-    narrow = rows.on_used_columns()
+    """Return the mean and the leading principal components of the rows.
+
+    `wanted` is a number of components or, if it is under 1, the share of the variance that they must exceed.
+    """
+    narrow = rows.on_used_columns()  # sparse rows may leave most columns empty
     if narrow is rows or wanted >= narrow.n_features:
         return _decompose(rows, wanted)
-    origin, shift, scatters, squared_sizes, components = _decompose(narrow, wanted)
-    require_memory(8 * len(components) * rows.n_features, f"{len(components):,} components", on=None)
-    origin, shift, scatters, components = map(narrow.columns.widened, (origin, shift, scatters, components))
-    n_empty = min(rows.n_present, rows.n_features) - len(squared_sizes)
-    return Decomposition(origin, shift, scatters, np.pad(squared_sizes, (0, n_empty)), components)
+    found = _decompose(narrow, wanted)
+    require_memory(8 * len(found.components) * rows.n_features, f"{len(found.components):,} components", on=None)
+    widened = narrow.columns.widened
+    n_empty = min(rows.n_present, rows.n_features) - len(found.squared_sizes)
+    return Decomposition(
+        origin=widened(found.origin),
+        shift=widened(found.shift),
+        scatters=widened(found.scatters),
+        squared_sizes=np.pad(found.squared_sizes, (0, n_empty)),
+        components=widened(found.components),
+    )
 
 
 def _decompose(rows: Dataset, wanted: float) -> Decomposition:
+    """Decompose the rows by the route that is quickest for their shape."""
     n, d = rows.n_present, rows.n_features
     width = _block_width(rows, int(wanted))
     least_side = max(SIDE_PER_VECTOR * width, min(SMALL_SIDE_PER_VECTOR * width, LEAST_ITERATED))
@@ -67,17 +98,22 @@ def _decompose(rows: Dataset, wanted: float) -> Decomposition:
 
 
 def _block_width(rows: Dataset, count: int) -> int:
+    """Return how many vectors to multiply the rows by in each step of a search for `count` components."""
     return min(block_size(count), vectors_per_pass(rows.device_array))
 
 
 def _from_products_with_rows(rows: Dataset, count: int, most_steps: int) -> Decomposition | None:
-    """Find a few components by iteration, with no square matrix. Returns None if that fails, or can't be done."""
+    """Find `count` components by Lanczos' method, which multiplies vectors by the rows and makes no square matrix.
+
+    Return None if that doesn't converge in `most_steps`, or if the rows are too narrow for it or not in memory.
+    """
     d = rows.n_features
     width = _block_width(rows, count)
     if count == 0 or d < 2 * basis_size(count, width) or not rows.is_in_memory:
         return None
     require_memory(16 * d * (basis_size(count, width) + 4 * width), f"PCA of {d:,} features", on=None)
-    origin = rows.origin + rows.fold(_sums_and_squares, added, rows.origin)[0] / rows.total_weight
+    first_sums, _ = rows.fold(_sums_and_squares, added, rows.origin)
+    origin = rows.origin + first_sums / rows.total_weight  # the mean, but for rounding
     blocks = rows.fold(lambda block: [offsets_of(block, origin)], add)
     sums, squares = map(to_host, reduce(added, (offsets.sums_and_squares() for offsets in blocks)))
     shift = sums / rows.total_weight
@@ -88,44 +124,59 @@ def _from_products_with_rows(rows: Dataset, count: int, most_steps: int) -> Deco
         return to_host(products) - np.outer(vectors @ shift, sums)
 
     found = leading_eigenvectors(times_scatter, d, count, width, most_steps)
-    return found and _completed(rows, Decomposition(to_host(origin), shift, scatters, *found))
+    if found is None:
+        return None
+    return _completed(rows, Decomposition(to_host(origin), shift, scatters, *found))
 
 
 def _completed(rows: Dataset, leading: Decomposition) -> Decomposition:
-    """Return a decomposition that has only its leading squared sizes, with all the others added at their mean.
+    """Add the missing squared sizes to a decomposition that has only the leading ones. Each is given their mean.
 
-    Where the components leave so little of a feature that a subtraction would lose it, the rows are read again.
+    Their sum is the scatter that the components leave. Where they leave so little of a feature that a subtraction
+    would lose it, the rows are read again to measure it.
     """
-    origin, shift, scatters, sizes, components = leading
-    rest = scatters - sizes @ components**2
-    n_rest = min(rows.n_present, rows.n_features) - len(sizes)
-    if rest.sum() < LEAST_SHARE * sizes[0] * n_rest and len(lost := np.flatnonzero(rest < LEAST_REST * scatters)):
-        shared = map(rows.on_device, (origin, components, shift, lost))
+    scatters = leading.scatters
+    squared_sizes = leading.squared_sizes
+    rest = scatters - squared_sizes @ leading.components**2  # by feature
+    n_rest = min(rows.n_present, rows.n_features) - len(squared_sizes)
+    is_rest_small = rest.sum() < LEAST_SHARE * squared_sizes[0] * n_rest
+    if is_rest_small and len(lost := np.flatnonzero(rest < LEAST_REST * scatters)):
+        shared = map(rows.on_device, (leading.origin, leading.components, leading.shift, lost))
         rest[lost] = to_host(rows.fold(_squares_beside, add, *shared))
         rest[rest < (4 * ROUNDING) ** 2 * len(scatters) * scatters] = 0
-    sizes = np.where(np.sqrt(sizes) < 4 * ROUNDING * (np.abs(components) @ np.sqrt(scatters)), 0, sizes)
-    return leading._replace(squared_sizes=np.pad(sizes, (0, n_rest), constant_values=max(rest.sum(), 0) / n_rest))
+    is_rounding = np.sqrt(squared_sizes) < _rounding_of_sizes(leading.components, scatters)
+    squared_sizes = np.where(is_rounding, 0, squared_sizes)
+    mean_of_rest = max(rest.sum(), 0) / n_rest
+    return leading._replace(squared_sizes=np.pad(squared_sizes, (0, n_rest), constant_values=mean_of_rest))
 
 
-def _leading(symmetric: HostArray, wanted: float, is_graded: bool) -> tuple[HostArray, HostArray] | None:
-    """Return the wanted eigenvalues and their vectors as rows, if they are few and the matrix holds their digits.
+def _rounding_of_sizes(components: HostArray, scatters: HostArray) -> HostArray:
+    """Return the size under which each component holds only the rounding errors of the features that it mixes."""
+    return 4 * ROUNDING * (np.abs(components) @ np.sqrt(scatters))
 
-    In a graded matrix each entry is accurate beside its own row and column, as in the scatter of features.
+
+def _leading(symmetric: HostArray, wanted: float, is_graded: bool) -> _Eigenpairs | None:
+    """Return only the wanted eigenpairs, or None if they are too many for that to pay, or too small to be accurate.
+
+    In a *graded* matrix each entry is accurate relative to its own row and column, as in the scatter of features.
     """
-    size, count = len(symmetric), int(wanted)
+    size = len(symmetric)
+    count = int(wanted)
     if not _are_few(count, size):
         return None
     width = block_size(count)
     diagonal = np.diag(symmetric)
     has_large_features = is_graded and diagonal.max() * LARGE_SHARE > np.median(diagonal)
-    if size >= max(0 if has_large_features else LEAST_ITERATED, 2 * basis_size(count, width)):
+    least_iterated = 0 if has_large_features else LEAST_ITERATED
+    if size >= max(least_iterated, 2 * basis_size(count, width)):
         times_matrix = partial(_rows_times, symmetric)
         if found := leading_eigenvectors(times_matrix, size, count, width, max(size // width, LEAST_STEPS)):
-            scales = found[1] ** 2 @ diagonal if is_graded else found[0][0]
-            return found if (found[0] > LEAST_SHARE * scales).all() else None
+            values, vectors = found
+            scales = vectors**2 @ diagonal if is_graded else values[0]  # to which each value's error is relative
+            return _Eigenpairs(values, vectors) if (values > LEAST_SHARE * scales).all() else None
     values, vectors = eigenvectors(symmetric, count)
     is_accurate = values[count - 1] > LEAST_SHARE * values[0]
-    return (values[:count], vectors[:, :count].T) if is_accurate else None
+    return _Eigenpairs(values[:count], vectors[:, :count].T) if is_accurate else None
 
 
 def _are_few(count: int, size: int) -> bool:
@@ -134,6 +185,7 @@ def _are_few(count: int, size: int) -> bool:
 
 
 def _rows_times(symmetric: HostArray, rows: HostArray) -> HostArray:
+    """Return `rows @ symmetric`, computed in tiles of the large matrix."""
     return matrix_product(symmetric, rows.T).T
 
 
@@ -145,54 +197,68 @@ def _mean_and_scatter(rows: Dataset, origin: Array, basis: Array) -> tuple[HostA
 
 
 def _sums_and_squares(block: Block, origin: Array) -> tuple[Array, Array]:
+    """Return each column's weighted sum and sum of squares, in X - origin."""
     return offsets_of(block, origin).sums_and_squares()
 
 
 def _sums_and_products(block: Block, origin: Array, basis: Array) -> tuple[Array, Array]:
+    """Return the weighted column sums and products of X - origin, or with a basis of (X - origin) @ basis."""
     return offsets_of(block, origin).sums_and_products(basis)
 
 
 def _squares_beside(block: Block, origin: Array, vectors: Array, shift: Array, features: Array) -> Array:
+    """Return what the orthonormal `vectors` leave of some features' scatters about `origin + shift`."""
     return offsets_of(block, origin).squares_beside(vectors, shift, features)
 
 
 def _tall(rows: Dataset, wanted: float) -> Decomposition:
+    """Decompose the rows through their scatter matrix, which is features by features."""
     origin = rows.origin
     shift, scatter = _mean_and_scatter(rows, origin, None)
     if (rows.total_weight * shift**2 > FAR_ORIGIN * np.diag(scatter)).any():  # as uneven weights can make it
         origin = origin + rows.on_device(shift)
         shift, scatter = _mean_and_scatter(rows, origin, None)
     scatters = np.maximum(np.diag(scatter), 0)
-    if found := _leading(scatter, wanted, is_graded=True):
-        return _completed(rows, Decomposition(to_host(origin), shift, scatters, *found))
+    if leading := _leading(scatter, wanted, is_graded=True):
+        return _completed(rows, Decomposition(to_host(origin), shift, scatters, leading.values, leading.vectors))
+
     sizes, components, least_share = _factor(scatter)
-    count = _count(wanted, sizes**2)
-    n_varying = np.count_nonzero(scatters)
-    if least_share < LEAST_SHARE and _needs_small_sizes(sizes[:n_varying] ** 2, count):
-        mean = to_host(origin) + shift
-        origin, basis = rows.on_device(mean), components
-        rotated_shift, scatter = _mean_and_scatter(rows, origin, rows.on_device(basis.T))
-        # Where a direction holds little but the shift, taking that out could leave a negative eigenvalue.
-        scatter[np.diag_indices(len(basis))] += len(basis) * ROUNDING * rows.total_weight * rotated_shift**2
-        sizes, rotation, _ = _factor(scatter)
-        shift, components = rotated_shift @ basis, matrix_product(rotation, basis)
-        sizes[sizes < 4 * ROUNDING * (np.abs(components) @ np.sqrt(scatters))] = 0
-        order = np.argsort(-sizes, kind="stable")
-        sizes, components = sizes[order], components[order]
-        count = _count(wanted, sizes**2)
-    return Decomposition(to_host(origin), shift, scatters, sizes**2, components[:count])
+    del scatter  # a second pass needs the room
+    found = Decomposition(to_host(origin), shift, scatters, sizes**2, components)
+    of_varying = found.squared_sizes[: np.count_nonzero(scatters)]
+    if least_share < LEAST_SHARE and _needs_small_sizes(of_varying, _count(wanted, found.squared_sizes)):
+        found = _second_pass(rows, found)
+    return found._replace(components=found.components[: _count(wanted, found.squared_sizes)])
+
+
+def _second_pass(rows: Dataset, first: Decomposition) -> Decomposition:
+    """Recover the small sizes that squaring lost, by decomposing the rows again in the basis of all the components."""
+    mean = first.origin + first.shift
+    basis = first.components
+    rotated_shift, scatter = _mean_and_scatter(rows, rows.on_device(mean), rows.on_device(basis.T))
+    # Where a direction holds little but the shift, taking that out could leave a negative eigenvalue.
+    scatter[np.diag_indices(len(basis))] += len(basis) * ROUNDING * rows.total_weight * rotated_shift**2
+    sizes, rotation, _ = _factor(scatter)
+    components = matrix_product(rotation, basis)
+    sizes[sizes < _rounding_of_sizes(components, first.scatters)] = 0
+    order = np.argsort(-sizes, kind="stable")
+    return Decomposition(mean, rotated_shift @ basis, first.scatters, sizes[order] ** 2, components[order])
 
 
 def _factor(scatter: HostArray) -> tuple[HostArray, HostArray, float]:
-    """Singular values and vectors from a scatter matrix, and the least eigenvalue's share in the matrix solved."""
+    """Return all sizes and components of the rows that have this scatter matrix, and a measure of accuracy.
+
+    That measure is the least eigenvalue over the largest in the matrix that was factored, constant features aside.
+    """
     norms = np.sqrt(np.maximum(np.diag(scatter), 0))
     # Where scales differ widely, factor the correlations, so that a huge feature can't drown the others' digits.
     is_mixed = norms.max() > MIXED_SCALES * norms.min(where=norms > 0, initial=np.inf)
     divisors = np.where(norms > 0, norms, 1) if is_mixed else np.ones(len(norms))
     values, vectors = eigenvectors(scatter / divisors / divisors[:, None])
     least_share = values[np.count_nonzero(norms) - 1] / values[0] if norms.any() else 1.0
-    sizes, components = np.sqrt(np.where(values > 8 * ROUNDING * values.sum(), values, 0)), vectors.T
-    if is_mixed:
+    sizes = np.sqrt(np.where(values > 8 * ROUNDING * values.sum(), values, 0))
+    components = vectors.T
+    if is_mixed:  # put the scales back, and make the components orthogonal again
         rank = np.count_nonzero(sizes)
         sizes, components = singular_vectors(sizes[:, None] * components * norms)
         sizes[rank:] = 0
@@ -200,58 +266,91 @@ def _factor(scatter: HostArray) -> tuple[HostArray, HostArray, float]:
 
 
 def _needs_small_sizes(squared_sizes: HostArray, count: int) -> bool:
-    """Whether a wanted size, or the mean of the rest, is small beside the largest."""
+    """Return whether the result depends on a size that is too small beside the largest to survive squaring.
+
+    The smallest value that matters is the mean of those after the first `count`, or the last if all are wanted.
+    """
+    if len(squared_sizes) <= 1:
+        return False
     rest = squared_sizes[count:]
-    return len(squared_sizes) > 1 and (rest.mean() if len(rest) else squared_sizes[-1]) < LEAST_SHARE * squared_sizes[0]
+    smallest = rest.mean() if len(rest) else squared_sizes[-1]
+    return smallest < LEAST_SHARE * squared_sizes[0]
 
 
 def _wide(rows: Dataset, wanted: float) -> Decomposition:
-    """The leading combinations of rows span the components, so the square matrix is rows by rows."""
-    xp, origin = rows.xp, rows.origin
-    block = rows.present_rows()  # no larger than all the components
-    shares = (rows.on_device(np.ones(block.n_rows)) if block.weights is None else block.weights) / rows.total_weight
-    roots = xp.sqrt(shares * rows.total_weight)
-    offsets = offsets_of(block, origin)
-    columns = origin  # tiles run over the features
-    bytes_per_column = 24 * block.n_rows
+    """Decompose the rows through their Gram matrix, which is rows by rows.
 
-    def shift_and_centred(features: slice) -> tuple[Array, Array]:
-        tile = offsets.transposed_tile(features)
-        shift = tile @ shares
-        tile -= shift[:, None]
-        tile -= (tile @ shares)[:, None]  # what rounding the shift left
-        return shift, tile * roots
-
-    def gram_of(features: slice) -> Array:
-        _, tile = shift_and_centred(features)
-        return tile.T @ tile
-
-    gram = to_host(fold_tiles(gram_of, add, columns, bytes_per_column, square_tile_rows(block.n_rows)))
-    found = _leading(gram, wanted, is_graded=False)
-    if found and (rest := (np.trace(gram) - found[0].sum()) / (len(gram) - int(wanted))) > LEAST_SHARE * found[0][0]:
-        count = int(wanted)
-        values = np.pad(found[0], (0, len(gram) - count), constant_values=rest)
-        mixes = rows.on_device(found[1].T)
-    elif _are_few(int(wanted), len(gram)) and (iterated := _from_products_with_rows(rows, int(wanted), LEAST_STEPS)):
-        return iterated  # a large feature spoils every entry of this square matrix
+    Its leading eigenvectors give combinations of the rows that span the components. An SVD of those finishes the job.
+    """
+    centered = _CenteredColumns(rows)
+    gram = centered.gram()
+    count = int(wanted)
+    leading = _leading(gram, wanted, is_graded=False)
+    mean_of_rest = (np.trace(gram) - leading.values.sum()) / (len(gram) - count) if leading else 0.0
+    if leading and mean_of_rest > LEAST_SHARE * leading.values[0]:
+        squared_sizes = np.pad(leading.values, (0, len(gram) - count), constant_values=mean_of_rest)
+        mixes = leading.vectors.T
+    elif _are_few(count, len(gram)) and (iterated := _from_products_with_rows(rows, count, LEAST_STEPS)):
+        return iterated  # a large feature spoils every entry of the Gram matrix
     else:
-        values, vectors = eigenvectors(gram)
-        values = np.maximum(values, 0)
-        values[-1] = 0  # centring takes one direction
-        count = _count(wanted, values)
-        mixes = rows.on_device(vectors if _needs_small_sizes(values[:-1], count) else vectors[:, :count])
+        squared_sizes, vectors = eigenvectors(gram)
+        squared_sizes = np.maximum(squared_sizes, 0)
+        squared_sizes[-1] = 0  # centring takes one direction
+        count = _count(wanted, squared_sizes)
+        mixes = vectors if _needs_small_sizes(squared_sizes[:-1], count) else vectors[:, :count]
 
-    def describe(features: slice) -> Array:
-        shift, tile = shift_and_centred(features)
-        return xp.concat([shift[:, None], xp.sum(tile * tile, axis=1, keepdims=True), tile @ mixes], axis=1)
+    shift, scatters, combinations = centered.summarize(rows.on_device(mixes))
+    sizes, components = singular_vectors(combinations)
+    squared_sizes[: len(sizes)] = np.where(sizes < ROUNDING * rows.n_features * sizes[0], 0, sizes) ** 2
+    return Decomposition(to_host(centered.origin), shift, scatters, squared_sizes, components[:count])
 
-    table = to_host(fill_by_tiles(describe, columns, bytes_per_column, xp.float64, (2 + mixes.shape[1],))).T
-    sizes, components = singular_vectors(table[2:])
-    values[: len(sizes)] = np.where(sizes < ROUNDING * rows.n_features * sizes[0], 0, sizes) ** 2
-    return Decomposition(to_host(origin), table[0], table[1], values, components[:count])
+
+class _CenteredColumns:
+    """The centred rows A, each times the root of its weight, read a tile of features at a time."""
+
+    def __init__(self, rows: Dataset) -> None:
+        self.xp = rows.xp
+        self.origin = rows.origin  # has an item for each feature, so it also tells the tiles how many there are
+        block = rows.present_rows()  # no larger than all the components
+        weights = rows.on_device(np.ones(block.n_rows)) if block.weights is None else block.weights
+        self.shares = weights / rows.total_weight
+        self.roots = self.xp.sqrt(self.shares * rows.total_weight)
+        self.offsets = offsets_of(block, self.origin)
+        self.n_rows = block.n_rows
+        self.bytes_per_feature = 24 * block.n_rows
+
+    def gram(self) -> HostArray:
+        """Return AAᵀ."""
+
+        def of_tile(features: slice) -> Array:
+            _, tile = self._shift_and_tile(features)
+            return tile.T @ tile
+
+        return to_host(fold_tiles(of_tile, add, self.origin, self.bytes_per_feature, square_tile_rows(self.n_rows)))
+
+    def summarize(self, mixes: Array) -> tuple[HostArray, HostArray, HostArray]:
+        """Return the shift from the origin to the mean, each feature's scatter, and `mixes.T @ A`, in one pass."""
+        xp = self.xp
+
+        def of_tile(features: slice) -> Array:
+            shift, tile = self._shift_and_tile(features)
+            return xp.concat([shift[:, None], xp.sum(tile * tile, axis=1, keepdims=True), tile @ mixes], axis=1)
+
+        n_results = 2 + mixes.shape[1]
+        table = to_host(fill_by_tiles(of_tile, self.origin, self.bytes_per_feature, xp.float64, (n_results,))).T
+        return table[0], table[1], table[2:]
+
+    def _shift_and_tile(self, features: slice) -> tuple[Array, Array]:
+        """Return some features' shifts from the origin to the mean, and their columns of A as rows."""
+        tile = self.offsets.transposed_tile(features)
+        shift = tile @ self.shares
+        tile -= shift[:, None]
+        tile -= (tile @ self.shares)[:, None]  # what rounding the shift left
+        return shift, tile * self.roots
 
 
 def _count(wanted: float, squared_sizes: HostArray) -> int:
+    """Return how many components to keep: `wanted` itself, or if it is a share, the fewest that exceed it."""
     if wanted >= 1:
         return int(wanted)
     reached = np.cumsum(squared_sizes) <= (wanted + SHARE_ROUNDING) * squared_sizes.sum()

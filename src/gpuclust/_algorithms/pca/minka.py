@@ -5,25 +5,34 @@ from scipy.special import gammaln
 
 from gpuclust._runtime.arrays import HostArray
 
-LEAST = np.finfo(np.float64).eps  # of the largest variance; stands in for 0
+LEAST = np.finfo(np.float64).eps  # relative to the largest variance; stands in for 0 under a logarithm
 
 
 def likeliest_count(variances: HostArray, n: float) -> int:
-    """From 1 to d - 1, by the Laplace approximation to the evidence. `variances` are all d, largest first."""
-    d, usable = len(variances), min(len(variances) - 1, int(np.count_nonzero(variances)))
-    if usable <= 1:
+    """Return the number of components that has the greatest evidence, by Laplace's approximation.
+
+    `variances` are those of all d components, largest first, and `n` is the number of rows. The result is at least 1,
+    and less than d if d is more than 1. Terms that are the same for every count are left out.
+    """
+    d = len(variances)
+    most = min(d - 1, int(np.count_nonzero(variances)))
+    if most <= 1:
         return 1
     values = np.maximum(variances / variances[0], LEAST)
-    k, logs = np.arange(1, usable + 1), np.log(values)
-    noise = np.cumsum(values[::-1])[::-1][k] / (d - k)
+    k = np.arange(1, most + 1)  # each array below has an item for each of these counts
+    noise = np.cumsum(values[::-1])[::-1][k] / (d - k)  # the mean of the variances that are left out
 
-    def log_sum(gaps: HostArray) -> float:
-        return float(np.log(np.maximum(gaps, LEAST)).sum())
+    log_prior = np.cumsum(gammaln((d - k + 1) / 2) - np.log(np.pi) * (d - k + 1) / 2) - k * np.log(2)
+    log_likelihood = -n / 2 * (np.cumsum(np.log(values))[:most] + (d - k) * np.log(noise))
 
-    among = np.cumsum([log_sum(values[i] - values[i + 1 :]) + log_sum(1 / values[i] - 1 / values[:i]) for i in k - 1])
-    to_noise = (d - k) * np.array([log_sum(1 / noise[i - 1] - 1 / values[:i]) for i in k])
-    n_angles = d * k - k * (k + 1) / 2
-    prior = np.cumsum(gammaln((d - k + 1) / 2) - np.log(np.pi) * (d - k + 1) / 2) - k * np.log(2)
-    fit = -n / 2 * (np.cumsum(logs)[:usable] + (d - k) * np.log(noise))
-    volume = (n_angles + k) / 2 * np.log(2 * np.pi / n) - (among + to_noise) / 2
-    return int(k[np.argmax(prior + fit + volume)])
+    # The width of the posterior's peak comes from the Hessian's determinant, a product over pairs of components.
+    among = np.cumsum([_log_sum(values[i] - values[i + 1 :]) + _log_sum(1 / values[i] - 1 / values[:i]) for i in k - 1])
+    to_noise = (d - k) * np.array([_log_sum(1 / noise[i - 1] - 1 / values[:i]) for i in k])
+    n_angles = d * k - k * (k + 1) / 2  # the free parameters of k orthonormal vectors
+    log_volume = (n_angles + k) / 2 * np.log(2 * np.pi / n) - (among + to_noise) / 2
+    return int(k[np.argmax(log_prior + log_likelihood + log_volume)])
+
+
+def _log_sum(gaps: HostArray) -> float:
+    """Return the sum of the logarithms of the gaps, with each gap raised to at least `LEAST`."""
+    return float(np.log(np.maximum(gaps, LEAST)).sum())
