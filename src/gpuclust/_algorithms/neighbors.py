@@ -16,39 +16,60 @@ from gpuclust._runtime.arrays import Array, map_arrays, namespace, row_numbers, 
 from gpuclust._runtime.memory import require_memory, tile_rows
 from gpuclust._runtime.tiles import fill_by_tiles, map_tiles, run_tiles
 
-SORTING_BYTES_PER_PAIR = 64
+SORTING_BYTES_PER_PAIR = 64  # working memory for ordering a radius search's pairs by distance
+BYTES_PER_DISTANCE = 32  # working memory for converting a squared distance to the metric's units
 
 
 class NearestNeighbors(IndexedEstimator):
-    """Exact neighbour searches, in memory that is linear in the rows and the result.
+    """Find the exact nearest neighbours of samples, or all neighbours within a radius.
 
-    Ties go to the lowest index. Without X, each method searches for the fitted rows themselves, and
-    leaves each out of its own neighbours. The model keeps a copy of the fitted rows.
+    Memory is linear in the number of samples and the size of the result. Ties go to the lowest index. The model keeps
+    a copy of the fitted samples.
 
     Parameters
     ----------
     n_neighbors : int, default=5
+        The default number of neighbours for `kneighbors` and `kneighbors_graph`.
     radius : float, default=1.0
-        The defaults for the methods. A ball includes its edge.
+        The default radius for `radius_neighbors` and `radius_neighbors_graph`. A sample at exactly this distance is
+        a neighbour. It may be infinite.
     algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        Accepted for compatibility with scikit-learn, and has no effect. The search method is chosen from the data.
     leaf_size : int, default=30
-        Accepted as in scikit-learn. Neither changes anything.
+        Accepted for compatibility with scikit-learn, and has no effect.
     metric : str or callable, default="minkowski"
+        The distance between samples.
+
+        - "euclidean", "cosine" (one minus the cosine similarity) and "haversine" run on any device. "haversine"
+          takes latitude and longitude in radians, and its distances are radians too: metres / 6,371,000 on Earth.
+        - "manhattan" and "chebyshev" search a tree on the CPU, if the samples are dense.
+        - Any other name that SciPy's `cdist` knows, or a function of two samples, compares every pair on the CPU.
+        - With "precomputed", `X` holds the distances, as a dense matrix or as a sparse graph of the short ones. They
+          may carry rounding errors below zero and on the diagonal, and infinity marks a pair that is out of reach.
+        - "minkowski" is the distance of power `p`, which by default is Euclidean.
+
     p : float, default=2
-    metric_params : dict, optional
-        As for `DBSCAN`. The default is Euclidean distance, and `p=1` makes it Manhattan.
-    n_jobs : int, optional
-        How many threads to use. By default, all.
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        Where to search. By default, where the queries lie. Results come back in the queries' kind.
+        The power of the "minkowski" metric: 1 is Manhattan distance, 2 Euclidean, and infinity Chebyshev.
+    metric_params : dict, default=None
+        Keyword arguments for SciPy's metric, or for the callable.
+    n_jobs : int, default=None
+        The number of CPU threads. None and -1 use all that the settings allow, and -2 uses all but one.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, default=None
+        Where to compute. None means the configured device, or else wherever the queries lie. `fit` always runs on
+        `device`; searches use that device only if it is present. Results are the same kind of array as the queries.
 
     Attributes
     ----------
-    n_samples_fit_, n_features_in_ : int
+    n_samples_fit_ : int
+        The number of fitted samples.
     effective_metric_ : str or callable
+        The metric that searches use, with synonyms resolved: "minkowski" with `p=2` becomes "euclidean".
     effective_metric_params_ : dict
-    feature_names_in_ : array of shape (n_features,)
-        Only where X has string column names.
+        The keyword arguments of that metric, including any that were estimated from the fitted samples.
+    n_features_in_ : int
+        The number of features seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features. Defined only if the columns of `X` all have string names.
 
     Examples
     --------
@@ -64,7 +85,7 @@ class NearestNeighbors(IndexedEstimator):
     effective_metric_: Any
     effective_metric_params_: dict[str, Any]
     _rows: Array
-    _residuals: Array  # what rounding took from long integers in `_rows`, if anything
+    _residuals: Array  # the error of rounding integers past 2**53 to `_rows`, or None
 
     def __init__(
         self,
@@ -90,7 +111,20 @@ class NearestNeighbors(IndexedEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check and keep the rows of X. The index is built by the first search."""
+        """Check the samples, and keep a copy of them. The first search builds the index.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features) or (n_samples, n_samples)
+            The samples to search among or, with `metric="precomputed"`, the distances between them.
+        y : None
+            Ignored. Accepted for compatibility with scikit-learn's pipelines.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_count(self.n_neighbors, "n_neighbors")
         check_distance(self.radius, "radius")
         check_count(self.leaf_size, "leaf_size")
@@ -110,48 +144,140 @@ class NearestNeighbors(IndexedEstimator):
         return self
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """The distances and int64 indices of each row's nearest fitted rows, nearest first: (n_queries, k) each."""
+        """Find the nearest fitted samples of each query.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), default=None
+            The queries or, with `metric="precomputed"`, their distances to the fitted samples. If None, the queries
+            are the fitted samples, and each is left out of its own neighbours.
+        n_neighbors : int, default=None
+            The number of neighbours of each query. None uses the estimator's `n_neighbors`.
+        return_distance : bool, default=True
+            Whether to return the distances as well as the indices.
+
+        Returns
+        -------
+        distances : array of shape (n_queries, n_neighbors)
+            The distance to each neighbour, nearest first. Returned only if `return_distance` is true.
+        indices : int64 array of shape (n_queries, n_neighbors)
+            The index of each neighbour among the fitted samples.
+
+        Raises
+        ------
+        ValueError
+            If there are too few fitted samples, or a precomputed graph stores too few neighbours of a query.
+        """
         with with_jobs(self.n_jobs), self._queries(X) as rows:
             squared, indices = self._k_nearest(rows, X is None, n_neighbors)
             indices = rows.result(rows.xp.astype(indices, rows.xp.int64))
             return (rows.result(self._distances(rows, squared)), indices) if return_distance else indices
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """The same as a CSR matrix of shape (n_queries, n_samples_fit_), of ones or, for mode="distance", distances."""
+        """Build the sparse graph that links each query to its nearest fitted samples.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), default=None
+            The queries or, with `metric="precomputed"`, their distances to the fitted samples. If None, the queries
+            are the fitted samples, and each is left out of its own neighbours.
+        n_neighbors : int, default=None
+            The number of neighbours of each query. None uses the estimator's `n_neighbors`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            What to store for each neighbour: 1, or its distance. A distance of 0 is stored explicitly.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit_)
+            The graph, with a row for each query. It is CuPy's sparse matrix for CuPy queries, and otherwise SciPy's.
+
+        Raises
+        ------
+        ValueError
+            If there are too few fitted samples, or a precomputed graph stores too few neighbours of a query.
+        """
         check_choice(mode, "mode", ("connectivity", "distance"))
         with with_jobs(self.n_jobs), self._queries(X) as rows:
             squared, indices = self._k_nearest(rows, X is None, n_neighbors)
             starts = rows.on_device(np.arange(rows.n_rows + 1) * indices.shape[1])
-            squared, indices = (rows.xp.reshape(x, (-1,)) for x in (squared, indices))
+            squared = rows.xp.reshape(squared, (-1,))
+            indices = rows.xp.reshape(indices, (-1,))
             return self._graph(rows, starts, indices, squared if mode == "distance" else None)
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """The distances and int64 indices of the fitted rows within the radius of each row.
+        """Find the fitted samples within a radius of each query.
 
-        Each is a NumPy array that holds an array for each query, in order of index, or with `sort_results`
-        of distance. A result too large for memory is refused, with its size.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), default=None
+            The queries or, with `metric="precomputed"`, their distances to the fitted samples. If None, the queries
+            are the fitted samples, and each is left out of its own neighbours.
+        radius : float, default=None
+            The greatest distance of a neighbour, inclusive. It may be infinite. None uses the estimator's `radius`.
+        return_distance : bool, default=True
+            Whether to return the distances as well as the indices.
+        sort_results : bool, default=False
+            Whether to order each query's neighbours by distance, and not by index. Needs `return_distance`.
+
+        Returns
+        -------
+        distances : object ndarray of shape (n_queries,)
+            For each query, an array of the distances to its neighbours. Returned only if `return_distance` is true.
+        indices : object ndarray of shape (n_queries,)
+            For each query, an int64 array of its neighbours' indices among the fitted samples.
+
+        Raises
+        ------
+        MemoryError
+            If the result would not fit in memory. The message gives its size.
         """
         if sort_results and not return_distance:
             raise ValueError("sort_results orders by distance, so it needs return_distance=True.")
         with with_jobs(self.n_jobs), self._queries(X) as rows:
             starts, indices, squared = self._within(rows, X is None, radius, return_distance, sort_results)
-            ends, indices = to_host(starts).tolist(), rows.result(indices)
+            bounds = to_host(starts).tolist()
+            indices = rows.result(indices)
+            indices_by_query = _split_by_query(indices, bounds)
             if not return_distance:
-                return _cut(indices, ends)
-            return _cut(rows.result(self._distances(rows, squared)), ends), _cut(indices, ends)
+                return indices_by_query
+            return _split_by_query(rows.result(self._distances(rows, squared)), bounds), indices_by_query
 
     def radius_neighbors_graph(
         self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
     ) -> Any:
-        """The same as a CSR matrix, as for `kneighbors_graph`. A distance of 0 is stored."""
+        """Build the sparse graph that links each query to the fitted samples within a radius.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), default=None
+            The queries or, with `metric="precomputed"`, their distances to the fitted samples. If None, the queries
+            are the fitted samples, and each is left out of its own neighbours.
+        radius : float, default=None
+            The greatest distance of a neighbour, inclusive. It may be infinite. None uses the estimator's `radius`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            What to store for each neighbour: 1, or its distance. A distance of 0 is stored explicitly.
+        sort_results : bool, default=False
+            Whether to store each query's neighbours in order of distance, and not of index.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit_)
+            The graph, with a row for each query. It is CuPy's sparse matrix for CuPy queries, and otherwise SciPy's.
+
+        Raises
+        ------
+        MemoryError
+            If the result would not fit in memory. The message gives its size.
+        """
         check_choice(mode, "mode", ("connectivity", "distance"))
         with with_jobs(self.n_jobs), self._queries(X) as rows:
-            return self._graph(rows, *self._within(rows, X is None, radius, mode == "distance", sort_results))
+            starts, indices, squared = self._within(rows, X is None, radius, mode == "distance", sort_results)
+            return self._graph(rows, starts, indices, squared)
 
     def _queries(self, X: Any) -> Rows:
-        """Open the new rows, or without any the fitted ones."""
+        """Open X as queries, or the fitted rows if X is None."""
         self._check_fitted()
         if X is not None:
             return self._new_queries(X, self._metric(), self._rows)
@@ -163,19 +289,26 @@ class NearestNeighbors(IndexedEstimator):
         return any_metric(self.effective_metric_, self.effective_metric_params_)
 
     def _index_and_queries(self, rows: Rows, is_own: bool) -> tuple[NeighborIndex, SearchPoints | None]:
-        """Return the index, and the rows as its queries. Those are None where the index's own points will serve."""
+        """Return the index of the fitted rows, and `rows` as its queries.
+
+        `is_own` says that `rows` are the fitted rows. The queries are then None, if the index's own points will serve.
+        """
         metric = self._metric()
         index = self._index_for(
             rows, lambda: index_for_queries(rows, metric, self._rows, self._residuals), private=(self._rows,)
         )
-        has_own_points = is_own and metric.weights_for(rows.X) is None  # a zero vector asks from another point
+        # Under cosine, a zero vector has one point in the index and another as a query.
+        has_own_points = is_own and metric.weights_for(rows.X) is None
         return index, None if has_own_points else queries_for(index, metric, rows.whole)
 
     def _k_nearest(self, rows: Rows, is_own: bool, n_neighbors: int | None) -> tuple[Array, Array]:
-        """Return the squared distances and the indices of each query's nearest rows."""
+        """Return the squared distances and the indices of each query's nearest fitted rows.
+
+        `is_own` says that the queries are the fitted rows, so that each is left out of its own neighbours.
+        """
         k = check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
         if k + is_own > self.n_samples_fit_:
-            others = ", and each is left out of its own neighbours" * is_own
+            others = ", and each is left out of its own neighbours" if is_own else ""
             raise ValueError(f"n_neighbors={k} is too many: the fit had n_samples={self.n_samples_fit_} rows{others}.")
         index, queries = self._index_and_queries(rows, is_own)
         squared, indices = index.k_nearest(k + is_own, queries)
@@ -187,9 +320,14 @@ class NearestNeighbors(IndexedEstimator):
         return _without_self(squared, indices) if is_own else (squared, indices)
 
     def _within(
-        self, rows: Rows, is_own: bool, radius: float | None, measures: bool, sorts: bool
+        self, rows: Rows, is_own: bool, radius: float | None, with_distances: bool, sort_results: bool
     ) -> tuple[Array, Array, Array]:
-        """Return where each query's pairs start, their rows, and their squared distances if `measures` is set."""
+        """Return the fitted rows within the radius of each query, as the three arrays of a CSR matrix.
+
+        They are where each query's neighbours start, the neighbours' indices, and their squared distances, which are
+        None unless `with_distances` is set. `is_own` says that the queries are the fitted rows, so that each is left
+        out of its own neighbours.
+        """
         metric = self._metric()
         radius = check_distance(self.radius if radius is None else radius, "radius")
         metric.check_reach(radius, "radius")
@@ -197,16 +335,16 @@ class NearestNeighbors(IndexedEstimator):
             math.inf if radius >= metric.greatest_distance else metric.squared_radius(radius, rows.n_features)
         )
         index, queries = self._index_and_queries(rows, is_own)
-        pairs = index.within(squared_radius, queries).pairs(measures or sorts)
+        pairs = index.within(squared_radius, queries).pairs(with_distances or sort_results)
         if is_own:
             pairs = pairs.where(pairs.owners != pairs.rows)
         starts = rows.xp.searchsorted(pairs.owners, rows.on_device(np.arange(rows.n_rows + 1)))
-        if sorts:
+        if sort_results:
             _sort_by_distance(pairs, to_host(starts))
-        return starts, pairs.rows, pairs.values if measures else None
+        return starts, pairs.rows, pairs.values if with_distances else None
 
     def _distances(self, rows: Rows, squared: Array) -> Array:
-        """Return the metric's distances, in the queries' float dtype."""
+        """Convert the index's squared distances to the metric's units, in the queries' float dtype."""
         xp = rows.xp
         metric = self._metric()
 
@@ -216,42 +354,54 @@ class NearestNeighbors(IndexedEstimator):
                 return distances
             return xp.where(distances < metric.greatest_distance, distances, metric.greatest_distance)
 
-        if math.prod(squared.shape) <= tile_rows(squared, 32):
+        if math.prod(squared.shape) <= tile_rows(squared, BYTES_PER_DISTANCE):
             return rows.as_float_dtype(of_tile(slice(None)))
         dtype = getattr(xp, rows.float_dtype.name)
-        return fill_by_tiles(of_tile, squared, 32 * math.prod(squared.shape[1:]), dtype, tuple(squared.shape[1:]))
+        row_shape = tuple(squared.shape[1:])
+        return fill_by_tiles(of_tile, squared, BYTES_PER_DISTANCE * math.prod(row_shape), dtype, row_shape)
 
     def _graph(self, rows: Rows, starts: Array, indices: Array, squared: Array) -> Any:
+        """Return the CSR matrix of these neighbours. It holds their distances, or ones if `squared` is None."""
         values = rows.as_float_dtype(rows.xp.ones_like(indices)) if squared is None else self._distances(rows, squared)
         return sparse_rows_like(rows.source, values, indices, starts, self.n_samples_fit_)
 
 
 def _without_self(squared: Array, indices: Array) -> tuple[Array, Array]:
-    """Take each row out of its own neighbours. Its copies may come first, or crowd it out; then the last one goes."""
+    """Remove each row from its own k + 1 nearest neighbours, and return the other k.
+
+    A row need not come first, since ties go to the lowest index. If its copies crowd it out, the last neighbour goes.
+    """
     xp = namespace(indices)
     own = row_numbers(indices)[:, None]
     k = indices.shape[1] - 1
-    kept = tuple(xp.empty_like(x[:, :k]) for x in (squared, indices))
+    kept_squared = xp.empty_like(squared[:, :k])
+    kept_indices = xp.empty_like(indices[:, :k])
 
     def fill(part: slice) -> None:
         is_itself = indices[part, :-1] == own[part, :]
         is_before = xp.cumulative_sum(xp.astype(is_itself, xp.int8), axis=1, dtype=xp.int8) == 0
-        for result, x in zip(kept, (squared, indices), strict=True):
-            result[part, :] = xp.where(is_before, x[part, :-1], x[part, 1:])
+        kept_squared[part, :] = xp.where(is_before, squared[part, :-1], squared[part, 1:])
+        kept_indices[part, :] = xp.where(is_before, indices[part, :-1], indices[part, 1:])
 
     map_tiles(fill, indices, 16 * k)
-    return kept[0], kept[1]
+    return kept_squared, kept_indices
 
 
 def _sort_by_distance(pairs: Pairs, starts: np.ndarray) -> None:
-    """Put each query's pairs in order of distance, in place, a few whole queries at a time."""
+    """Put each query's pairs in order of distance, in place, a few whole queries at a time.
+
+    `starts` gives where each query's pairs start, and ends with the number of pairs.
+    """
     xp = namespace(pairs.rows)
     step = tile_rows(pairs.rows, SORTING_BYTES_PER_PAIR)
-    cuts = np.unique(np.append(starts[starts.searchsorted(np.arange(0, starts[-1], step))], starts[-1]))
+    n_pairs = starts[-1]
+    tile_starts = starts[starts.searchsorted(np.arange(0, n_pairs, step))]  # each moved up to the start of a query
+    cuts = np.unique(np.append(tile_starts, n_pairs))
 
     def sort(part: slice) -> None:
         count = part.stop - part.start
         by_distance = xp.argsort(pairs.values[part], stable=True)
+        # One integer holds the query and the rank by distance, so that a plain sort orders by both.
         ranks = xp.sort(xp.take(pairs.owners[part], by_distance) * count + row_numbers(by_distance), stable=False)
         order = xp.take(by_distance, ranks % count)
         pairs.rows[part] = xp.take(pairs.rows[part], order)
@@ -260,6 +410,6 @@ def _sort_by_distance(pairs: Pairs, starts: np.ndarray) -> None:
     run_tiles(sort, pairs.rows, [slice(*ends) for ends in pairwise(cuts.tolist())], step * SORTING_BYTES_PER_PAIR)
 
 
-def _cut(values: Array, ends: list[int]) -> np.ndarray:
-    """Return an array that holds each query's run of the values."""
-    return np.fromiter((values[start:stop] for start, stop in pairwise(ends)), object, len(ends) - 1)
+def _split_by_query(values: Array, bounds: list[int]) -> np.ndarray:
+    """Return an object array whose ith item is `values[bounds[i]:bounds[i + 1]]`."""
+    return np.fromiter((values[start:stop] for start, stop in pairwise(bounds)), object, len(bounds) - 1)

@@ -1,4 +1,4 @@
-"""Pictures of clusterings. They need matplotlib, from the `plot` extra, and take arrays on any device."""
+"""Plots of clusterings. They need matplotlib, from the `plot` extra, and take arrays on any device."""
 
 from gpuclust.plot._curves import elbow, k_distance, silhouette
 from gpuclust.plot._hierarchy import hierarchy

@@ -12,13 +12,37 @@ from gpuclust._model.metrics import metric_named
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust.plot._style import BLUE, COLORS, GREY, ORANGE, PLAIN_TEXT, axes
 
-DIAGRAM_ROWS = 5000  # more than the picture has lines of pixels
-MOST_NAMED_CLUSTERS = 20  # names lie at least this share of the height apart
-WIDE_RANGE = 10  # times the median; past this, a linear axis would show a flat curve
+DIAGRAM_ROWS = 5000  # the most rows in a silhouette diagram; already more than the picture has lines of pixels
+MOST_NAMED_CLUSTERS = 20  # clusters' names lie at least the height over this apart, so that they don't overlap
+WIDE_RANGE = 10  # if a curve's top is more times its median than this, a linear axis would show it flat
 
 
 def elbow(choice: KChoice, *, ax: Any = None) -> Any:
-    """Draw the inertia at each k, from `choose_k`, and mark the elbow. Returns the Axes."""
+    """Plot the inertia against the number of clusters, and mark the elbow.
+
+    Parameters
+    ----------
+    choice : KChoice
+        The result of `choose_k`.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import choose_k, plot
+    >>> X, _ = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> choice = choose_k(X, range(2, 6), random_state=0)
+    >>> ax = plot.elbow(choice, ax=Figure().subplots())
+    >>> ax.get_title()
+    'Elbow curve'
+    """
     ax = axes(ax)
     ax.plot(choice.ks, choice.inertia, "o-", color=BLUE, markersize=4)
     ax.set(xlabel="k", ylabel="inertia", title="Elbow curve", yscale="log" if choice.inertia.all() else "linear")
@@ -30,10 +54,40 @@ def elbow(choice: KChoice, *, ax: Any = None) -> Any:
 
 
 def silhouette(X: Any, labels: Any = None, *, metric: str = "euclidean", ax: Any = None) -> Any:
-    """Draw the silhouette diagram of X and its labels; or, given the result of `choose_k`, its silhouette curve.
+    """Plot the silhouette diagram of a clustering, or the silhouette curve from `choose_k`.
 
-    The diagram leaves noise out, and its mean counts noise as 0.
-    On large data it shows 5,000 rows, each scored against all. Returns the Axes.
+    The diagram has a bar for each sample's silhouette coefficient, sorted within each cluster, and a line at their
+    mean. Noise has no bars, and counts as 0 in the mean. Of large data it shows 5,000 samples, each scored against all.
+
+    The curve shows the mean silhouette against the number of clusters. It marks the best number, and what data with no
+    clusters would score there.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features), or KChoice
+        The samples, for the diagram, or the result of `choose_k`, for the curve.
+    labels : array-like of shape (n_samples,), default=None
+        The cluster of each sample, as an integer or a string. The label -1 marks noise. Required for the diagram, and
+        ignored for the curve.
+    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+        The distance between samples. Ignored for the curve.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import plot
+    >>> X, labels = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> ax = plot.silhouette(X, labels, ax=Figure().subplots())
+    >>> ax.get_xlabel()
+    'silhouette'
     """
     if isinstance(X, KChoice):
         return _silhouette_curve(X, axes(ax))
@@ -43,34 +97,40 @@ def silhouette(X: Any, labels: Any = None, *, metric: str = "euclidean", ax: Any
         scores = to_host(silhouettes(rows, metric_named(metric), [codes], shown)[0])
         share = clustered_share(rows, codes)
         codes = to_host(rows.xp.take(codes, shown))
+    return _silhouette_diagram(scores, codes, classes, share, axes(ax))
 
-    ax = axes(ax)
+
+def _silhouette_diagram(scores: HostArray, codes: HostArray, classes: HostArray, share: float, ax: Any) -> Any:
+    """Draw the rows' scores as one block for each cluster, from the top down.
+
+    `codes` gives each row's cluster as a place in `classes`, and `share` is the share of all rows that aren't noise.
+    """
     present = np.unique(codes)
-    top = 0.0
     gap = 0.15 * len(scores) / len(present)
+    height = 0.0
     middles = []
     for place, code in enumerate(present):
-        values = -np.sort(-scores[codes == code])
-        edges = top + np.arange(len(values) + 1)
-        ax.stairs(values, edges, orientation="horizontal", fill=True, color=COLORS[place % len(COLORS)])
+        descending = -np.sort(-scores[codes == code])
+        edges = height + np.arange(len(descending) + 1)
+        ax.stairs(descending, edges, orientation="horizontal", fill=True, color=COLORS[place % len(COLORS)])
         middles.append(edges.mean())
-        top = edges[-1] + gap
-    named = _spaced_out(np.array(middles), np.bincount(codes)[present], top / MOST_NAMED_CLUSTERS)
+        height = edges[-1] + gap
+    named = _spaced_out(np.array(middles), np.bincount(codes)[present], height / MOST_NAMED_CLUSTERS)
     ax.set_yticks([middles[place] for place in named], [str(name) for name in classes[present[named]]], **PLAIN_TEXT)
-    ax.axvline(share * scores.mean(), color="black", linestyle="--")
+
+    mean = share * scores.mean()
+    ax.axvline(mean, color="black", linestyle="--")
+    title = f"Silhouette diagram, mean {mean:.3f}"
+    if share < 1:
+        title += f" with {1 - share:.0%} noise"
     ax.set(
-        xlabel="silhouette",
-        ylabel="cluster",
-        title=f"Silhouette diagram, mean {share * scores.mean():.3f}"
-        + (f" with {1 - share:.0%} noise" if share < 1 else ""),
-        xlim=(min(scores.min(), 0) - 0.05, 1),
-        ylim=(top, -gap),
+        xlabel="silhouette", ylabel="cluster", title=title, xlim=(min(scores.min(), 0) - 0.05, 1), ylim=(height, -gap)
     )
     return ax
 
 
 def _spaced_out(places: HostArray, sizes: HostArray, least_gap: float) -> list[int]:
-    """The largest items that keep their distance, in order."""
+    """Return the sorted indices of some items whose places are `least_gap` apart, preferring the larger items."""
     kept: list[int] = []
     for item in np.argsort(-sizes, kind="stable").tolist():
         if (np.abs(places[kept] - places[item]) >= least_gap).all():
@@ -79,13 +139,13 @@ def _spaced_out(places: HostArray, sizes: HostArray, least_gap: float) -> list[i
 
 
 def _silhouette_curve(choice: KChoice, ax: Any) -> Any:
+    """Draw the mean silhouette at each k, with bars of two standard errors if the rows were sampled."""
     errors = 2 * choice.standard_error if choice.standard_error.any() else None
     ax.errorbar(choice.ks, choice.silhouette, errors, fmt="o-", color=BLUE, markersize=4)
     ax.axvline(choice.best_k, color=ORANGE, linestyle="--", label=f"best at k={choice.best_k}")
     ax.plot(choice.best_k, choice.baseline, "x", color=GREY, label="data with no clusters")
-    ax.set(
-        xlabel="k", ylabel="silhouette", title="Silhouette curve" + ("" if choice.stands_out else ": no k stands out")
-    )
+    title = "Silhouette curve" if choice.stands_out else "Silhouette curve: no k stands out"
+    ax.set(xlabel="k", ylabel="silhouette", title=title)
     ax.locator_params(axis="x", integer=True)
     ax.set_ylim(top=ax.get_ylim()[1] + 0.22 * np.ptp(ax.get_ylim()))  # room for the legend
     ax.legend(loc="upper right")
@@ -95,7 +155,39 @@ def _silhouette_curve(choice: KChoice, ax: Any) -> Any:
 def k_distance(
     X: Any, min_samples: int = 5, *, eps: float | None = None, metric: str = "euclidean", ax: Any = None
 ) -> Any:
-    """Draw the share of rows that each eps makes core in `DBSCAN`, and mark `eps` if given. Returns the Axes."""
+    """Plot the sorted core distances of the samples, as a guide to DBSCAN's `eps`.
+
+    The curve shows the share of the samples that each `eps` makes core samples. Of large data it shows 5,000 samples,
+    whose neighbours are found among all.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        The samples.
+    min_samples : int, default=5
+        The number of samples, itself included, that a core sample's neighbourhood must hold.
+    eps : float, default=None
+        A radius to mark with a horizontal line, such as the result of `suggest_eps`.
+    metric : {"euclidean", "cosine", "haversine"}, default="euclidean"
+        The distance between samples.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import plot
+    >>> X, _ = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> ax = plot.k_distance(X, min_samples=5, eps=1.0, ax=Figure().subplots())
+    >>> ax.get_title()
+    'k-distance curve'
+    """
     curve = k_distance_curve(X, min_samples, metric)
     ax = axes(ax)
     ax.plot(100 * np.arange(1, len(curve) + 1) / len(curve), curve, color=BLUE)

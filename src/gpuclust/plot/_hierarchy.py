@@ -1,4 +1,4 @@
-"""HDBSCAN's condensed tree."""
+"""The plot of HDBSCAN's condensed tree."""
 
 from typing import Any
 
@@ -10,15 +10,47 @@ from gpuclust._algorithms.density.hierarchy import Hierarchy
 from gpuclust._runtime.arrays import HostArray
 from gpuclust.plot._style import COLORS, GREY, axes
 
-MOST_CLUSTERS = 150  # the largest; more would be thinner than a pixel
-STEPS = 40  # in each cluster's outline
-TOP_QUANTILE = 0.999  # of the rows' levels; a few outliers would take the whole axis
+MOST_CLUSTERS = 150  # only this many of the largest are drawn; more would be thinner than a pixel
+STEPS = 40  # the number of heights in each cluster's outline; more is smoother, and slower to draw
+TOP_QUANTILE = 0.999  # the axis covers the levels up to this quantile; a few outliers would otherwise take all of it
+BOTTOM_QUANTILE = 0.02  # and down to this one
+MARGIN = 1.3  # the factor of room at each end of the logarithmic axis
 
 
 def hierarchy(model: HDBSCAN, *, ax: Any = None) -> Any:
-    """Draw a fitted `HDBSCAN`'s clusters as the distance falls: each as wide as its rows, and the chosen in colour.
+    """Plot the condensed tree of a fitted `HDBSCAN`.
 
-    Of a large tree it shows the 150 largest clusters. Returns the Axes.
+    Each cluster is a branch that narrows as the distance falls and samples leave it. Its width is the number of
+    samples that it holds. The selected clusters and their descendants are in colour. Of a large tree, only the 150
+    largest clusters are drawn.
+
+    Parameters
+    ----------
+    model : HDBSCAN
+        A fitted estimator.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `model` is not a `gpuclust.HDBSCAN`.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import HDBSCAN, plot
+    >>> X, _ = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> model = HDBSCAN(min_cluster_size=20).fit(X)
+    >>> ax = plot.hierarchy(model, ax=Figure().subplots())
+    >>> ax.get_title()
+    'Condensed tree, 3 chosen'
     """
     if not isinstance(model, HDBSCAN):
         raise TypeError(f"plot.hierarchy takes a fitted gpuclust.HDBSCAN, got {type(model).__name__}.")
@@ -27,16 +59,9 @@ def hierarchy(model: HDBSCAN, *, ax: Any = None) -> Any:
     tree = _with_finite_levels(Hierarchy(*model._hierarchy))
     sizes = tree.with_descendants(tree.own_sums())
     shown = np.sort(np.argsort(sizes, kind="stable")[-MOST_CLUSTERS:])
-    levels = (
-        np.r_[tree.row_levels[tree.row_levels > 0], tree.deaths[tree.deaths > 0]]
-        if tree.row_levels.any()
-        else np.ones(1)
-    )
-    top = 1.3 * max(np.quantile(levels, TOP_QUANTILE), tree.deaths[-1])
-    bottom = tree.deaths[shown].min(where=tree.deaths[shown] > 0, initial=np.quantile(levels, 0.02)) / 1.3
-    middles, labels = _middles(tree, sizes), np.full(len(sizes) + 1, -1)
-    labels[model._chosen] = np.arange(len(model._chosen))
-    labels = labels[tree.holders(labels[:-1] >= 0)]
+    bottom, top = _level_range(tree, shown)
+    middles = _middles(tree, sizes)
+    labels = _cluster_labels(tree, model._chosen)
 
     holders = _shown_holders(tree, shown)
     has_children = np.isin(np.arange(len(sizes)), tree.parents[shown])
@@ -44,19 +69,43 @@ def hierarchy(model: HDBSCAN, *, ax: Any = None) -> Any:
         is_member = holders == cluster
         lowest = tree.deaths[cluster] if has_children[cluster] else tree.row_levels[is_member].min()
         heights = np.geomspace(max(birth, bottom), max(lowest, bottom), STEPS)
-        gone = np.bincount(
-            np.searchsorted(-heights, -tree.row_levels[is_member], "right"), tree.weights[is_member], STEPS + 1
-        )
-        widths, middle = sizes[cluster] - gone.cumsum()[:STEPS], middles[cluster]
+        widths = sizes[cluster] - _weight_lost(tree, is_member, heights)
+        middle = middles[cluster]
         color = COLORS[labels[cluster] % len(COLORS)] if labels[cluster] >= 0 else "0.75"
         ax.fill_betweenx(heights, middle - widths / 2, middle + widths / 2, color=color, linewidth=0.6)
-        if tree.parents[cluster] >= 0:
-            ax.plot([middle, middles[tree.parents[cluster]]], [heights[0]] * 2, color=GREY, linewidth=0.6)
-    title = f"Condensed tree, {len(model._chosen):,} chosen" + (
-        f"; largest {len(shown)} branches" if len(shown) < len(sizes) else ""
-    )
+        if (parent := tree.parents[cluster]) >= 0:
+            ax.plot([middle, middles[parent]], [heights[0]] * 2, color=GREY, linewidth=0.6)
+
+    title = f"Condensed tree, {len(model._chosen):,} chosen"
+    if len(shown) < len(sizes):
+        title += f"; largest {len(shown)} branches"
     ax.set(yscale="log", ylim=(bottom, top), xlabel="rows", ylabel="distance", title=title)
     return ax
+
+
+def _level_range(tree: Hierarchy, shown: HostArray) -> tuple[float, float]:
+    """Return positive limits for the distance axis, which cover most levels and the end of each shown cluster."""
+    if tree.row_levels.any():
+        levels = np.r_[tree.row_levels[tree.row_levels > 0], tree.deaths[tree.deaths > 0]]
+    else:
+        levels = np.ones(1)
+    deaths = tree.deaths[shown]
+    lowest = deaths.min(where=deaths > 0, initial=np.quantile(levels, BOTTOM_QUANTILE))
+    highest = max(np.quantile(levels, TOP_QUANTILE), tree.deaths[-1])
+    return lowest / MARGIN, MARGIN * highest
+
+
+def _cluster_labels(tree: Hierarchy, chosen: HostArray) -> HostArray:
+    """Return, for each cluster, the label of the chosen cluster that is it or holds it, or -1."""
+    labels = np.full(len(tree.parents) + 1, -1)  # a holder of -1 picks the extra item
+    labels[chosen] = np.arange(len(chosen))
+    return labels[tree.holders(labels[:-1] >= 0)]
+
+
+def _weight_lost(tree: Hierarchy, is_member: HostArray, heights: HostArray) -> HostArray:
+    """Return, for each of the decreasing heights, the weight of the member rows whose levels are above it."""
+    steps = np.searchsorted(-heights, -tree.row_levels[is_member], "right")
+    return np.bincount(steps, tree.weights[is_member], len(heights) + 1).cumsum()[:-1]
 
 
 def _with_finite_levels(tree: Hierarchy) -> Hierarchy:
@@ -67,9 +116,14 @@ def _with_finite_levels(tree: Hierarchy) -> Hierarchy:
 
 
 def _middles(tree: Hierarchy, sizes: HostArray) -> HostArray:
-    """Children lie side by side within their parent's width, and share out what is left."""
+    """Return the horizontal position of each cluster's middle.
+
+    Children lie side by side within their parent's width, with the rest of that width shared out as equal gaps.
+    """
     n_children = np.bincount(tree.parents[:-1], minlength=len(sizes))
-    gaps, starts, free = tree.own_sums() / (n_children + 1), np.zeros(len(sizes)), np.zeros(len(sizes))
+    gaps = tree.own_sums() / (n_children + 1)
+    starts = np.zeros(len(sizes))
+    free = np.zeros(len(sizes))  # where the unused part of each cluster's width starts
     for child, parent in reversed(list(enumerate(tree.parents[:-1].tolist()))):
         starts[child] = free[child] = free[parent] + gaps[parent]
         free[parent] = starts[child] + sizes[child]
@@ -77,7 +131,7 @@ def _middles(tree: Hierarchy, sizes: HostArray) -> HostArray:
 
 
 def _shown_holders(tree: Hierarchy, shown: HostArray) -> HostArray:
-    """The last shown cluster that each row is in."""
+    """Return, for each row, the lowest shown cluster that holds it."""
     holders = np.full(len(tree.parents), -1)
     holders[shown] = shown
     for child in np.flatnonzero(holders < 0)[::-1]:

@@ -1,4 +1,4 @@
-"""What all plots share."""
+"""The colours, text settings and default axes that all plots share."""
 
 from typing import Any
 
@@ -19,6 +19,7 @@ PLAIN_TEXT = {"parse_math": False, "usetex": False}  # for users' text, in which
 
 
 def axes(ax: Any) -> Any:
+    """Return `ax`, or the axes of a new pyplot figure if it is None."""
     if ax is not None:
         return ax
     try:
