@@ -1,4 +1,4 @@
-"""Devices and settings."""
+"""Choose where and how gpuclust computes: list the devices, move arrays between them, and change settings."""
 
 from gpuclust._runtime.devices import DeviceUnavailableError, available_devices, to_device
 from gpuclust._runtime.settings import config

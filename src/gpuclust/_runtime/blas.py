@@ -16,6 +16,11 @@ _usual_counts: dict[Any, int] = {}  # of the libraries whose limit holds for the
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
+    """Limit every BLAS library to one thread, inside a `with` block or a decorated function.
+
+    Some libraries keep a limit for each calling thread, which each holder sets and restores. The others have one for
+    the whole process, which the first holder sets and the last one restores.
+    """
     own_counts = {library: library.num_threads for library in _libraries(per_thread=True)}
     try:
         with _lock:
@@ -34,6 +39,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def _set_counts(counts: dict[Any, int]) -> None:
+    """Set the number of threads of each library."""
     for library, count in counts.items():
         library.set_num_threads(count)
         if library.internal_api == "openblas":  # or threadpoolctl would ignore the next thread that sets one
@@ -42,12 +48,18 @@ def _set_counts(counts: dict[Any, int]) -> None:
 
 @cache
 def _libraries(per_thread: bool) -> list[Any]:
+    """Return the loaded BLAS libraries that keep a limit for each thread, or else those with one for the process."""
+
+    def has_limit_per_thread(library: Any) -> bool:
+        kinds = {library.internal_api, getattr(library, "threading_layer", None)}
+        return bool(kinds & {"mkl", "openmp"})
+
     found = ThreadpoolController().select(user_api="blas").lib_controllers
-    kinds = [{library.internal_api, getattr(library, "threading_layer", None)} for library in found]
-    return [library for library, kind in zip(found, kinds, strict=True) if bool(kind & {"mkl", "openmp"}) == per_thread]
+    return [library for library in found if has_limit_per_thread(library) == per_thread]
 
 
 def _forget_other_threads() -> None:
+    """Drop the lock and the limits that other threads held, in a forked child, which lacks those threads."""
     global _lock
     _lock = threading.Lock()
     was_limited = bool(_holders)

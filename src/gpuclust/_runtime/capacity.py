@@ -11,11 +11,14 @@ import psutil
 
 from gpuclust._runtime.arrays import Array
 
-ALWAYS_FITS = 1 << 26  # bytes; asking the system would slow small calls
+ALWAYS_FITS = 1 << 26  # bytes that need no check, because asking the system would slow small calls
 
 
 def capacity(on: Array) -> int:
-    """All the memory of the device of `on`. What is free now must not steer a result."""
+    """Return the total bytes that the device of the array `on` allows this process.
+
+    It ignores what is free now, because that must not steer a result.
+    """
     if compat.is_cupy_array(on):
         with on.device as card:
             return int(min(_card_bytes(card.id), _pool().get_limit() or math.inf))
@@ -23,16 +26,21 @@ def capacity(on: Array) -> int:
 
 
 def require_room(n_bytes: int, purpose: str, on: Array) -> None:
-    """Refuse what can't fit beside all that this process already holds."""
+    """Raise a MemoryError if `n_bytes` more can't fit on the device of `on`, beside what this process holds.
+
+    `purpose` names the work, and starts the message.
+    """
     if n_bytes <= ALWAYS_FITS:
         return
     if compat.is_cupy_array(on):
         with on.device:
-            place, room = f"card {on.device.id}", capacity(on) - _pool().used_bytes()
+            place = f"card {on.device.id}"
+            room = capacity(on) - _pool().used_bytes()
     else:
         held = psutil.Process().memory_info()
         own = held.rss - getattr(held, "shared", 0)  # the pages of mapped files can be dropped
-        place, room = "this process", min(_machine_bytes() - own, _address_space() - held.vms)
+        place = "this process"
+        room = min(_machine_bytes() - own, _address_space() - held.vms)
     if n_bytes > room:
         raise MemoryError(
             f"{purpose} needs {n_bytes / 1e9:,.1f} GB, and {place} can have only {max(room, 0) / 1e9:,.1f} GB more."
@@ -47,7 +55,7 @@ def _pool() -> Any:
 
 @cache
 def _card_bytes(card: int) -> int:
-    """Asking the driver takes as long as a pass over a million rows."""
+    """Return a card's total memory. It is cached: asking the driver takes as long as a pass over a million rows."""
     import cupy
 
     return cupy.cuda.Device(card).mem_info[1]
@@ -55,20 +63,27 @@ def _card_bytes(card: int) -> int:
 
 @cache
 def _machine_bytes() -> int:
-    """Memory and swap, or the lowest limit of this process's control groups, as in a container or a batch job."""
-    limits = [psutil.virtual_memory().total]
+    """Return the machine's memory and swap, or the lowest limit of this process's control groups if that is less."""
+    total = psutil.virtual_memory().total
     with suppress(OSError, RuntimeError):  # Windows may have its performance counters switched off
-        limits[0] += psutil.swap_memory().total
+        total += psutil.swap_memory().total
+    return min([total, *_control_group_limits()])
+
+
+def _control_group_limits() -> list[int]:
+    """Return the memory limits of this process's Linux control groups, as set by a container or a batch job."""
+    limits = []
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             group = Path(line.split(":", 2)[2].lstrip("/"))
             for folder in (group, *group.parents):
-                for file in (f"{folder}/memory.max", f"memory/{folder}/memory.limit_in_bytes"):
+                for file in (f"{folder}/memory.max", f"memory/{folder}/memory.limit_in_bytes"):  # cgroup v2 and v1
                     with suppress(OSError, ValueError):
                         limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
-    return min(limits)
+    return limits
 
 
 def _address_space() -> float:
+    """Return the limit on this process's virtual memory (`ulimit -v`) in bytes, or infinity if it has none."""
     limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
     return limit if limit > 0 else math.inf

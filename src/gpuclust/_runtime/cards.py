@@ -38,7 +38,7 @@ def copy_to_current_card(x: Any) -> Any:
 
 
 def cast(x: Any, dtype: Any) -> Any:
-    """`x.astype(dtype)` on the card of x. CuPy's own cast turns float32 subnormals into 0."""
+    """Return `x.astype(dtype)` on the card of x, keeping float32 subnormals, which CuPy's own cast turns into 0."""
     with x.device:
         if x.dtype.name == "bfloat16":  # the upper half of a float32
             x = (x.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
@@ -49,6 +49,7 @@ def cast(x: Any, dtype: Any) -> Any:
 
 @cache
 def _float_cast(source: str) -> Any:
+    """Return a kernel that converts from `source`, "float32" or "float64", to the other, without flushing to 0."""
     import cupy
 
     if source == "float32":

@@ -7,17 +7,37 @@ import numpy as np
 from gpuclust._runtime.arrays import Array, card_of, to_card, to_host
 from gpuclust._runtime.settings import check_device_name, chosen_device
 
-LEAST_CAPABILITY = 70  # the sums need `__match_any_sync`, which came with Volta
+LEAST_CAPABILITY = 70  # compute capability 7.0; the sums need `__match_any_sync`, which came with Volta
 
 _usable_cards: set[int] = set()
 
 
 class DeviceUnavailableError(RuntimeError):
-    """The device that was asked for can't be used. The message says what is missing."""
+    """Signal that the requested device can't be used.
+
+    This is a `RuntimeError`. Its message says what is missing: CuPy, the NVIDIA driver, the GPU itself, or a GPU that
+    can run gpuclust's kernels.
+
+    Examples
+    --------
+    >>> from gpuclust import backend
+    >>> try:
+    ...     X = backend.to_device([[0.0], [1.0]], "cuda:99")
+    ... except backend.DeviceUnavailableError:
+    ...     print("No such GPU")
+    No such GPU
+    """
 
 
 def available_devices() -> list[str]:
-    """The devices that work here: "cpu", then "cuda:0" and so on.
+    """List the devices on which gpuclust can compute.
+
+    A GPU is listed only if CuPy can compile and run a trial kernel on it.
+
+    Returns
+    -------
+    list of str
+        ``"cpu"``, followed by ``"cuda:N"`` for each GPU that works, in order of N. Each is a valid `device` argument.
 
     Examples
     --------
@@ -33,15 +53,37 @@ def available_devices() -> list[str]:
 
 
 def to_device(x: Array, device: str) -> Array:
-    """Return x as a NumPy array for "cpu", or as a CuPy array for "cuda" and "cuda:N".
+    """Move an array to the CPU or to a GPU.
 
-    "auto" takes a GPU if one works. "cuda" and "auto" leave an array that is on a card on that
-    card. Nothing is copied if x is already there.
+    Nothing is copied if the array is already there.
+
+    Parameters
+    ----------
+    x : array-like
+        A NumPy or CuPy array, an array of another library such as PyTorch or JAX, or a list.
+    device : {"cpu", "cuda", "cuda:N", "auto"}
+        Where to put it. ``"cuda:N"`` is GPU number N. ``"cuda"`` is the GPU that already holds `x`, or else CuPy's
+        current one. ``"auto"`` is that same GPU if it works, or else the first one that does, or else the CPU.
+
+    Returns
+    -------
+    numpy.ndarray or cupy.ndarray
+        The values of `x`, as a NumPy array on the CPU or as a CuPy array on a GPU.
 
     Raises
     ------
     DeviceUnavailableError
-        If CuPy, the driver or the card is missing, or the card can't run the kernels.
+        If a GPU is requested and CuPy, the driver or the GPU is missing, or the GPU can't run gpuclust's kernels.
+    ValueError
+        If `device` is not one of the names above.
+
+    Examples
+    --------
+    >>> from gpuclust import backend
+    >>> X = backend.to_device([[0.0, 1.0], [2.0, 3.0]], "auto")
+    >>> backend.to_device(X, "cpu")
+    array([[0., 1.],
+           [2., 3.]])
     """
     if check_device_name(device) == "auto":
         device = _best_device(x)
@@ -99,6 +141,7 @@ def _why_unusable(card: int) -> str | None:
 
 
 def _name_of(card: int) -> str:
+    """Return the start of a sentence about a card: its number, and its model if the driver gives that."""
     try:
         return f"Card {card}, {_cupy().cuda.runtime.getDeviceProperties(card)['name'].decode()},"
     except Exception:  # the error that is being reported matters more than this one
@@ -106,7 +149,10 @@ def _name_of(card: int) -> str:
 
 
 def device_if_present(device: str | None) -> str | None:
-    """The chosen device, or None (where the data lies) if this machine lacks it."""
+    """Return the device that a call names, or else the default one, if this machine has it.
+
+    Otherwise return None, which means to compute where the data lies.
+    """
     if (name := chosen_device(device)) is not None:
         try:
             to_device(np.empty(0), name)
@@ -116,7 +162,7 @@ def device_if_present(device: str | None) -> str | None:
 
 
 def _cupy() -> Any:
-    """CuPy, once it is known to see a card."""
+    """Import and return CuPy. Raise a `DeviceUnavailableError` if it is missing or sees no card."""
     try:
         import cupy
     except ImportError as error:

@@ -14,27 +14,30 @@ from gpuclust._runtime.blas import one_blas_thread
 from gpuclust._runtime.linalg import eigenvectors
 from gpuclust._runtime.progress import progress
 
-HELD_BLOCKS = 8  # in the basis before a restart; more converge in fewer steps, each of which costs more
-KEPT_BLOCKS = 3  # after it
-SPARE_VECTORS = 24  # in a basis of narrow blocks, beyond twice as many as are wanted
-TOLERANCE = 1e-11  # of a residual, beside its own eigenvalue
-ROUNDING = 1e-14  # of a residual, beside the stage's largest eigenvalue
-STAGE_SHARE = 1e-4  # of a stage's largest eigenvalue; a smaller one is left to the next stage
-LOOK_COST = 4  # of finding the basis' eigenvectors, for each cube of its size, beside a pass over one of its values
-ASYMMETRY = 1e-3  # of the projected matrix, beyond which it holds no digits
-TIE = 1e-8  # eigenvalues this close may be copies of one
+HELD_BLOCKS = 8  # the least in the basis before a restart; more converge in fewer steps, each of which costs more
+KEPT_BLOCKS = 3  # the least that a restart keeps; more lose less progress, but restart sooner
+SPARE_VECTORS = 24  # the basis holds at least this many beyond twice the number wanted, however narrow its blocks are
+TOLERANCE = 1e-11  # a vector has converged when its residual is within this share of its own eigenvalue
+ROUNDING = 1e-14  # the residual may also have this share of the stage's largest eigenvalue, which rounding leaves
+STAGE_SHARE = 1e-4  # an eigenvalue under this share of its stage's largest is left to the next stage
+LOOK_COST = 4  # solving a projected matrix of side m costs as much as reading this many times m³ values of the basis
+ASYMMETRY = 1e-3  # a projected matrix that is less symmetric than this holds only rounding error
+TIE = 1e-8  # eigenvalues whose relative difference is under this may be copies of one
 
 Product = Callable[[HostArray], HostArray]
-"""From some rows to their products with the matrix."""
+"""A function that multiplies some vectors, given as rows, by the matrix."""
 
 
 def block_size(count: int) -> int:
-    """Return the best width of a block, where a wide product costs little more than a narrow one."""
+    """Return how many vectors to multiply at once to find `count` eigenvectors: a few more, in a multiple of 8.
+
+    This suits matrices for which a wide product costs little more than a narrow one.
+    """
     return -(-(count + 4 + count // 4) // 8) * 8
 
 
 def basis_size(count: int, width: int) -> int:
-    """Return how many vectors the search holds. The matrix must be at least twice as large."""
+    """Return how many vectors the basis holds, in blocks of `width`. The matrix's side must be at least twice that."""
     return max(HELD_BLOCKS, -(-(2 * count + SPARE_VECTORS) // width)) * width
 
 
@@ -42,9 +45,10 @@ def basis_size(count: int, width: int) -> int:
 def leading_eigenvectors(
     times_matrix: Product, size: int, count: int, width: int, most_steps: int
 ) -> tuple[HostArray, HostArray] | None:
-    """Return the values, largest first, and the vectors as rows; or None if they have not converged in time.
+    """Return the `count` largest eigenvalues, largest first, and their vectors as rows.
 
-    Each step multiplies `width` vectors by the matrix.
+    The matrix has `size` rows and columns. Each step multiplies `width` vectors by it. Returns None if the vectors have
+    not converged within `most_steps`.
     """
     values = np.empty(0)
     vectors = np.empty((0, size))
@@ -55,8 +59,9 @@ def leading_eigenvectors(
             found = _Stage(times_matrix, vectors, count - len(values), width, rng).run(steps)
             if found is None:
                 return None
-            values = np.append(values, found[0])
-            vectors = np.vstack([vectors, found[1]])
+            new_values, new_vectors = found
+            values = np.append(values, new_values)
+            vectors = np.vstack([vectors, new_vectors])
     order = np.argsort(-values, kind="stable")
     return values[order], vectors[order]
 
@@ -75,7 +80,7 @@ class _Stage:
         self.basis = np.empty((basis_size(count, width), known.shape[1]))
         self.projected = np.zeros((len(self.basis), len(self.basis)))  # the matrix, in that basis
         self.n_held = 0
-        self.first_reached = 0  # by the next block's products
+        self.first_reached = 0  # the first vector of the basis along which the next block's products have a part
 
     def run(self, steps: Iterator[object]) -> tuple[HostArray, HostArray] | None:
         """Return the eigenvalues and the vectors that this stage is sure of, or None if the steps run out."""
@@ -89,17 +94,24 @@ class _Stage:
             is_full = self.n_held == len(self.basis)
             if not is_full and LOOK_COST * self.n_held**2 > self.basis.shape[1] * self.width:
                 continue  # a look at the eigenvalues would cost more than a step
+            # Each column of `mixes` combines the basis into one approximate eigenvector (a Ritz vector).
             values, mixes = eigenvectors(self.projected[: self.n_held, : self.n_held])
             n_wanted = max(1, int(np.count_nonzero(values[: self.count] > STAGE_SHARE * values[0])))
-            # Only the last block's products reach outside the basis.
-            scale = values[0] if values[0] > 0 else 1.0
-            residuals = np.linalg.norm(mixes[-self.width :, :n_wanted].T @ (remainder @ block.T / scale), axis=1)
-            if (residuals <= TOLERANCE * np.maximum(values[:n_wanted], 0) / scale + ROUNDING).all():
+            if self._have_converged(values[:n_wanted], mixes, remainder @ block.T):
                 n_sure = self._count_sure(values[:n_wanted])
                 return self._polished(values[:n_sure], mixes[:, :n_sure].T @ self.basis[: self.n_held])
             if is_full:
                 self._restart(values, mixes)
         return None
+
+    def _have_converged(self, values: HostArray, mixes: HostArray, outside: HostArray) -> bool:
+        """Return whether the Ritz vectors of these leading eigenvalues all have small enough residuals.
+
+        Only the last block's products reach outside the basis. `outside` holds those parts, in terms of the next block.
+        """
+        scale = values[0] if values[0] > 0 else 1.0
+        residuals = np.linalg.norm(mixes[-self.width :, : len(values)].T @ (outside / scale), axis=1)
+        return bool((residuals <= TOLERANCE * np.maximum(values, 0) / scale + ROUNDING).all())
 
     def _extend(self, block: HostArray) -> HostArray:
         """Add a block to the basis, and return the part of its products that lies outside the basis.
@@ -118,12 +130,15 @@ class _Stage:
         return products - inside @ self.basis[reached]
 
     def _is_only_rounding(self) -> bool:
-        """Return whether the known vectors have used up the matrix. Mere rounding would not be symmetric."""
+        """Return whether the known vectors account for the whole matrix, so that only rounding error is left.
+
+        Rounding error gives itself away, because it does not make a symmetric projection.
+        """
         held = self.projected[: self.n_held, : self.n_held]
         return len(self.known) > 0 and np.abs(held - held.T).max() > ASYMMETRY * np.abs(held).max()
 
     def _restart(self, values: HostArray, mixes: HostArray) -> None:
-        """Keep only the best vectors so far."""
+        """Shrink the full basis to its leading Ritz vectors, in terms of which the matrix is diagonal."""
         n_kept = max(KEPT_BLOCKS, -(-(2 * self.count + self.n_held) // (3 * self.width))) * self.width
         self.basis[:n_kept] = mixes[:, :n_kept].T @ self.basis
         self.projected[:] = 0

@@ -13,13 +13,13 @@ from gpuclust._runtime.blas import one_blas_thread
 from gpuclust._runtime.threads import interruptibly
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
 
-MOST_QUICK_WORK = (
-    1 << 33
-)  # a matrix's size times its side; SciPy's solver, which Ctrl-C can't stop, takes under a second
+# Work is a matrix's size times its shorter side. Up to this much, SciPy's solver for a few eigenvectors, which Ctrl-C
+# can't stop, takes under a second.
+MOST_QUICK_WORK = 1 << 33
 
 
 def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Each column's weighted mean, and its mean square about that. A constant column gets its value and 0."""
+    """Return each column's weighted mean and population variance. A constant column gets exactly its value and 0."""
     xp = namespace(X)
     total = X.shape[0] if weights is None else xp.sum(weights)
 
@@ -30,6 +30,7 @@ def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
 
         return fold_tiles(tile_sums, add, X, 32 * X.shape[1]) / total
 
+    # Summing differences from one of the rows, not the values themselves, loses no digits to a large offset.
     anchor = as_float64(X[0 if weights is None else int(xp.argmax(weights)), :])
     mean = anchor + average(anchor, 1)
     return mean, average(mean, 2)
@@ -41,7 +42,7 @@ def weighted_mean(values: Array, weights: Array | None) -> float:
 
 
 def column_products(X: Array, weights: Array | None, origin: Array = 0.0) -> Array:
-    """AᵀA for A = X - origin, with each row counted by its weight."""
+    """Return AᵀA in float64, for A = X - origin, with each row counted by its weight."""
     xp = namespace(X)
 
     def tile_products(rows: slice) -> Array:
@@ -54,18 +55,21 @@ def column_products(X: Array, weights: Array | None, origin: Array = 0.0) -> Arr
 
 
 def matrix_product(A: Array, B: Array) -> Array:
-    """A @ B, with the same bits at any thread count."""
+    """Return A @ B, with the same bits at any thread count."""
     return fill_by_tiles(lambda rows: A[rows, :] @ B, A, 16 * (A.shape[1] + B.shape[1]), A.dtype, B.shape[1:])
 
 
 def singular_vectors(matrix: HostArray) -> tuple[HostArray, HostArray]:
-    """Singular values, largest first, and the right vectors as rows."""
+    """Return the singular values, largest first, and the right singular vectors as rows."""
     _, values, vectors = _lapack(partial(np.linalg.svd, full_matrices=False), matrix)
     return values, vectors
 
 
 def eigenvectors(symmetric: HostArray, count: int | None = None) -> tuple[HostArray, HostArray]:
-    """Eigenvalues, largest first, and their vectors as columns. With a count, at least that many leading ones."""
+    """Return a symmetric matrix's eigenvalues, largest first, and their vectors as columns.
+
+    With a `count`, the result has at least that many leading ones, and may lack the others.
+    """
     size = len(symmetric)
     if count is not None and 5 * count < size and symmetric.size * size <= MOST_QUICK_WORK:
         subset = partial(scipy.linalg.eigh, subset_by_index=(size - count, size - 1), check_finite=False)
@@ -77,5 +81,6 @@ def eigenvectors(symmetric: HostArray, count: int | None = None) -> tuple[HostAr
 
 
 def _lapack(factor: Callable[[HostArray], Any], matrix: HostArray) -> Any:
+    """Return `factor(matrix)`, computed on one BLAS thread. A long call runs where Ctrl-C need not wait for it."""
     work = one_blas_thread()(partial(factor, matrix))
     return work() if matrix.size * min(matrix.shape) <= MOST_QUICK_WORK // 16 else interruptibly(work)

@@ -16,12 +16,12 @@ from gpuclust._runtime.settings import settings
 
 HOST_TILE_BYTES = 8 << 20  # larger tiles amortise Python's overhead; smaller ones stay in cache
 DEVICE_TILE_BYTES = 512 << 20  # enough rows to fill a card
-CACHE_SHARE_OF_INPUT = 0.3  # more bounds prune more, but must stay well under the input's size
+CACHE_SHARE_OF_INPUT = 0.3  # a larger cache of bounds prunes more, but must stay well under the input's size
 SMALL_CACHE_BYTES = 64 << 20  # a cache this small is allowed whatever the input's size
 
 
 def tile_rows(X: Array, bytes_per_row: int) -> int:
-    """How many rows of X to work on at once. Never depends on the thread count."""
+    """Return how many rows of X to work on at once, if each needs `bytes_per_row`. The thread count plays no part."""
     budget = DEVICE_TILE_BYTES if compat.is_cupy_array(X) else HOST_TILE_BYTES
     if limit := settings().memory_limit:
         budget = min(budget, limit // 4)
@@ -34,11 +34,13 @@ def tile_bytes_for(usual: int, most: int) -> int:
 
 
 def tiles_at_once(bytes_per_tile: int) -> int | None:
+    """Return how many tiles may be worked on at once under the `memory_limit`, or None if there is no limit."""
     limit = settings().memory_limit
     return max(1, limit // 4 // bytes_per_tile) if limit else None
 
 
 def cache_bytes_per_row(n_rows: int, input_bytes_per_row: int) -> int:
+    """Return the bytes that an optional cache, such as k-means' distance bounds, may take for each row."""
     budget = max(SMALL_CACHE_BYTES / n_rows, CACHE_SHARE_OF_INPUT * input_bytes_per_row)
     if limit := settings().memory_limit:
         budget = min(budget, limit / 4 / n_rows)
@@ -46,10 +48,12 @@ def cache_bytes_per_row(n_rows: int, input_bytes_per_row: int) -> int:
 
 
 def fits_memory(n_bytes: int) -> bool:
+    """Return whether per-row state or a result of this size fits its half of the `memory_limit`."""
     return 2 * n_bytes <= (settings().memory_limit or math.inf)
 
 
 def require_result(n_rows: int, columns: tuple[int, ...], dtype: Any, on: Array) -> None:
+    """Raise a MemoryError if a result of shape `(n_rows, *columns)` can't fit the limit or the device of `on`."""
     n_bytes = n_rows * math.prod(columns) * np.dtype(dtype).itemsize
     if n_bytes > ALWAYS_FITS or not fits_memory(n_bytes):
         shape = f"{n_rows:,} rows" + "".join(f" by {size:,} columns" for size in columns)
@@ -57,7 +61,10 @@ def require_result(n_rows: int, columns: tuple[int, ...], dtype: Any, on: Array)
 
 
 def require_memory(n_bytes: int, purpose: str, on: Array) -> None:
-    """Refuse, before any work is done, what can't fit `memory_limit` or the device of `on`."""
+    """Raise a MemoryError, before any work is done, if `n_bytes` can't fit `memory_limit` or the device of `on`.
+
+    `purpose` names the work, and starts the message.
+    """
     if not fits_memory(n_bytes):
         limit = settings().memory_limit
         raise MemoryError(
@@ -68,7 +75,10 @@ def require_memory(n_bytes: int, purpose: str, on: Array) -> None:
 
 
 def retry_in_smaller_tiles(work: Callable[[slice], None], rows: slice, bytes_per_row: int) -> None:
-    """Do the work, in smaller tiles if memory runs out. Only for work whose result doesn't depend on its tiles."""
+    """Call `work(rows)`, and if memory runs out, call it on each half of the rows in the same way.
+
+    This is only for work whose result doesn't depend on how the rows are cut into tiles.
+    """
     try:
         return work(rows)
     except MemoryError as error:

@@ -12,22 +12,24 @@ from typing import Any
 
 from gpuclust._runtime.settings import settings
 
-QUIET_SECONDS = 2.0
+QUIET_SECONDS = 2.0  # how long work may last before it shows a bar or a message
+LIBRARIES = ("gpuclust", "sklearn", "joblib", "contextlib")  # a warning points at the first caller outside these
 
 _outermost: ContextVar[Any] = ContextVar("gpuclust_progress", default=None)
 _is_verbose = ContextVar("gpuclust_verbose", default=False)
 _seconds_compiling = 0.0
-LIBRARIES = ("gpuclust", "sklearn", "joblib", "contextlib")  # whose frames lie between a user's call and ours
 
 
 class progress:
-    """`with progress(label, steps) as advance`. Inside other work, it only keeps that bar's clock running.
+    """A progress bar: inside `with progress(label, steps) as advance`, call `advance()` after each step.
 
-    The bar is made only once the work has lasted, because that takes longer than a small call.
+    Only the outermost one shows. An inner one's `advance` just redraws that bar, which keeps its clock running. The bar
+    is made only after `QUIET_SECONDS`, because making it takes longer than a small call.
     """
 
     def __init__(self, label: str, steps: int) -> None:
-        self._label, self._steps = label, steps
+        self._label = label
+        self._steps = steps
         self._done = 0
         self._bar: Any = None
         self._token: Any = None
@@ -51,6 +53,7 @@ class progress:
         self.show()
 
     def show(self) -> None:
+        """Draw or update the bar, if the work has lasted long enough and this is the thread that started it."""
         if time.monotonic() < self._show_at or threading.get_ident() != self._thread:
             return
         if not _wanted():
@@ -65,6 +68,7 @@ class progress:
 
 @contextmanager
 def verbosely() -> Iterator[None]:
+    """Make `is_verbose()` true inside a `with` block, for this thread or task alone."""
     token = _is_verbose.set(True)
     try:
         yield
@@ -77,7 +81,7 @@ is_verbose = _is_verbose.get
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Say once what the wait is, when this process has spent long in here."""
+    """Wrap the compiling of a kernel, and explain the wait once, when such waits add up to `QUIET_SECONDS`."""
     global _seconds_compiling
     if _seconds_compiling > QUIET_SECONDS or not _wanted():
         yield
@@ -94,14 +98,17 @@ def compiling() -> Iterator[None]:
 
 
 def _wanted() -> bool:
+    """Return whether to show progress: as the settings say, or else only in a notebook or a terminal."""
     if (choice := settings().progress) is not None:
         return choice
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
 def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the user's own call, however deep in the library it arises."""
     frame = sys._getframe()
     level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)

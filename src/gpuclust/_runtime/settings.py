@@ -17,6 +17,8 @@ _BYTES_PER_UNIT |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 
 @dataclass(frozen=True)
 class Settings:
+    """The values that `config` sets. None means that the environment or the data decides."""
+
     device: str | None = None
     kernels: str = "auto"
     n_threads: int | None = None
@@ -29,6 +31,7 @@ _current = ContextVar("gpuclust_settings", default=_DEFAULTS)
 
 
 def settings() -> Settings:
+    """Return the settings in force in this thread or task."""
     return _current.get()
 
 
@@ -41,25 +44,39 @@ def config(
     memory_limit: float | str | None = None,
     progress: bool | None = None,
 ) -> Iterator[None]:
-    """Change settings inside a `with` block, for this thread or task alone.
+    """Change gpuclust's settings inside a ``with`` block.
 
-    A setting left as None keeps its value.
+    The change holds for this thread or asyncio task alone, and is undone when the block ends. Blocks may nest. A
+    setting that is left as None keeps its current value.
 
     Parameters
     ----------
-    device : {"cpu", "cuda", "cuda:N", "auto"}
-        Where to compute when a call names no device. The default is `GPUCLUST_DEVICE`, or
-        else where the data lies.
-    kernels : {"auto", "portable", "tuned"}
-        "auto", the default, takes the tuned kernels, except for NumPy work that would be over
-        before they had loaded or compiled.
-    n_threads : int
-        The default is `OMP_NUM_THREADS`, or else the cores that this process may use.
-    memory_limit : int or str
-        Working memory beyond the input, in bytes or as text such as "2GB".
-    progress : bool
-        Whether work that passes two seconds shows a bar. By default it does in a terminal or
-        a notebook.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, default=None
+        Where to compute when a call names no device. ``"auto"`` takes a GPU if one works. If this is never set, the
+        environment variable ``GPUCLUST_DEVICE`` decides, and without that, work runs where the data lies.
+    kernels : {"auto", "portable", "tuned"}, default=None
+        Which implementation runs. ``"portable"`` uses only the array API, and needs no compiler. ``"tuned"`` uses the
+        compiled CPU and CUDA kernels. ``"auto"``, the initial setting, takes the tuned kernels, except for NumPy work
+        that would be over before they had loaded or compiled.
+    n_threads : int, default=None
+        The number of CPU threads. If this is never set, the environment variable ``OMP_NUM_THREADS`` decides, and
+        without that, all the cores that this process may use.
+    memory_limit : int, float or str, default=None
+        The most working memory to use beyond the input, in bytes or as text such as ``"2GB"`` or ``"512MiB"``. Work
+        that can't fit raises a `MemoryError`. Initially there is no limit.
+    progress : bool, default=None
+        Whether work that lasts more than two seconds shows a progress bar. If this is never set, it does in a terminal
+        or a notebook.
+
+    Yields
+    ------
+    None
+        Nothing. The settings hold until the ``with`` block ends.
+
+    Raises
+    ------
+    ValueError
+        On entering the block, if a setting has an invalid value.
 
     Examples
     --------
@@ -91,13 +108,14 @@ def config(
 
 
 def check_device_name(device: object, source: str = "device") -> str:
+    """Return `device` if it is a valid name, or raise a ValueError that blames `source`. It need not exist."""
     if not (isinstance(device, str) and re.fullmatch(r"cpu|auto|cuda(:\d+)?", device)):
         raise ValueError(f"{source} must be 'cpu', 'cuda', 'cuda:N' or 'auto', got {device!r}.")
     return device
 
 
 def chosen_device(device: str | None) -> str | None:
-    """The device that a call asked for, or else the default one. None is where the data lies."""
+    """Return the device that a call names, or else the default one. None means to compute where the data lies."""
     if device is not None:
         return check_device_name(device)
     if settings().device is None and (name := os.environ.get("GPUCLUST_DEVICE")):
@@ -106,8 +124,10 @@ def chosen_device(device: str | None) -> str | None:
 
 
 def thread_count() -> int:
-    outer_level = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return settings().n_threads or (outer_level.isdecimal() and int(outer_level)) or _usable_cores()
+    """Return how many threads to use: `n_threads`, or else `OMP_NUM_THREADS`, or else the usable cores."""
+    outer_level = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()  # it may list a count for each level
+    from_environment = int(outer_level) if outer_level.isdecimal() else 0
+    return settings().n_threads or from_environment or _usable_cores()
 
 
 @cache
@@ -116,6 +136,7 @@ def _usable_cores() -> int:
 
 
 def _byte_count(limit: object) -> int:
+    """Return a `memory_limit`, which is a number or text such as "2GB", in bytes."""
     size = limit
     if isinstance(limit, str) and (match := re.fullmatch(r"(\d+\.?\d*) *([kmgt]i?b|b)", limit.lower())):
         size = float(match[1]) * _BYTES_PER_UNIT[match[2]]

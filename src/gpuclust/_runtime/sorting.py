@@ -3,11 +3,11 @@
 from gpuclust._runtime.arrays import Array, device_of, namespace
 from gpuclust._runtime.tiles import fold_tiles
 
-SAMPLE_ROWS = 4096
+SAMPLE_ROWS = 4096  # in `largest_values`; a larger sample takes longer to sort, but leaves fewer candidates
 
 
 def sort_by_label(labels: Array, n_labels: int, within: Array = None) -> tuple[Array, Array]:
-    """The rows in order of label, and the n_labels + 1 places at which the labels' runs start and end.
+    """Return the row numbers in order of label, and the n_labels + 1 places where the labels' runs start and end.
 
     Rows of one label keep the order that they have in `within`, a permutation, or else their own.
     """
@@ -21,15 +21,15 @@ def sort_by_label(labels: Array, n_labels: int, within: Array = None) -> tuple[A
 
 
 def first_by_label(order: Array, starts: Array) -> Array:
-    """The row that starts each run of `sort_by_label`. An empty run gets any row."""
+    """Return each label's first row, from the two results of `sort_by_label`. A label with no rows gets any row."""
     xp = namespace(order)
     return xp.take(order, xp.where(starts[:-1] < order.shape[0], starts[:-1], 0))
 
 
 def least_by_label(values: Array, labels: Array, n_labels: int, count: int) -> tuple[Array, Array]:
-    """Each label's `count` least values in rising order, and their rows. Ties go to the lowest row.
+    """Return each label's `count` least values in rising order, and their rows. Ties go to the lowest row.
 
-    Where a label has fewer rows, the value is infinity.
+    Both results have shape (n_labels, count). Where a label has fewer rows, the value is infinity.
     """
     xp = namespace(values)
 
@@ -45,33 +45,41 @@ def least_by_label(values: Array, labels: Array, n_labels: int, count: int) -> t
 
 
 def lesser_by_label(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
-    xp = namespace(later[0])
-    values, rows = (xp.concat(pair, axis=1) for pair in zip(earlier, later, strict=True))
-    kept = xp.argsort(values, axis=1, stable=True)[:, : later[0].shape[1]]
+    """Merge two results of `least_by_label`, keeping each label's least values. Ties go to the earlier result."""
+    earlier_values, earlier_rows = earlier
+    later_values, later_rows = later
+    xp = namespace(later_values)
+    values = xp.concat((earlier_values, later_values), axis=1)
+    rows = xp.concat((earlier_rows, later_rows), axis=1)
+    kept = xp.argsort(values, axis=1, stable=True)[:, : later_values.shape[1]]
     return xp.take_along_axis(values, kept, axis=1), xp.take_along_axis(rows, kept, axis=1)
 
 
 def largest_values(values: Array, count: int) -> tuple[Array, Array]:
-    """The `count` largest values in falling order, and their rows. Ties go to the lowest row."""
+    """Return the `count` largest values in falling order, and their rows. Ties go to the lowest row."""
     xp = namespace(values)
     if count == 1:
         rows = xp.argmax(values, axis=0, keepdims=True)
         return xp.take(values, rows), rows
     # The largest of a sample are a floor under the largest of all, which spares sorting everything.
-    sample = xp.sort(values[:: max(1, values.shape[0] // max(count, SAMPLE_ROWS))], stable=False)
-    (rows,) = xp.nonzero(values >= sample[max(0, sample.shape[0] - count)])
+    stride = max(1, values.shape[0] // max(count, SAMPLE_ROWS))
+    sample = xp.sort(values[::stride], stable=False)
+    floor = sample[max(0, sample.shape[0] - count)]
+    (rows,) = xp.nonzero(values >= floor)
     order = xp.argsort(-xp.take(values, rows), stable=True)
     rows = xp.take(rows, order[: min(count, order.shape[0])])
     return xp.take(values, rows), rows
 
 
 def sum_by_label(values: Array, labels: Array, n_labels: int) -> Array:
-    """Each label's sum. Every label must have a row."""
+    """Return the sum of each label's values. Every label must have a row."""
     xp = namespace(values)
     order, starts = sort_by_label(labels, n_labels)
-    groups, sums = xp.take(labels, order), xp.take(values, order)
+    groups = xp.take(labels, order)
+    sums = xp.take(values, order)
     reach = 1
-    # Each round doubles the stretch of its group that a row has summed. A running total would cancel.
+    # Each round doubles the stretch of its group that a row has summed, until the group's first row has it all.
+    # Differences of one running total would be simpler, but would lose a small group's digits after a large one.
     while reach < sums.shape[0] and xp.any(same := groups[reach:] == groups[:-reach]):
         sums[:-reach] = sums[:-reach] + xp.where(same, sums[reach:], 0.0)
         reach *= 2

@@ -35,7 +35,7 @@ def as_scipy(x: Any) -> Any:
 
 
 def stored_values(x: Any) -> Any:
-    """Return a dense array of the library and on the device of a sparse matrix."""
+    """Return a sparse matrix's stored values, as a dense array of its library and on its device."""
     return x.detach().to_sparse_coo().coalesce().values() if is_torch_array(x) else getattr(x, "data", None)
 
 
@@ -45,14 +45,17 @@ def dense(x: Any) -> Any:
 
 
 def row_of_each_value(X: csr_array) -> np.ndarray:
+    """Return the row number of each stored value."""
     return np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
 
 
 def with_values(X: csr_array, values: np.ndarray) -> csr_array:
+    """Return a matrix that has the pattern of X, with other stored values."""
     return csr_array((values, X.indices, X.indptr), X.shape)
 
 
 def values_per_row(X: Any) -> int:
+    """Return how many values a row stores: the number of columns, or for sparse rows just over the average."""
     return 1 + X.nnz // max(X.shape[0], 1) if is_sparse(X) else X.shape[1]
 
 
@@ -110,7 +113,8 @@ class Columns(NamedTuple):
         """Return a matrix that was narrowed to fewer columns, as it would be if narrowed to these."""
         if fewer.kept is None or fewer.n_kept == self.n_kept:
             return x
-        return Columns(self.n_kept, fewer.kept if self.kept is None else self.kept.searchsorted(fewer.kept)).widened(x)
+        places = fewer.kept if self.kept is None else self.kept.searchsorted(fewer.kept)
+        return Columns(self.n_kept, places).widened(x)
 
     def with_spare(self, X: csr_array) -> csr_array:
         """Return any sparse rows in the kept columns, with their other values together in one spare column.
@@ -140,9 +144,9 @@ def _take(x: Any, indices: Any, axis: int | None = None) -> Any:
 
 
 def _concat(parts: Any, axis: int = 0) -> Any:
-    return (
-        scipy.sparse.vstack(list(map(csr_array, parts))) if any(map(is_sparse, parts)) else xp.concat(parts, axis=axis)
-    )
+    if any(map(is_sparse, parts)):
+        return scipy.sparse.vstack(list(map(csr_array, parts)))
+    return xp.concat(parts, axis=axis)
 
 
 def _asarray(x: Any, **options: Any) -> Any:
@@ -150,4 +154,4 @@ def _asarray(x: Any, **options: Any) -> Any:
 
 
 NAMESPACE = SimpleNamespace(**vars(xp) | {"take": _take, "concat": _concat, "asarray": _asarray})
-"""NumPy's, in which sparse rows can also be chosen, joined and copied."""
+"""The array namespace of sparse rows: NumPy's, with a `take`, `concat` and `asarray` that also accept them."""

@@ -33,13 +33,14 @@ if hasattr(os, "register_at_fork"):  # a forked child has none of the pool's thr
 
 
 def spans(n: int, step: int) -> list[slice]:
+    """Return consecutive slices of `step` items that cover `range(n)`. The last may be shorter."""
     return [slice(start, min(start + step, n)) for start in range(0, n, step)]
 
 
 def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int | None = None) -> list[Result]:
     """Return `[work(task) for task in tasks]`, computed on the pool and on this thread.
 
-    Tasks must be short: this thread sees Ctrl-C only between two of them.
+    No more than `at_once` tasks run together. Tasks must be short: this thread sees Ctrl-C only between two of them.
     """
     if len(tasks) <= 1:
         return list(map(work, tasks))
@@ -47,6 +48,7 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int 
     waiting = list(reversed(range(len(tasks))))
 
     def drain(after_each: Callable[[], object]) -> None:
+        """Run waiting tasks until none is left. After an error, the other threads start no more."""
         try:
             while True:
                 try:
@@ -72,13 +74,16 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], at_once: int 
 
 
 def long_step(work: Callable[[], Result], values: Any) -> Result:
-    """Do a step that can't be cut into tasks, such as a sort. It is interruptible if `values` is a large array."""
+    """Return `work()`, for a step that can't be cut into tasks, such as a sort.
+
+    `values` is what it works on. If that is a large NumPy array, the step runs where Ctrl-C need not wait for it.
+    """
     is_long = isinstance(values, np.ndarray) and values.size >= LONG_STEP_VALUES
     return interruptibly(work) if is_long else work()
 
 
 def interruptibly(work: Callable[[], Result]) -> Result:
-    """Make one long call on a thread of its own. Ctrl-C returns at once, and leaves that thread to finish."""
+    """Return `work()`, computed on a thread of its own. Ctrl-C raises at once, and leaves that thread to finish."""
     future: Future[Result] = Future()
 
     def run() -> None:
@@ -97,6 +102,9 @@ def interruptibly(work: Callable[[], Result]) -> Result:
 
 
 def _wait_unless_interrupted(thread: Thread) -> None:
-    """An ordinary exit unloads BLAS under the thread's feet. One by Ctrl-C unloads nothing."""
+    """Wait for an abandoned thread as the interpreter exits, unless Ctrl-C is the cause of the exit.
+
+    An ordinary exit unloads BLAS, which the thread may still be using. An exit by Ctrl-C unloads nothing.
+    """
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         thread.join()
