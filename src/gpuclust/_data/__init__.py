@@ -1,1 +1,1 @@
-"""From what users pass to what algorithms read."""
+"""Validating what users pass, and holding it in the form that algorithms read. `opening.py` is the way in."""

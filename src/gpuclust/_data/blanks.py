@@ -16,9 +16,10 @@ from gpuclust._runtime.sparse import is_sparse, values_per_row
 
 
 def checked_rows(X: Array, weights: Array | None, first_row: int, source: Any) -> tuple[Array, Array, Magnitudes]:
-    """Refuse a bad value in a row of positive weight.
+    """Raise a ValueError for NaN, infinity or a huge value in a row of positive weight, and fill the blank rows.
 
-    Returns the rows with their blanks filled, which rows those were (or None), and the range of the values.
+    Returns the filled rows, a mask of the blank ones (or None if there are none), and the range of the values'
+    magnitudes. `first_row` and `source`, the user's own object, let the message name the row and the column.
     """
     if weights is None:
         return X, None, check_values(X, first_row=first_row, source=source)
@@ -35,7 +36,7 @@ def checked_rows(X: Array, weights: Array | None, first_row: int, source: Any) -
 
 
 def with_blanks_filled(X: Array, is_blank: Array) -> Array:
-    """Return X with the first sound row in place of each blank one, or zeros if there is no sound row."""
+    """Return X with its first row that is not blank in place of each blank one, or zeros if all are blank."""
     if is_blank is None:
         return X
     xp = namespace(X)

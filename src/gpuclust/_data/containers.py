@@ -13,7 +13,7 @@ ADVICE = "must hold numbers. Encode text, and turn dates into seconds."
 
 
 def host_numbers(x: Any, name: str) -> HostArray:
-    """A NumPy array of numbers, with NaN wherever a value is missing or masked."""
+    """Return x as a NumPy array of numbers, with NaN for each missing or masked value. Errors call it `name`."""
     if isinstance(x, list | tuple) and np.ma.MaskedArray in set(map(type, x)):
         x = np.ma.stack(x)
     if is_masked(x):
@@ -26,6 +26,7 @@ def host_numbers(x: Any, name: str) -> HostArray:
 
 
 def _frame_numbers(frame: Any, name: str) -> HostArray:
+    """Return a data frame as a matrix of numbers, or raise a ValueError that names a column of another kind."""
     is_numeric = all(re.match("u?int|float|bool", str(dtype), re.IGNORECASE) for dtype in set(frame.dtypes))
     if is_numeric and (whole := np.asarray(frame)).dtype.kind != "O":
         return _numbers(whole, name)
@@ -46,6 +47,7 @@ def _frame_numbers(frame: Any, name: str) -> HostArray:
 
 
 def _numbers(array: HostArray, name: str) -> HostArray:
+    """Return an array in a numeric dtype of native byte order. Objects become float64; text and dates are refused."""
     if array.dtype.kind in "biufc":
         return array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.name == "bfloat16":  # ml_dtypes' type, which NumPy takes for raw bytes
@@ -56,24 +58,29 @@ def _numbers(array: HostArray, name: str) -> HostArray:
 
 
 def frame_columns(frame: Any) -> Iterable[tuple[Any, Any]]:
-    """Each column's name and values."""
+    """Return the name and the values of each column of a pandas, polars or Arrow table."""
     return frame.items() if hasattr(frame, "iloc") else ((label, frame[label]) for label in column_labels(frame))
 
 
 def column_labels(frame: Any) -> list[Any]:
-    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)  # the first is Arrow's
+    is_arrow = hasattr(type(frame), "column_names")  # its `columns` are the values, not the names
+    return list(frame.column_names if is_arrow else frame.columns)
 
 
 def column_name(source: Any, number: int) -> str:
+    """Return how a message names a column: by its label if `source` is a frame, and otherwise by its number."""
     return repr(column_labels(source)[number]) if hasattr(source, "columns") else str(number)
 
 
 def is_masked(x: Any) -> bool:
-    """NumPy's own test takes any attribute called `_mask`, which pandas' arrays have, for a mask."""
+    """Return whether x is a NumPy masked array with at least one masked value.
+
+    NumPy's own test is not enough: it takes any attribute called `_mask`, which pandas' arrays have, for a mask.
+    """
     return isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x)
 
 
 def with_nan_for_missing(objects: HostArray) -> HostArray:
-    """pandas has missing values of its own, which neither convert to a float nor compare."""
+    """Return an array of objects with NaN for pandas' missing values, which neither convert nor compare."""
     pandas = sys.modules.get("pandas")
     return np.where(pandas.isna(objects), np.nan, objects) if pandas else objects

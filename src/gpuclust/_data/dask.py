@@ -1,4 +1,4 @@
-"""A Dask array. Each pass is one task for each chunk, and only partial results travel.
+"""The dataset for a Dask array. Each pass is one task for each chunk, and only partial results travel.
 
 Tasks keep no state, so any of them can run again on another worker.
 """
@@ -34,21 +34,29 @@ from gpuclust._runtime.settings import config, settings
 
 
 class _Task(NamedTuple):
+    """All that a worker needs to load one chunk as a block and call `work` on it."""
+
     work: Callable[..., Any]
     loader: Loader
     device: str | None
-    options: dict[str, Any]
+    options: dict[str, Any]  # for `config`, because the caller's settings don't reach a worker
 
     def partial_result(self, chunk: Array, weights: Any, start: int, shared: tuple[Any, ...]) -> Any:
+        """Return one chunk's part of a `fold`, with its arrays on the host."""
         return map_arrays(to_host, self._run(chunk, weights, start, shared))
 
     def rows(self, chunk: Array, starts: list[int], shared: tuple[Any, ...], like: HostArray, block_id: Any) -> Array:
-        """`like` has the result's dtype and columns, and no rows."""
+        """Return one chunk's part of a `per_row` result, as a matrix on the chunk's device.
+
+        `like` has the result's dtype and columns, and no rows. `starts` has each chunk's first row, and Dask's
+        `block_id` says which chunk this is.
+        """
         marking = self._replace(work=partial(_marked, self.work))
         found = marking._run(chunk, None, starts[block_id[0]], shared) if len(chunk) else like
         return cast(placed_like(found, chunk), like.dtype).reshape(len(chunk), like.shape[1])
 
     def _run(self, chunk: Array, weights: Any, start: int, shared: tuple[Any, ...]) -> Any:
+        """Return `work(block, *shared)` for the block that a chunk loads as, on the task's device."""
         if self.device is not None:
             chunk = to_device(host_numbers(chunk, "X") if is_masked(chunk) else chunk, self.device)
         with config(**self.options), current_device(chunk):
@@ -57,10 +65,13 @@ class _Task(NamedTuple):
 
 
 def _marked(work: Callable[..., Array], block: Block, *shared: Any) -> Array:
+    """Return `work(block, *shared)`, with -1 or NaN for each blank row."""
     return block.marked(work(block, *shared))
 
 
 class DaskRows(OutOfCoreDataset):
+    """The rows of a Dask array, with a block for each chunk of rows. Results for each row are lazy Dask arrays."""
+
     def __init__(self, X: Any, sample_weight: Any, device: str | None) -> None:
         check_shape(X.shape, "X")
         self.source = X
@@ -75,8 +86,9 @@ class DaskRows(OutOfCoreDataset):
         weights = weights_for_slicing(_with_known_chunks(sample_weight) if is_lazy else sample_weight, self.n_rows)
         # The cluster keeps these for as long as this object lives. Lazy results outlive it, so they start from X.
         self.held = dask.persist(X, None if weights is None else dask.array.asarray(weights).rechunk(X.chunks[:1]))
-        chunks, by_chunk = (repeat(None) if x is None else x.to_delayed().ravel() for x in self.held)
-        self.pieces = list(compress(zip(chunks, by_chunk, self.starts, strict=False), X.chunks[0]))
+        chunks, chunk_weights = (repeat(None) if x is None else x.to_delayed().ravel() for x in self.held)
+        pieces = zip(chunks, chunk_weights, self.starts, strict=False)
+        self.pieces = list(compress(pieces, X.chunks[0]))  # without the chunks that have no rows
 
     def fold(
         self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
@@ -98,7 +110,10 @@ class DaskRows(OutOfCoreDataset):
         return result if columns else result[:, 0]
 
     def lasting(self, labels: Array, n_labels: int) -> Array:
-        """Lazy labels of rows that only a cluster holds would be lost when it closes, so those are fetched now."""
+        """Return the labels, still lazy unless their rows exist only on a Dask cluster.
+
+        Those would be lost when the cluster closes, so they are fetched now, in the smallest dtype that holds them.
+        """
         distributed = sys.modules.get("distributed")
         if distributed is None or not distributed.futures_of(self.X):
             return labels
@@ -110,7 +125,7 @@ class DaskRows(OutOfCoreDataset):
         return held if isinstance(meta, np.ndarray) else held.map_blocks(to_device, "cuda", meta=meta)
 
     def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
-        """Results are lazy."""
+        """Do nothing, because lazy results take no memory."""
 
     def _task(self, work: Callable[..., Any]) -> _Task:
         options = {name: getattr(settings(), name) for name in ("kernels", "n_threads", "memory_limit")}
@@ -118,7 +133,7 @@ class DaskRows(OutOfCoreDataset):
 
 
 def _with_whole_rows(X: Any) -> Any:
-    """`X.rechunk({1: -1})`, on the card that holds each chunk."""
+    """Return X with whole rows in each chunk, like `X.rechunk({1: -1})`, but joined on the card that holds them."""
     if X.numblocks[1] == 1:
         return X
     meta = dask.array.utils.meta_from_array(X)
@@ -126,10 +141,12 @@ def _with_whole_rows(X: Any) -> Any:
 
 
 def _side_by_side(chunks: list[Array]) -> Array:
+    """Join the chunks that hold the same rows, on the device of the first."""
     chunks = [host_numbers(chunk, "X") if is_masked(chunk) else chunk for chunk in chunks]  # joining drops masks
     with current_device(chunks[0]):
         return namespace(chunks[0]).concat([placed_like(chunk, chunks[0]) for chunk in chunks], axis=1)
 
 
 def _with_known_chunks(x: Any) -> Any:
+    """Return a Dask array whose chunk sizes are known. They are computed if not, as after a boolean mask."""
     return x.copy().compute_chunk_sizes() if np.isnan(x.shape).any() else x

@@ -22,6 +22,7 @@ from gpuclust._runtime.arrays import (
     as_float64,
     current_device,
     joined,
+    map_arrays,
     namespace,
     placed_like,
     row_numbers,
@@ -35,6 +36,8 @@ SMALLEST_SCALE = 1e-140  # below this, squares vanish in float64
 
 
 class WeightTotals(NamedTuple):
+    """The range and the exact sum of a block's weights, and how many of them are positive."""
+
     magnitudes: Magnitudes | None  # None if every row weighs 1
     total: Totals
     n_present: int
@@ -42,7 +45,7 @@ class WeightTotals(NamedTuple):
 
 @dataclass
 class Block:
-    """Some checked rows, on one device."""
+    """Some validated rows on one device, with their weights. It is the unit of work in a pass over a `Dataset`."""
 
     X: Array
     weights: Array | None
@@ -60,15 +63,16 @@ class Block:
         return self.X if self.residuals is None else LongPoints(self.X, self.residuals)
 
     def part(self, rows: slice) -> "Block":
-        """Return a run of the rows."""
+        """Return a slice of the rows as a block, which still knows their numbers in the dataset."""
         return self._with_each(lambda x: x[rows, ...], self.X[rows, :], self.start + rows.start)
 
     def take(self, rows: Array) -> "Block":
-        """Return a copy of the rows at these places."""
+        """Return a copy of the rows at these indices, as a block whose `start` is 0."""
         xp = namespace(self.X)
         return self._with_each(lambda x: xp.take(x, rows, axis=0), xp.take(self.X, rows, axis=0), 0)
 
     def _with_each(self, choose: Callable[[Array], Array], X: Array, start: int) -> "Block":
+        """Return a block of the rows X, whose weights, residuals and blank mask are `choose` applied to these ones."""
         weights, residuals, is_blank = (
             x if x is None else choose(x) for x in (self.weights, self.residuals, self.is_blank)
         )
@@ -84,7 +88,7 @@ class Block:
         return xp.ones_like(rows, dtype=xp.float64) if self.weights is None else xp.take(self.weights, rows)
 
     def marked(self, values: Array) -> Array:
-        """Return a result for each row, with -1 or NaN for each blank row."""
+        """Return per-row results with -1 (for integers) or NaN in place of those of the blank rows."""
         return marked_blank(values, self.is_blank)
 
     def weight_totals(self) -> WeightTotals:
@@ -98,34 +102,41 @@ class Block:
         return float(namespace(values).sum(values if self.weights is None else values * self.weights))
 
     def where_present(self, values: Array, otherwise: float) -> Array:
-        """`values`, with `otherwise` for each row of weight 0."""
+        """Return per-row values with `otherwise` in place of those of the rows of weight 0."""
         return values if self.weights is None else namespace(values).where(self.weights > 0, values, otherwise)
 
     def origin(self) -> Array:
-        """A float64 point among the present rows, made of their own values, from which sums lose no accuracy."""
+        """Return a float64 point in the midst of the present rows: each column's median in a sample of them.
+
+        It is made of the rows' own values, so sums of differences from it lose no accuracy to a large offset.
+        """
         xp = namespace(self.X)
         indices = row_numbers(self.X) if self.weights is None else xp.nonzero(self.weights)[0]
         return as_float64(median_row(xp.take(self.X, sample_of(indices), axis=0)))
 
 
 class Dataset(ABC):
-    """Checked rows: in memory, streamed from the host, or on Dask. Inside `with`, their device is the current one.
+    """Validated rows and their weights, which may be in memory, streamed from the host, or on Dask.
 
-    Weights are held divided by a power of two, so that no sum over them leaves float64's range.
+    Algorithms read them a `Block` at a time, through `fold` and `per_row`. Inside `with dataset:`, their device is the
+    current one.
+
+    Weights are held divided by a power of two, so that no sum over them leaves float64's range. `at_given_weights`
+    undoes that.
     """
 
     source: Any  # what the user passed
     device_array: Array  # any array on the device where partial results and centres lie
     n_rows: int
-    n_features: int  # that work runs on; `columns` says which of the user's those are
-    has_long_integers = False  # that float64 has rounded
+    n_features: int  # the columns that work runs on; `columns` says which of the user's those are
+    has_long_integers = False  # whether X holds integers past 2**53 that float64 has rounded
     float_dtype: np.dtype  # of per-row results
-    largest_value: float
-    n_present: int  # rows of positive weight
-    total_weight: float
-    _weight_unit: float
+    largest_value: float  # the largest magnitude in X
+    n_present: int  # how many rows have a positive weight
+    total_weight: float  # of the held weights
+    _weight_unit: float  # the power of two by which the user's weights were divided
     _weight_magnitudes: Magnitudes | None  # of the held weights, or None if every row weighs 1
-    is_in_memory = False  # so that many passes are cheap
+    is_in_memory = False  # if so, many passes are cheap
     queues_work = False  # whether a pass returns before its device has finished it
 
     def __enter__(self) -> Self:
@@ -165,19 +176,26 @@ class Dataset(ABC):
     def fold(
         self, work: Callable[..., Partial], combine: Callable[[Partial, Partial], Partial], *shared: Any
     ) -> Partial:
-        """`work(block, *shared)` for every block, combined in order. Arrays, also in tuples, move as needed."""
+        """Return the results of `work(block, *shared)` for every block, reduced by `combine` in row order.
+
+        On Dask, the arrays in `shared` move to each block's device, and those in the results to the host, also from
+        inside tuples.
+        """
 
     @abstractmethod
     def per_row(self, work: Callable[..., Array], *shared: Any, dtype: Any, columns: tuple[int, ...] = ()) -> Array:
-        """`work(block, *shared)` for every block, as one array of the user's kind. `dtype` is NumPy's."""
+        """Return `work(block, *shared)` for every block, joined into one array of the kind that the user passed.
+
+        It has shape `(n_rows, *columns)` and the NumPy `dtype`. Blank rows get -1 or NaN.
+        """
 
     @abstractmethod
     def require_result(self, columns: tuple[int, ...], dtype: Any) -> None:
-        """Refuse now if `per_row` would not have the memory."""
+        """Raise a MemoryError now if a later `per_row` with these columns and this dtype would not fit."""
 
     @abstractmethod
     def with_state(self, add_state: Callable[[Block, int], Block]) -> Self:
-        """The same rows, whose blocks are `add_state(block, cache_bytes_per_row)`.
+        """Return the same rows, with each block replaced by `add_state(block, cache_bytes_per_row)`.
 
         Blocks in memory keep their state from one pass to the next. Others start afresh, with no cache.
         """
@@ -185,7 +203,7 @@ class Dataset(ABC):
     @property
     @abstractmethod
     def origin(self) -> Array:
-        """As for a block."""
+        """A float64 point in the midst of the present rows, from which sums lose no accuracy to a large offset."""
 
     @property
     @abstractmethod
@@ -193,23 +211,25 @@ class Dataset(ABC):
         """The bins for exact sums of the weighted rows. They don't depend on how the rows are cut into blocks."""
 
     def present_rows(self) -> Block:
-        """All rows of positive weight, loaded as one block."""
-        fields = zip(*self.fold(_present_fields, tuple.__add__), strict=True)
-        X, weights, residuals = ([x if x is None else self.on_device(x) for x in field] for field in fields)
-        block = Block(joined(X), None, 0)
-        if any(part is not None for part in weights):
-            ones = (self.on_device(np.ones(x.shape[0])) for x in X if x is not None)
-            block.weights = joined([one if part is None else part for one, part in zip(ones, weights, strict=True)])
-        if any(rest is not None for rest in residuals):
-            filled = [self.xp.zeros_like(x) if rest is None else rest for x, rest in zip(X, residuals, strict=True)]
-            block.residuals = joined(filled)
+        """Return all the rows of positive weight, loaded as one block."""
+        parts = map_arrays(self.on_device, self.fold(_present_part, tuple.__add__))
+        block = Block(joined([part.X for part in parts]), None, 0)
+        if any(part.weights is not None for part in parts):
+            block.weights = joined(
+                [self.on_device(np.ones(part.X.shape[0])) if part.weights is None else part.weights for part in parts]
+            )
+        if any(part.residuals is not None for part in parts):
+            block.residuals = joined(
+                [self.xp.zeros_like(part.X) if part.residuals is None else part.residuals for part in parts]
+            )
         return block
 
     def on_device(self, x: Array) -> Array:
+        """Return x in the library and on the device where this dataset's partial results lie."""
         return placed_like(x, self.device_array)
 
     def result(self, x: Array) -> Array:
-        """x in the kind that the user passed. NumPy where the rows are not in memory."""
+        """Return x in the kind of array that the user passed, or as NumPy if the rows are not held in memory."""
         return to_host(x)
 
     def lasting(self, labels: Array, n_labels: int) -> Array:
@@ -217,10 +237,11 @@ class Dataset(ABC):
         return labels
 
     def at_given_weights(self, weighted: Any) -> Any:
-        """Weights, or a sum over them, at the scale at which the user gave them."""
+        """Return held weights, or a sum that is weighted by them, at the scale of the user's own weights."""
         return weighted * self._weight_unit
 
     def fittable(self) -> Self:
+        """Return the dataset itself, or raise a ValueError if its values are all too tiny or its weights all 0."""
         if 0 < self.largest_value < SMALLEST_SCALE:
             raise ValueError(f"X has no value beyond ±{SMALLEST_SCALE:g}, so its squares vanish. Rescale it.")
         if self.n_present == 0:
@@ -231,9 +252,10 @@ class Dataset(ABC):
         return self
 
     def check_resolved(self, mean_square: float, least_steps: float = LEAST_STEPS) -> None:
-        """Refuse clusters of this mean squared radius if rounding long integers has blurred them.
+        """Raise a ValueError if rounding long integers to float64 has blurred clusters of this mean squared radius.
 
-        It has if both their radius and a gap between two values are under `least_steps` of float64's spacing.
+        It has if, in a column that was rounded, both that radius and a gap between two values are under `least_steps`
+        times float64's spacing.
         """
         spread = math.sqrt(mean_square)
         if not self.has_long_integers or spread >= least_steps * math.ulp(self.largest_value):
@@ -248,7 +270,8 @@ class Dataset(ABC):
     def _set_weight_totals(self, by_block: list[WeightTotals]) -> None:
         """Choose the unit in which weights are held, and note their totals in that unit."""
         magnitudes = reduce(or_, (block.magnitudes or Magnitudes(1.0, 1.0) for block in by_block))
-        unit = self._weight_unit = math.ldexp(0.5, math.frexp(magnitudes.largest)[1])
+        _, exponent = math.frexp(magnitudes.largest)
+        unit = self._weight_unit = math.ldexp(0.5, exponent)  # the largest held weight then lies in [1, 2)
         held = Magnitudes(max(magnitudes.smallest / unit, math.ulp(0)), magnitudes.largest / unit)
         self._weight_magnitudes = held if any(block.magnitudes for block in by_block) else None
         self.total_weight = reduce(add, (block.total for block in by_block)).overall() / unit
@@ -259,6 +282,18 @@ def _blurred_columns(block: Block, spread: float, least_steps: float) -> list[in
     return [] if block.residuals is None else blurred_columns(block.X, block.residuals, spread, least_steps)
 
 
-def _present_fields(block: Block) -> tuple[Any, ...]:
-    fields = block.X, block.weights, block.residuals
-    return (tuple(x if x is None or block.weights is None else x[block.weights > 0] for x in fields),)
+class _PresentPart(NamedTuple):
+    """A block's rows of positive weight. It is a tuple so that `fold` can move its arrays between devices."""
+
+    X: Array
+    weights: Array | None
+    residuals: Array
+
+
+def _present_part(block: Block) -> tuple[_PresentPart]:
+    """Return a block's rows of positive weight, in a tuple of one, so that adding the results lists them all."""
+    if block.weights is None:
+        return (_PresentPart(block.X, None, block.residuals),)
+    is_present = block.weights > 0
+    residuals = None if block.residuals is None else block.residuals[is_present]
+    return (_PresentPart(block.X[is_present], block.weights[is_present], residuals),)

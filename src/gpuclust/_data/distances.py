@@ -19,9 +19,11 @@ from gpuclust._runtime.sparse import dense, is_sparse, row_of_each_value, stored
 from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import map_tiles
 
-ROUNDING = 2e-3  # of the largest distance; the root of a float32 product's error, or a float16 product's, is less
+# Rounding may account for this share of the largest distance. The root of a float32 product's error is less, and so is
+# a float16 product's error.
+ROUNDING = 2e-3
 LEAST_ROUNDING = 4e-6  # what float32 leaves in 1 - similarity, however small the distances are
-TOTALS_ROUNDING = 1e-5  # between the sums of the distances from two copies of a sample
+TOTALS_ROUNDING = 1e-5  # the relative difference allowed between the sums of the distances from two copies of a sample
 
 
 def open_distances(X: Any, sample_weight: Any, is_square: bool) -> Rows:
@@ -61,6 +63,7 @@ def _extremes(X: Array) -> tuple[float, float]:
 
 
 def _check_sign(least: float, largest: float) -> None:
+    """Raise a ValueError if the least distance is NaN, or is more negative than rounding can explain."""
     if np.isnan(least) or least == -np.inf:
         raise ValueError("X holds NaN or minus infinity, which is no distance.")
     if least < -_rounding(largest):
@@ -68,11 +71,15 @@ def _check_sign(least: float, largest: float) -> None:
 
 
 def _rounding(largest: float) -> float:
+    """Return how much error to accept in a matrix whose largest finite distance is this."""
     return max(ROUNDING * largest, LEAST_ROUNDING)
 
 
 def _without_nan(X: Array, weights: HostArray | None) -> tuple[Array, HostArray]:
-    """Return the distances with each NaN out of reach, and which rows are blank. Refuse one between present rows."""
+    """Return the distances with infinity for each NaN, and a mask of the rows that had NaN for a present sample.
+
+    Raises a ValueError if the distance between two samples of positive weight is NaN.
+    """
     is_present = np.ones(max(X.shape), bool) if weights is None else weights > 0
     values = X.data if is_sparse(X) else X
     require_memory(values.nbytes + 3 * values.size, "Leaving out the distances that are NaN", X)
@@ -113,7 +120,9 @@ def undirected(X: Array, largest: float) -> Array:
     def largest_gap(rows: slice) -> float:
         tile = X[rows, rows.start :]
         mirrored = X[rows.start :, rows].T
-        return np.abs(np.subtract(tile, mirrored, out=np.zeros_like(tile), where=tile != mirrored)).max()
+        # Equal pairs are skipped, because infinity minus infinity is NaN.
+        gaps = np.subtract(tile, mirrored, out=np.zeros_like(tile), where=tile != mirrored)
+        return np.abs(gaps).max()
 
     if (gap := max(map_tiles(largest_gap, X, 32 * len(X)))) > _rounding(largest):
         raise ValueError(f"X must be symmetric, but two of its mirrored distances differ by {gap:g}.")
@@ -121,7 +130,11 @@ def undirected(X: Array, largest: float) -> Array:
 
 
 def check_complete(rows: Rows) -> None:
-    """Refuse distances of which some are missing. Only copies of a row, 0 apart, may be left out of a sparse X."""
+    """Raise a ValueError unless X has a zero diagonal and a finite distance between every two present rows.
+
+    A sparse X may leave out the distance between two copies of a sample, which is 0. Copies are recognised by their
+    rows' equal sums.
+    """
     X = rows.X
     is_present = np.ones(rows.n_rows, bool) if rows.weights is None else rows.weights > 0
     if X.diagonal()[is_present].max() > _rounding(rows.largest_value):

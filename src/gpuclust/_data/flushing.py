@@ -8,9 +8,9 @@ from gpuclust._ops.shared.exact import Magnitudes
 from gpuclust._ops.shared.rounding import differ_only_under
 from gpuclust._runtime.arrays import Array, as_float64
 
-LEAST_NORMAL = 2.0**-126
+LEAST_NORMAL = 2.0**-126  # of float32; CuPy flushes anything smaller to 0
 LEAST_UNFLUSHED = 2.0**-102  # from here up, float32 values lie 2⁻¹²⁵ apart or more, so no difference is subnormal
-LEAST_SCALE = 2.0**-60
+LEAST_SCALE = 2.0**-60  # if every value is smaller than this, their squares are near or under `LEAST_NORMAL`
 
 
 def safe_from_flushing(X: Array, magnitudes: Magnitudes | None = None) -> Array:

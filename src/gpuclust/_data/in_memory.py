@@ -1,4 +1,4 @@
-"""Rows in memory."""
+"""The dataset for dense rows that are held whole in memory, on any device."""
 
 from collections.abc import Callable
 from copy import copy
@@ -37,7 +37,8 @@ from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fold_tiles
 
 BLOCK_ROWS = 1 << 23  # bounds the per-row temporaries of a block, and keeps its row numbers in 32 bits
-BLOCKS_ON_A_CARD = 32  # times as many rows; adding up blocks' results would take longer there than making them
+# A block on a card has this many times more rows, or adding up the blocks' results would take longer than making them.
+BLOCKS_ON_A_CARD = 32
 
 
 class Summary(NamedTuple):
@@ -51,8 +52,8 @@ class Summary(NamedTuple):
 class Rows(Dataset):
     """A dense matrix that is held whole, on any device."""
 
-    residuals: Array = None  # as for a block
-    is_blank: Array = None
+    residuals: Array = None  # what rounding long integers to float64 took from X, if anything
+    is_blank: Array = None  # by row, whether it had missing values, if any had; see `blanks.py`
     largest_value = 0.0
     is_in_memory = True
     _to_hold = staticmethod(safe_from_flushing)
@@ -60,7 +61,10 @@ class Rows(Dataset):
     def __init__(
         self, X: Array, weights: Array | None = None, source: object = None, magnitudes: Magnitudes | None = None
     ) -> None:
-        """Hold rows that are already valid. Passing the `magnitudes` of X saves a pass over it."""
+        """Hold rows that are already valid. Passing the `magnitudes` of X saves a pass over it.
+
+        Results are returned in the kind of array that `source` is. It is what the user passed, and defaults to X.
+        """
         self.X = self.device_array = self._to_hold(X, magnitudes)
         self._magnitudes = magnitudes
         self.queues_work = compat.is_cupy_array(X)
@@ -77,6 +81,7 @@ class Rows(Dataset):
 
     @cached_property
     def blocks(self) -> list[Block]:
+        """The rows cut into blocks. There is only one, unless there are millions of rows."""
         whole = self.whole
         size = BLOCK_ROWS * (1 if isinstance(self.X, np.ndarray) or is_sparse(self.X) else BLOCKS_ON_A_CARD)
         return [whole] if self.n_rows <= size else list(map(whole.part, spans(self.n_rows, size)))
@@ -115,6 +120,7 @@ class Rows(Dataset):
         return self.result(self.whole.marked(values))
 
     def as_float_dtype(self, values: Array) -> Array:
+        """Return values in the float dtype of per-row results."""
         return cast(values, getattr(self.xp, self.float_dtype.name))
 
     def result(self, x: Array) -> Array:
@@ -134,7 +140,11 @@ class Rows(Dataset):
         return long_origin(LongPoints(self.X, self.residuals)) if self.has_long_integers else None
 
     def seen_from(self, origin: LongPoints | None) -> Self:
-        """Return the rows less an origin, for work in which only differences matter. Most are then exact."""
+        """Return the rows minus an origin from `long_origin`, for work in which only differences matter.
+
+        That makes most long integers small enough to be exact in float64. With no origin, the rows are returned as they
+        are.
+        """
         if origin is None:
             return self
         moved = moved_to(origin, LongPoints.of(self.whole.exact_values if self.has_long_integers else Points(self.X)))
@@ -148,7 +158,10 @@ class Rows(Dataset):
         self.has_long_integers = residuals is not None
 
     def holding(self, points: Array, kind: "type[Rows] | None" = None) -> Any:
-        """Return rows that hold these points in place of X. Their results still go to the user's kind and dtype."""
+        """Return a copy that holds these points in place of X, as an instance of `kind` or else of this class.
+
+        It keeps the weights, and its results still go to the user's kind of array and dtype. It has no residuals.
+        """
         rows = object.__new__(kind or type(self))
         vars(rows).update(vars(self), X=points, device_array=points, _magnitudes=None)
         vars(rows).pop("origin", None)
@@ -157,7 +170,7 @@ class Rows(Dataset):
         return rows
 
     def reweigh(self, weights: Array | None) -> None:
-        """Take these weights, at the scale of the held ones."""
+        """Replace the weights. The new ones must be at the scale of the held weights, not of the user's."""
         if weights is not self.weights:
             self.weights = weights
             self._weight_magnitudes, total, self.n_present = Block(self.X, weights, 0).weight_totals()
@@ -165,6 +178,7 @@ class Rows(Dataset):
             self._forget_derived()
 
     def _forget_derived(self) -> None:
+        """Drop the cached properties that depend on both the rows and the weights."""
         for name in ("blocks", "binning"):
             vars(self).pop(name, None)
 
@@ -173,14 +187,21 @@ class Rows(Dataset):
         return self.whole.values_at(self.on_device(np.asarray(indices, np.int64)))
 
     def sample(self, size: int | None, rng: np.random.Generator, among: Array = None) -> Array:
-        """Up to `size` different row numbers, in order."""
+        """Return up to `size` different row numbers, drawn uniformly from `among` or from all rows, and kept in order.
+
+        A `size` of None takes them all.
+        """
         among = row_numbers(self.X) if among is None else among
         if size is None or size >= among.shape[0]:
             return among
         return self.xp.take(among, self.on_device(np.sort(rng.choice(among.shape[0], size, replace=False))))
 
     def sample_by_weight(self, size: int | None, rng: np.random.Generator, among: Array = None) -> tuple[Array, Array]:
-        """Up to `size` row numbers, and weights (None if equal) with which they stand for all rows."""
+        """Return up to `size` row numbers, and the weights (None if equal) with which they stand for all the rows.
+
+        If `among` is given, it replaces all the rows. If the present rows number no more than `size`, they all come
+        with their own weights. Otherwise weighted rows are drawn with replacement, in proportion to their weights.
+        """
         if self.weights is None:
             return self.sample(size, rng, among), None
         among = row_numbers(self.X) if among is None else among
@@ -191,34 +212,39 @@ class Rows(Dataset):
         return self.xp.take(among, draw_rows(weights, self.on_device(np.sort(rng.random(size))))), None
 
     def present(self, values: Array) -> Array:
-        """The values that belong to rows of positive weight."""
+        """Return those of some per-row values that belong to rows of positive weight."""
         return values if self.weights is None or self.n_present == self.n_rows else values[self.weights > 0]
 
     def cell_means(self, rows: Dataset) -> Summary:
-        """Give each of some other rows to the nearest of these, and summarise each cell by its mean."""
+        """Summarise other rows by the means of their Voronoi cells: each joins the nearest of this dataset's rows.
+
+        Empty cells are left out.
+        """
         means, weights, scatters = rows.fold(_cell_moments, add, PreparedCenters(as_float64(self.X)), rows.binning)
         is_filled = weights > 0
         scatter = rows.at_given_weights(float(rows.xp.sum(scatters)))
         return Summary(means[is_filled], rows.at_given_weights(weights[is_filled]), scatter)
 
     def nudged(self, steps: Array, labels: Array) -> Array:
-        """Return the rows in float64, each moved by its label's step if that costs no more memory."""
+        """Return the rows in float64, each moved by its label's step, `steps[label]`. Sparse rows are not moved."""
         return as_float64(self.X) + self.xp.take(steps, labels, axis=0)
 
     def varying_features(self) -> Array:
-        """For each feature, whether it has more than one value among the present rows."""
-        xp, usual = self.xp, self.xp.astype(self.origin, self.X.dtype)
+        """Return, for each feature, whether it has more than one value among the present rows."""
+        xp = self.xp
+        usual = xp.astype(self.origin, self.X.dtype)
 
         def varies(part: slice) -> Array:
             differs = self.X[part, :] != usual
-            return down_columns(
-                xp.any, differs if self.weights is None else differs & (self.weights[part] > 0)[:, None]
-            )
+            if self.weights is not None:
+                differs = differs & (self.weights[part] > 0)[:, None]
+            return down_columns(xp.any, differs)
 
         return fold_tiles(varies, xp.logical_or, self.X, 8 * self.n_features)
 
 
 def _cell_moments(block: Block, points: PreparedCenters, binning: Binning) -> Moments:
+    """Return the mean, weight and scatter of the block's rows that are nearest each of the points."""
     return label_moments(block.X, block.weights, points.nearest(block.X), points.count, binning)
 
 
@@ -233,6 +259,7 @@ class UncheckedRows(Rows):
         return X
 
     def result(self, labels: Array) -> Array:
+        """Return the labels in the user's kind of array. If any is -1, raise the error that names the bad value."""
         if int(labels.min()) < 0:
             check_values(self.X, source=self.source)
         return super().result(labels)

@@ -1,4 +1,4 @@
-"""Labels as people hold them: integers or strings, on any device."""
+"""Turning the labels that users pass, integers or strings on any device, into class numbers."""
 
 from numbers import Real
 from typing import Any
@@ -13,7 +13,11 @@ from gpuclust._runtime.arrays import Array, HostArray, current_device, is_foreig
 
 
 def encode_labels(labels: Any, rows: Rows, name: str, *, none_is_unlabelled: bool = False) -> tuple[HostArray, Array]:
-    """The classes in order, and each row's int32 place among them on the rows' device. A label of -1 stays -1."""
+    """Return the sorted classes, and each row's int32 index among them on the rows' device. A label of -1 stays -1.
+
+    A missing label, such as None, is an error, unless `none_is_unlabelled` makes it count as -1. Errors call the labels
+    `name`.
+    """
     labels = computable(labels)
     if not is_foreign(labels):
         labels = _host_labels(labels, name, none_is_unlabelled)
@@ -35,6 +39,7 @@ def encode_labels(labels: Any, rows: Rows, name: str, *, none_is_unlabelled: boo
 
 
 def _host_labels(labels: Any, name: str, none_is_unlabelled: bool) -> HostArray:
+    """Return labels from a list, a frame's column or a NumPy array as a NumPy array of numbers or of strings."""
     if labels is None:
         raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
     if is_masked(labels):
@@ -50,6 +55,11 @@ def _host_labels(labels: Any, name: str, none_is_unlabelled: bool) -> HostArray:
         if not (isinstance(labels, list | tuple) and array.dtype.kind == "U"):
             return array
         array = np.array(labels, object).reshape(array.shape)
+    return _from_objects(array, name, none_is_unlabelled)
+
+
+def _from_objects(array: HostArray, name: str, none_is_unlabelled: bool) -> HostArray:
+    """Return an array of objects as numbers if all are, and otherwise as strings. Missing ones are -1, or an error."""
     array = with_nan_for_missing(array)
     missing = (array != array) | np.equal(array, None)  # type: ignore[call-overload]
     if missing.any() and not none_is_unlabelled:

@@ -24,8 +24,8 @@ from gpuclust._runtime.arrays import (
     to_host,
 )
 
-LEAST_STEPS = 16  # of float64's spacing; a centre can't stand for a cluster that is narrower than this
-LOW_BITS = 2047  # without them, any 64-bit integer is exact in float64
+LEAST_STEPS = 16  # times float64's spacing; a centre can't stand for a cluster that is narrower than this
+LOW_BITS = 2047  # a mask of the lowest 11 bits; without them, any 64-bit integer is exact in float64
 
 
 def rounding_residuals(source: Any, X: Array) -> Array:
@@ -48,21 +48,28 @@ def _unrounded(column: Any) -> HostArray:
 
 
 def _residuals(values: Array) -> Array:
+    """Return each value minus its nearest float64. That is 0 for all but long integers."""
     xp = namespace(values)
     if isinstance(values, np.ndarray) and values.dtype == object:
-        exact = np.vectorize(
-            lambda value: int(value) - int(float(value)) if isinstance(value, Integral) else 0, [float]
-        )
-        return exact(values)
+        return np.vectorize(_residual_of_object, [float])(values)
     with current_device(values):
         if not xp.isdtype(values.dtype, "integral") or xp.iinfo(values.dtype).bits < 64:
             return xp.zeros_like(values, dtype=xp.float64)
+        # Both the high and the low part convert exactly, and no step rounds or overflows.
         low = values & LOW_BITS
         return (as_float64(values - low) - as_float64(values)) + as_float64(low)
 
 
+def _residual_of_object(value: Any) -> int:
+    return int(value) - int(float(value)) if isinstance(value, Integral) else 0
+
+
 def blurred_columns(X: Array, residuals: Array, spread: float, least_steps: float) -> list[int]:
-    """Return the rounded columns in which both this spread and a gap between two values are under so many steps."""
+    """Return the columns in which rounding to float64 is too coarse for clusters of radius `spread`.
+
+    Those are the rounded columns in which both that radius and a gap between two exact values are under `least_steps`
+    times float64's spacing.
+    """
     found = []
     for column in np.flatnonzero(to_host(down_columns(namespace(X).any, residuals != 0))).tolist():
         values = to_host(X[:, column])

@@ -17,12 +17,12 @@ from gpuclust._runtime.sparse import dense, is_sparse, values_per_row, with_valu
 from gpuclust._runtime.threads import run_all, spans
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles, fold_tiles
 
-MOST_TILE_WORK = 1 << 35  # multiply-adds; Ctrl-C is seen between tiles
-VALUES_PER_STRIPE = 1 << 20  # of sparse rows, for one thread; adding up the stripes' results must cost little
+MOST_TILE_WORK = 1 << 35  # multiply-adds in a tile; larger tiles are more efficient, but Ctrl-C waits for one to end
+VALUES_PER_STRIPE = 1 << 20  # stored values in one thread's task; fewer spread better, but leave more results to add
 
 
 def offsets_of(block: Block, origin: Array) -> "Offsets":
-    """Return a block's rows as they are seen from an origin."""
+    """Return the matrix of a block's rows minus an origin, in the form that suits dense or sparse rows."""
     return (SparseOffsets if is_sparse(block.X) else Offsets)(block, origin)
 
 
@@ -32,7 +32,7 @@ def vectors_per_pass(X: Array) -> int:
 
 
 class Offsets:
-    """The matrix A = X - origin."""
+    """The matrix A = X - origin, for a block's rows X. Only a tile of it exists at a time."""
 
     def __init__(self, block: Block, origin: Array) -> None:
         self.block = block
@@ -85,7 +85,10 @@ class Offsets:
         return fold_tiles(of_tile, add, self.block.X, 8 * self.block.X.shape[1], vectors.shape[0])
 
     def squares_beside(self, vectors: Array, shift: Array, features: Array) -> Array:
-        """Return some columns' sums of squares in A - shift, once its parts along orthonormal vectors are taken out."""
+        """Return the sums of squares that a projection leaves unexplained, in the columns numbered by `features`.
+
+        The rows of A - shift are projected on the orthonormal rows of `vectors`.
+        """
         xp = self.xp
         loadings = xp.take(vectors, features, axis=1)
 
@@ -98,6 +101,7 @@ class Offsets:
         return fold_tiles(of_tile, add, self.block.X, IN_CACHE // 4 * values)
 
     def _along_and_columns(self, rows: slice, vectors: Array, shift: Array, features: Array) -> tuple[Array, Array]:
+        """Return some rows of A - shift in two forms: their products with `vectors`, and their chosen columns."""
         tile = self.tile(rows) - shift
         return tile @ vectors.T, self.xp.take(tile, features, axis=1)
 
@@ -126,10 +130,8 @@ class SparseOffsets(Offsets):
         n, d = X.shape
         super().__init__(block, np.broadcast_to(origin, d))
         self.weights = np.ones(n) if block.weights is None else block.weights
-        shares = np.bincount(
-            X.indices, None if block.weights is None else np.repeat(self.weights, np.diff(X.indptr)), d
-        )
-        is_moved = (2 * shares > self.weights.sum()) & (self.origin != 0)
+        stored_weight = _stored_weight(X, block.weights)
+        is_moved = (2 * stored_weight > self.weights.sum()) & (self.origin != 0)
         self.stored = as_float64(X)
         self.rest = np.where(is_moved, 0.0, self.origin)
         if is_moved.any():
@@ -141,7 +143,8 @@ class SparseOffsets(Offsets):
         bytes_per_row = 16 * (values_per_row(self.stored) + basis.shape[1])
 
         def of_tile(rows: slice) -> HostArray:
-            return (self.stored if rows.stop - rows.start == len(self.weights) else self.stored[rows]) @ basis + offset
+            is_whole = rows.stop - rows.start == len(self.weights)  # slicing would copy it
+            return (self.stored if is_whole else self.stored[rows]) @ basis + offset
 
         return fill_by_tiles(of_tile, self.stored, bytes_per_row, self.block.X.dtype, basis.shape[1:])
 
@@ -183,14 +186,25 @@ class SparseOffsets(Offsets):
     def _stripes(self) -> list[tuple[csr_array, HostArray]]:
         """Runs of the stored rows with their weights, each of which is one thread's task."""
         n, d = self.stored.shape
-        parts = spans(n, 1 + n * max(VALUES_PER_STRIPE, 16 * d) // max(self.stored.nnz, 1))
+        values_per_stripe = max(VALUES_PER_STRIPE, 16 * d)  # each stripe's result has d values for each vector
+        parts = spans(n, 1 + n * values_per_stripe // max(self.stored.nnz, 1))
         return [(self.stored if len(parts) == 1 else self.stored[part], self.weights[part]) for part in parts]
 
 
+def _stored_weight(X: csr_array, weights: HostArray | None) -> HostArray:
+    """Return, for each column, the total weight of the rows that store a value in it."""
+    value_weights = None if weights is None else np.repeat(weights, np.diff(X.indptr))
+    return np.bincount(X.indices, value_weights, X.shape[1])
+
+
 def square_tile_rows(side: int) -> int:
-    """Return enough rows for a tile that adding up the tiles' square results costs little beside making them."""
+    """Return how many rows a tile needs if its result is a square matrix with this side.
+
+    With that many, adding up the tiles' results costs little beside making them, and no tile is too slow for Ctrl-C.
+    """
     return min(max(side, min(4 * side, 4096)), 1 + MOST_TILE_WORK // side**2)
 
 
 def added(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Return the sum of two pairs of arrays, item by item."""
     return first[0] + second[0], first[1] + second[1]

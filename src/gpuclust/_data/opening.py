@@ -33,17 +33,19 @@ from gpuclust._runtime.memory import fits_memory, require_memory
 from gpuclust._runtime.settings import chosen_device, settings
 from gpuclust._runtime.sparse import is_sparse, stored_values
 
-STATE_BYTES_PER_ROW = 40  # labels, seeding and temporaries, for rows in memory
-LARGEST_MAPPED_COPY = 1 << 30  # a memory-mapped file is never converted into more than this at once
-SMALL_INPUT = 1 << 20  # values; this many fit any device
-SHARE_OF_DEVICE = 0.6  # of its memory; input whose copies need more is streamed
+STATE_BYTES_PER_ROW = 40  # what labels, seeding and temporaries take, for rows in memory
+LARGEST_MAPPED_COPY = 1 << 30  # bytes; a memory-mapped file whose converted copy would be larger is streamed
+SMALL_INPUT = 1 << 20  # this many values fit any device, so its memory need not be asked for
+SHARE_OF_DEVICE = 0.6  # input whose copies and state need more of the device's memory than this is streamed
 
 
 def open_rows(X: Any, sample_weight: Any = None, *, device: str | None, takes_sparse: bool = False) -> Rows:
+    """Validate training rows, and hold them whole in memory. Sparse X is an error unless `takes_sparse` is set."""
     return _load(X, sample_weight, chosen_device(device), takes_sparse).fittable()
 
 
 def open_new_rows(X: Any, sample_weight: Any = None, *, device: str | None, takes_sparse: bool = False) -> Rows:
+    """Validate rows for a fitted model, and hold them whole in memory, on `device` if this machine has it."""
     return _load(X, sample_weight, device_if_present(device), takes_sparse)
 
 
@@ -52,12 +54,17 @@ def open_dataset(
 ) -> Dataset:
     """Validate training rows, and hold them in memory, as a stream or on Dask.
 
-    With `keeps_16_bits`, 16-bit floats on a card are left as they are. Only k-means' kernels read those.
+    `embed` turns rows into a metric's points. With `keeps_16_bits`, 16-bit floats on a card are left as they are. Only
+    k-means' kernels read those.
     """
     return _open(X, sample_weight, chosen_device(device), embed, keeps_16_bits).fittable()
 
 
 def open_new_dataset(X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None) -> Dataset:
+    """Validate rows for a fitted model, and hold them in memory, as a stream or on Dask.
+
+    They go to `device` if this machine has it. `embed` turns rows into a metric's points.
+    """
     return _open(X, sample_weight, device_if_present(device), embed)
 
 
@@ -72,6 +79,10 @@ def open_rows_to_label(X: Any, *, device: str | None, embed: Embed | None) -> Da
 
 
 def _as_matrix_on(device: str | None, X: Any, keeps_16_bits: bool) -> Array:
+    """Return X as a matrix of floats on the device, or where it lies if that is None. Its values are not checked.
+
+    With `keeps_16_bits`, 16-bit floats on a card are not converted if the CUDA kernels will read them.
+    """
     short = borrowed_in_16_bits(X) if keeps_16_bits and device != "cpu" else None
     if short is not None and takes_cuda_kernels(short):
         check_shape(short.shape, "X")
@@ -80,13 +91,12 @@ def _as_matrix_on(device: str | None, X: Any, keeps_16_bits: bool) -> Array:
 
 
 def embedded(rows: Rows, embed: Embed | None) -> Rows:
-    """Return rows that hold the points which a metric makes of these."""
+    """Return a dataset of the points that `embed` makes of these rows, or the rows themselves if it is None."""
     if embed is None:
         return rows
     with rows:
-        require_memory(
-            8 * rows.n_rows * rows.values_per_row, f"Putting {rows.n_rows:,} rows on the unit sphere", rows.X
-        )
+        n_bytes = 8 * rows.n_rows * rows.values_per_row
+        require_memory(n_bytes, f"Putting {rows.n_rows:,} rows on the unit sphere", rows.X)
         block = embed(rows.whole)
         points = rows.holding(block.X, kind_for(block.X))
         points.reweigh(block.weights)
@@ -94,6 +104,7 @@ def embedded(rows: Rows, embed: Embed | None) -> Rows:
 
 
 def _load(X: Any, sample_weight: Any, device: str | None, takes_sparse: bool, keeps_16_bits: bool = False) -> Rows:
+    """Convert and validate X and its weights, and hold them whole, with their blank rows and long integers noted."""
     if takes_sparse and is_sparse(X):
         matrix = as_sparse_matrix(X)
         X = stored_values(X)  # results go where these lie
@@ -112,6 +123,7 @@ def _load(X: Any, sample_weight: Any, device: str | None, takes_sparse: bool, ke
 
 
 def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None, keeps_16_bits: bool = False) -> Dataset:
+    """Return the kind of dataset that suits X: on Dask, streamed if it is too large to hold, or else in memory."""
     if compat.is_dask_array(X):
         from gpuclust._data.dask import DaskRows
 
@@ -130,11 +142,15 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None, k
 
 
 def _is_too_large(X: np.ndarray, like: Array, embed: Embed | None) -> bool:
+    """Return whether X must be streamed, because its copies and per-row state won't fit the device of `like`."""
     if X.size < SMALL_INPUT and settings().memory_limit is None:
         return False
     dtype = float_dtype_for(X.dtype)
-    is_usable = X.dtype == dtype and X.flags.c_contiguous and X.flags.aligned and compat.is_numpy_array(like)
-    copies = X.size * (dtype.itemsize * (not is_usable) + 8 * bool(embed))
+    stays_on_host = compat.is_numpy_array(like)
+    is_usable = X.dtype == dtype and X.flags.c_contiguous and X.flags.aligned and stays_on_host
+    converted_bytes = 0 if is_usable else X.size * dtype.itemsize
+    embedded_bytes = 0 if embed is None else X.size * 8
+    copies = converted_bytes + embedded_bytes
     needed = copies + STATE_BYTES_PER_ROW * len(X)
-    is_large_file = isinstance(X, np.memmap) and compat.is_numpy_array(like) and copies > LARGEST_MAPPED_COPY
+    is_large_file = isinstance(X, np.memmap) and stays_on_host and copies > LARGEST_MAPPED_COPY
     return is_large_file or not fits_memory(needed) or needed > SHARE_OF_DEVICE * capacity(like)

@@ -20,15 +20,19 @@ from gpuclust._ops.shared.rounding import median_row
 from gpuclust._runtime.arrays import Array, HostArray, device_of, namespace, to_host
 
 Embed = Callable[[Block], Block]
-"""From a block of rows to one of the points that are clustered. A row that has no point gets a weight of 0."""
+"""A function that turns a block of rows into a block of a metric's points. A row with no point gets a weight of 0."""
 
 
 class Loader(NamedTuple):
-    """Makes a block of a stored chunk. Until the chunks have been checked, it leaves weights as they are stored."""
+    """A function that turns a stored chunk, its weights and its first row's number into a `Block`.
+
+    Its fields say what checking all the chunks has found. Until then they have their defaults, and weights are left as
+    they are stored.
+    """
 
     embed: Embed | None = None
-    weight_unit: float | None = None
-    has_long_values: bool = False
+    weight_unit: float | None = None  # the power of two by which weights are divided
+    has_long_values: bool = False  # whether any value is past 2**53, and so may be a rounded integer
     is_weighted: bool = False
     has_blanks: bool = False
     add_state: Callable[[Block, int], Block] | None = None
@@ -51,9 +55,15 @@ class Loader(NamedTuple):
 
 
 class OutOfCoreDataset(Dataset):
+    """A dataset whose blocks are loaded anew for each pass. Call `check_blocks` before anything else."""
+
     loader = Loader()
 
     def check_blocks(self, embed: Embed | None) -> Self:
+        """Validate every block, note the totals and ranges that later passes need, and return the dataset.
+
+        From then on, blocks hold the points that `embed` makes of the rows.
+        """
         reports = []
         for outcome in self.fold(_check_block, list.__add__, embed):
             if isinstance(outcome, ValueError):

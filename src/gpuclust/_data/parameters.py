@@ -13,12 +13,14 @@ from gpuclust._runtime.settings import config, thread_count
 
 
 def check_count(value: Any, name: str, least: int = 1) -> int:
+    """Return a parameter as an int, or raise a ValueError unless it is an integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
     return int(value)
 
 
 def check_real(value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf) -> float:
+    """Return a parameter as a float, or raise a ValueError unless it is a finite number within the bounds."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (math.isfinite(number) and number >= at_least and number > above):
         bound = f"of at least {at_least:g}" if at_least > above else f"above {above:g}"
@@ -27,12 +29,12 @@ def check_real(value: Any, name: str, *, at_least: float = -math.inf, above: flo
 
 
 def check_distance(value: Any, name: str) -> float:
-    """Return a distance, which may be 0 or infinite."""
+    """Return a parameter as a float, or raise a ValueError unless it is a distance. It may be 0 or infinite."""
     return math.inf if isinstance(value, Real) and value == math.inf else check_real(value, name, at_least=0)
 
 
 def random_generator(random_state: Any) -> np.random.Generator:
-    """None takes fresh entropy, and leaves NumPy's global state alone."""
+    """Return a NumPy generator for a `random_state`. None takes fresh entropy, not NumPy's global state."""
     try:
         return np.random.default_rng(random_state)
     except (TypeError, ValueError) as error:
@@ -42,7 +44,10 @@ def random_generator(random_state: Any) -> np.random.Generator:
 
 
 def with_jobs(n_jobs: Any) -> AbstractContextManager[None]:
-    """None and -1 are every thread that the settings allow, and -2 is all but one."""
+    """Return a context in which work uses `n_jobs` threads.
+
+    None and -1 mean every thread that the settings allow, -2 means all but one, and so on.
+    """
     if n_jobs is None:
         return nullcontext()
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
@@ -51,11 +56,13 @@ def with_jobs(n_jobs: Any) -> AbstractContextManager[None]:
 
 
 def with_verbosity(verbose: Any) -> AbstractContextManager[None]:
+    """Check a `verbose` parameter, and return a context in which `is_verbose()` is true if it is not 0."""
     if type(verbose) not in (int, bool) or verbose < 0:
         check_count(verbose, "verbose", least=0)
     return verbosely() if verbose else nullcontext()
 
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:
+    """Raise a ValueError unless a parameter is one of the choices, which are strings, booleans or None."""
     if not (isinstance(value, str | bool | np.bool_ | None) and value in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")

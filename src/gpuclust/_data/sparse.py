@@ -21,6 +21,8 @@ from gpuclust._runtime.sparse import Columns, is_sparse, values_per_row
 
 
 class SparseRows(Rows):
+    """A sparse matrix that is held whole on the host, in CSR format."""
+
     @property
     def values_per_row(self) -> int:
         return values_per_row(self.X)
@@ -37,19 +39,26 @@ class SparseRows(Rows):
         return rows
 
     def cell_means(self, rows: Dataset) -> Summary:
-        """The means stay sparse. They hold no more values than the rows do."""
+        """Summarise other rows by the means of their Voronoi cells: each joins the nearest of this dataset's rows.
+
+        The means stay sparse, and hold no more values than the rows do.
+        """
         block = rows.present_rows()
         weights = rows.at_given_weights(np.ones(block.n_rows) if block.weights is None else block.weights)
         index = TableIndex(SparseTable(self.X), Points(self.X))
-        cells = np.unique_inverse(index.k_nearest(1, Points(block.X))[1][:, 0]).inverse_indices
+        _, nearest = index.k_nearest(1, Points(block.X))
+        cells = np.unique_inverse(nearest[:, 0]).inverse_indices  # numbered without the empty ones
         totals = np.bincount(cells, weights)
+        # Each row's share of its cell's weight, so that `shares @ X` gives the cells' means.
         shares = csr_array((weights / totals[cells], (cells, np.arange(len(cells)))))
-        centred = SparseOffsets(block, median_row(block.X)).stored  # or a large offset would cancel the scatter
-        scatter = weights @ (centred * centred).sum(axis=1) - totals @ ((shares @ centred) ** 2).sum(axis=1)
+        centered = SparseOffsets(block, median_row(block.X)).stored  # or a large offset would cancel the scatter
+        row_squares = (centered * centered).sum(axis=1)
+        mean_squares = ((shares @ centered) ** 2).sum(axis=1)
+        scatter = weights @ row_squares - totals @ mean_squares
         return Summary(as_sparse_matrix(shares @ block.X), totals, max(float(scatter), 0.0))
 
     def nudged(self, steps: Array, labels: Array) -> Array:
-        """Moving sparse rows would fill them, so they stay where they are."""
+        """Return the rows in float64, without the steps, because moving sparse rows would make them dense."""
         return as_float64(self.X)
 
 

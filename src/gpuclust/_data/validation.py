@@ -35,7 +35,10 @@ FLOAT_DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def as_matrix(X: Any, name: str = "X") -> Array:
-    """A non-empty, C-contiguous matrix in its own library: float32 for 16 and 32-bit floats, else float64."""
+    """Return X as a non-empty, C-contiguous matrix: float32 for 16 and 32-bit floats, and otherwise float64.
+
+    An array on a card stays there. Its values are not checked. Errors call it `name`.
+    """
     X = _as_floats(X, name)
     check_shape(tuple(X.shape), name)
     return X
@@ -75,6 +78,7 @@ def well_formed_csr(matrix: Any, name: str) -> scipy.sparse.csr_array:
 
 
 def check_shape(shape: tuple[int, ...], name: str) -> None:
+    """Raise a ValueError, with advice on reshaping, unless this is the shape of a non-empty matrix."""
     if len(shape) != 2:
         if len(shape) < 2:
             advice = f"numpy.reshape({name}, (-1, 1)) for one feature, or numpy.reshape({name}, (1, -1)) for one row"
@@ -93,7 +97,11 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
 
 
 def check_values(X: Array, name: str = "X", *, first_row: int = 0, source: Any = None) -> Magnitudes:
-    """Refuse NaN, infinity and huge values. Returns the range of the values' magnitudes."""
+    """Return the range of the values' magnitudes, or raise a ValueError for NaN, infinity or a huge value.
+
+    The message names the first such value's row, counted from `first_row`, and its column, by the label that it has in
+    `source` if that is a frame.
+    """
     magnitudes = magnitudes_of(X)
     if not magnitudes.largest <= LARGEST_VALUE:
         row, column = _first_bad_cell(X)
@@ -110,7 +118,10 @@ def check_values(X: Array, name: str = "X", *, first_row: int = 0, source: Any =
 
 
 def as_weights(sample_weight: Any, X: Array, first_row: int = 0) -> Array:
-    """One non-negative float64 weight for each row of X, on its device. A scalar stands for all rows."""
+    """Return one validated, non-negative float64 weight for each row of X, on its device.
+
+    A scalar stands for all rows. Errors count rows from `first_row`.
+    """
     weights = as_float64(placed_like(_as_floats(sample_weight, "sample_weight"), X))
     xp = namespace(X)
     if weights.ndim == 0:
@@ -124,7 +135,10 @@ def as_weights(sample_weight: Any, X: Array, first_row: int = 0) -> Array:
 
 
 def weights_for_slicing(sample_weight: Any, n_rows: int) -> Array:
-    """Weights of the right shape, left as they are stored. Each slice is checked as its block is read."""
+    """Return weights of shape (n_rows,) for a streamed or Dask dataset, without loading them, or None.
+
+    Their values are not checked here: each slice is checked as its block is read.
+    """
     if sample_weight is None:
         return None
     if compat.is_dask_array(sample_weight):
@@ -144,16 +158,21 @@ def _check_weights_shape(weights: Array, n_rows: int) -> None:
 
 
 def float_dtype_for(dtype: np.dtype) -> np.dtype:
+    """Return the dtype in which input is held: float32 for floats of up to 32 bits, and otherwise float64."""
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
 def computable(x: Any) -> Any:
-    """Another library's array as NumPy or CuPy, for their kernels. The portable path computes in its own library."""
+    """Return another library's array as a NumPy or CuPy view, which the tuned kernels can read.
+
+    With `kernels="portable"` it stays in its own library, if that can do the work. Anything else is returned as it is.
+    """
     can_stay = compat.is_array_api_obj(x) and not compat.is_jax_array(x)  # JAX's arrays are immutable
     return x if can_stay and settings().kernels == "portable" and not lacks_float64(x) else borrowed(x)
 
 
 def _as_floats(x: Any, name: str) -> Array:
+    """Return input of any shape as a contiguous float32 or float64 array. Refuse sparse, Dask or complex input."""
     if type(x) is np.ndarray and x.dtype in FLOAT_DTYPES:
         return contiguous(x)
     if is_sparse(x) or (hasattr(x, "todense") and hasattr(x, "shape")):
@@ -193,6 +212,7 @@ def unsound_rows(X: Array) -> Array:
 
 
 def _first_bad_cell(X: Array) -> tuple[int, int]:
+    """Return the row and the column of the first value that is NaN, infinite or huge. There must be one."""
     if is_sparse(X):
         place = np.argmin(np.abs(X.data, dtype=np.float64) <= LARGEST_VALUE)
         return int(X.indptr.searchsorted(place, side="right")) - 1, int(X.indices[place])
