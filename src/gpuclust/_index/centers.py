@@ -59,6 +59,7 @@ class PreparedCenters:
         return fill_by_tiles(of_tile, points.X, table.bytes_per_query(points), xp.float64, (self.count,))
 
     def _packed_by(self, pack: Any, X: Array) -> Any:
+        """Return `pack(centers, dtype)` for the library, device and dtype of X. It is made once for each."""
         key = pack, type(X), str(device_of(X)), X.dtype
         if key not in self._packed:
             self._packed[key] = pack(placed_like(self.centers, X), X.dtype)

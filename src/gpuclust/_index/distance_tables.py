@@ -26,7 +26,11 @@ FARTHEST = np.finfo(np.float64).max  # a pair beyond this is out of reach at any
 
 
 class Table:
-    """A table gives a lower bound for every pair, and exact values where asked. By default the bounds are exact."""
+    """Distances from a tile of queries to all of `n_rows` rows.
+
+    A subclass gives a lower bound for every pair, and exact values for the pairs that may matter. By default the bounds
+    are themselves exact.
+    """
 
     def __init__(self, n_rows: int) -> None:
         self.n_rows = n_rows
@@ -36,14 +40,15 @@ class Table:
         return queries
 
     def bytes_per_query(self, queries: Any) -> int:
+        """Return the temporary memory that each query of a tile needs."""
         return _bytes_per_pair() * self.n_rows
 
     def lower_bounds(self, queries: Any) -> HostArray:
-        """Return a new float64 array of shape (queries, rows)."""
+        """Return a lower bound on the value of every pair, as a new float64 array of shape (queries, rows)."""
         raise NotImplementedError
 
     def upper_bounds(self, queries: Any, lower: HostArray) -> HostArray:
-        """Return, for one lower bound for each query, the most that the exact value can be."""
+        """Return, for each query, the most that a pair's exact value can be if its lower bound is `lower[query]`."""
         return lower
 
     def exact(self, queries: Any, owners: HostArray, rows: HostArray, lower: HostArray) -> HostArray:
@@ -60,12 +65,17 @@ class Table:
         return found.where(found.values <= limit)
 
     def nearest(self, queries: Any, k: int) -> Pairs:
-        """Return each query's k nearest rows, and perhaps more."""
+        """Return pairs that include each query's k nearest rows, and perhaps more."""
         lower = self.lower_bounds(queries)
-        return self._up_to(queries, lower, self.upper_bounds(queries, np.partition(lower, k - 1, axis=1)[:, k - 1]))
+        limits = self.upper_bounds(queries, np.partition(lower, k - 1, axis=1)[:, k - 1])
+        return self._up_to(queries, lower, limits)
 
     def leaving(self, queries: Any, own: HostArray, floors: HostArray, components: HostArray) -> Pairs:
-        """Return the shortest edge from each of the table's `own` rows to another component, and perhaps more pairs."""
+        """Return pairs that include each query's shortest edge to another component, and perhaps more.
+
+        The queries are the table's rows with the numbers `own`. `floors` and `components` have, for each of the table's
+        rows, the least length of its edges and its component.
+        """
         lower = self.lower_bounds(queries)
         np.maximum(lower, floors, out=lower)
         np.copyto(lower, np.inf, where=components[own, None] == components)
@@ -114,6 +124,7 @@ class GivenTable(Table):
         return self._stored(queries) if is_sparse(queries.X) else super().leaving(queries, own, floors, components)
 
     def _stored(self, queries: GivenRows) -> Pairs:
+        """Return the pairs that a sparse graph stores between the queries and this table's samples."""
         graph = queries.X[queries.numbers]
         found = Pairs(row_of_each_value(graph), graph.indices.astype(np.int64), np.maximum(graph.data, 0, dtype=float))
         if self.n_rows == graph.shape[1]:
@@ -122,6 +133,7 @@ class GivenTable(Table):
         return found._replace(rows=places).where(self.numbers.take(places, mode="clip") == found.rows)
 
     def _own_columns(self, tile: HostArray) -> HostArray:
+        """Return the columns of a tile of distances that belong to this table's samples."""
         return tile if self.n_rows == tile.shape[1] else tile.take(self.numbers, axis=1)
 
 
@@ -176,11 +188,13 @@ class SparseTable(Table):
 
     def values(self, queries: Points) -> HostArray:
         lower = self.lower_bounds(queries)
+        # A bound serves as the value, except for pairs so close that its error would show.
         close = self._up_to(queries, lower, self.upper_bounds(queries, np.zeros(len(lower))) / VALUE_ACCURACY)
         lower[close.owners, close.rows] = close.values
         return lower
 
     def _tolerance(self, queries: Points) -> float:
+        """Return a bound on the relative rounding error in the product of a query and a row."""
         return float64_tolerance(self.most_stored + int(np.diff(queries.X.indptr).max()))
 
 

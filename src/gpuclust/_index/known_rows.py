@@ -21,6 +21,7 @@ def row_hashes(X: Array, unstored: float) -> HostArray:
     """
 
     def words_of(values: HostArray) -> HostArray:
+        """Return each value's bits, mixed so that an unstored value gives 0 and adds nothing to a hash."""
         words = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # the addition turns -0.0 into 0.0
         words ^= np.float64(unstored).view(np.uint64)
         words ^= words >> 32

@@ -25,7 +25,7 @@ from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles
 
-LONG = 2.0**53
+LONG = 2.0**53  # past this, float64 can't hold every integer
 MOST_COMPARED_VALUES = 1 << 28  # pairs times features, for a table; more would take minutes
 SPARE_NEIGHBORS = 2  # that the tree finds beyond k; more leave fewer queries to search again
 
@@ -55,7 +55,7 @@ def long_origin(points: LongPoints) -> LongPoints:
 
 
 def moved_to(origin: LongPoints, points: LongPoints) -> Moved:
-    """Return the points as they are seen from an origin."""
+    """Return the points minus an origin, rounded to float64, with what that rounding took."""
     xp = namespace(points.X)
     X, residuals = _differences(points, origin)
     return Moved(X, residuals, to_host(down_columns(xp.max, xp.abs(residuals))))
@@ -68,7 +68,7 @@ def _differences(first: LongPoints, second: LongPoints) -> tuple[Array, Array]:
 
 
 def exact_squares(A: LongPoints, a_rows: Array, B: LongPoints, b_rows: Array) -> Array:
-    """Return the reference's squared distances, for pairs of row numbers."""
+    """Return the reference's squared distance between rows `a_rows[i]` of A and `b_rows[i]` of B, for each i."""
 
     def of_tile(pairs: slice) -> Array:
         differences = _differences(A.take(a_rows[pairs]), B.take(b_rows[pairs]))[0]
@@ -165,6 +165,7 @@ class LongIntegerIndex:
         return index.edge_search(floors)
 
     def _exact_and_moved(self, queries: SearchPoints | None) -> tuple[LongPoints, Moved]:
+        """Return the queries, or else the index's own points, both exactly and moved to the index's origin."""
         if queries is None:
             return self.points, self._moved
         asking = LongPoints.of(queries)
@@ -180,9 +181,10 @@ class LongIntegerIndex:
     def _rank_candidates(
         self, asking: LongPoints, moved: Moved, some: HostArray, k: int, count: int
     ) -> tuple[HostArray, HostArray, HostArray]:
-        """Rank the tree's `count` nearest rows of some queries exactly, and keep k.
+        """Find `count` candidates in the tree for the queries numbered `some`, and keep the k that are exactly nearest.
 
-        The third result says for which queries no other row can be among those k.
+        Returns their squared distances, their rows, and for each query whether it is sure that no other row belongs
+        among them.
         """
         xp = namespace(asking.X)
         rough, found = self._tree.k_nearest(count, xp.take(moved.X, placed_like(some, asking.X), axis=0))
@@ -198,7 +200,10 @@ class LongIntegerIndex:
     def _tree_for_balls(
         self, squared_radius: float, queries: SearchPoints | None, moved: Moved
     ) -> tuple[TreeIndex, Array] | None:
-        """Return a tree, and the queries for it, whose balls hold just the rows that the exact ones do; or None."""
+        """Return a tree and queries for it, whose balls hold just the rows that the exact balls do.
+
+        Returns None if rounding might change a ball, and then only a table will do.
+        """
         rounded_queries = None if queries is None else moved.X
         if self._moved.blur + moved.blur == 0:
             return self._tree, rounded_queries
@@ -231,9 +236,10 @@ class _Remeasured(TreeBalls):
 
 
 def _with_gaps_closed(parts: list[Moved], reach: float) -> Array:
-    """Join the rows, and narrow each gap in a rounded column that is wider than `reach`, to make its span fit float64.
+    """Return the parts' rows joined, with wide gaps in each rounded column narrowed so that float64 holds it exactly.
 
-    Differences up to `reach` stay exact. Returns None if some column still doesn't fit.
+    Differences up to `reach` stay as they are, and larger ones stay larger than `reach`. Returns None if some column
+    still doesn't fit.
     """
     xp = namespace(parts[0].X)
     closed = xp.concat([part.X for part in parts])

@@ -46,6 +46,7 @@ class GivenRows(NamedTuple):
 
     @classmethod
     def all_of(cls, X: Array, is_square: bool) -> "GivenRows":
+        """Return every row of the matrix X."""
         return cls(X, np.arange(X.shape[0]), is_square)
 
 

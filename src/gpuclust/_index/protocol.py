@@ -13,7 +13,7 @@ from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.threads import long_step
 
 BYTES_PER_PAIR = 48  # of a radius search's result, while its pairs are listed, sorted and measured
-BYTES_PER_NEIGHBOR = 32  # the same for the k nearest
+BYTES_PER_NEIGHBOR = 32  # of a search for the k nearest, for each query and each of its k neighbours
 
 
 class Pairs(NamedTuple):
@@ -40,7 +40,7 @@ class ShortestEdges(NamedTuple):
 
 
 class BallSearch(Protocol):
-    """Searches within one radius of each query. A ball includes its edge.
+    """Searches within one radius of each query. A query's *ball* is the rows within that radius, the edge included.
 
     Most answer *by position*, in the index's own order, and take earlier answers in that order. On large data,
     reordering costs as much as a search, so `by_row` does it only at the end.
@@ -50,7 +50,11 @@ class BallSearch(Protocol):
         """Return the weight in each ball, counted at least as far as `enough`. The weights are by row."""
 
     def link(self, members: Array) -> Array:
-        """Number the chains of members among the index's own rows, from 0 by their first rows. Others get -1."""
+        """Return the connected components of the rows in the mask `members`, where rows in one another's balls link.
+
+        The queries must be the index's own rows. Components are numbered from 0, in order of their first rows, and rows
+        that are not members get -1.
+        """
 
     def spread(self, labels: Array) -> Array:
         """Return the int32 labels of the index's own rows, with each -1 replaced by the least label in its ball."""
@@ -59,7 +63,7 @@ class BallSearch(Protocol):
         """Return every query with each row in its ball, and their squared distances if `measures` is set."""
 
     def by_row(self, values: Array) -> Array:
-        """Return values that are by position in the order of the queries."""
+        """Return per-query values, which are given by position, in the queries' original order."""
 
 
 class EdgeSearch(Protocol):
@@ -112,7 +116,10 @@ def require_room_for_neighbors(queries: SearchPoints, k: int) -> None:
 
 
 def exactly_summable(weights: Array, enough: int) -> Array:
-    """Round weights up to a grain at which sums short of `enough` are exact, so that no order of adding matters."""
+    """Return weights whose sums are exact up to `enough`, so that the order of adding changes no decision.
+
+    Each is capped at `enough`, and rounded up to a multiple of a small power of two.
+    """
     xp = namespace(weights)
     grain = math.ldexp(1, enough.bit_length() - 52)
     return xp.ceil(xp.where(weights < float(enough), weights, float(enough)) / grain) * grain

@@ -13,19 +13,21 @@ from gpuclust._runtime.sparse import Columns, is_sparse, values_per_row
 from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
-LEAST_ROWS = 2000  # with fewer, copies cost a search little
-LEAST_TREE_FEATURES = 8  # with fewer, a tree prunes copies as quickly as they could be merged
-SAMPLE_PER_ROOT = 4  # times the root of n; if every row has one copy, the sample then has 8 pairs
-LEAST_PAIRS = 6  # of copies in the sample, for merging to pay
+LEAST_ROWS = 2000  # with fewer rows, copies cost a search too little to be worth finding
+LEAST_TREE_FEATURES = 8  # with fewer features, a tree prunes copies as quickly as they could be merged
+SAMPLE_PER_ROOT = 4  # the sample has this many times √n rows; if every row has one copy, it then holds about 8 pairs
+LEAST_PAIRS = 6  # merging pays only if the sample holds this many pairs of copies
 
 
 class Repeats(NamedTuple):
+    """Groups of equal rows, each of which is represented by its first row."""
+
     firsts: Array  # the rows that stand for the others, in order
     places: Array  # for each row, the place in `firsts` of an equal row that is no later
 
     @classmethod
     def from_first_copies(cls, first_copies: Array) -> "Repeats":
-        """Return the repeats in which each row is stood for by this one, which stands for itself."""
+        """Return the repeats in which row `first_copies[i]` represents row i, and also represents itself."""
         xp = namespace(first_copies)
         (firsts,) = xp.nonzero(first_copies == row_numbers(first_copies))
         return cls(firsts, xp.searchsorted(firsts, xp.astype(first_copies, firsts.dtype)))
@@ -41,19 +43,35 @@ class Repeats(NamedTuple):
 
 
 def find_repeats(points: SearchPoints, least_features: int = LEAST_TREE_FEATURES) -> Repeats | None:
-    """Return the rows' repeats if a sample shows many. A few copies may be left apart, but no others are joined.
+    """Return the groups of equal rows if a sample shows many copies, and otherwise None.
 
-    Equal rows have equal products with a random direction, so sorting those brings them together.
+    Rows of under `least_features` features are not searched. A few copies may be left apart, but unequal rows are never
+    joined.
     """
     if isinstance(points, GivenRows) or points.n_rows < LEAST_ROWS or points.X.shape[1] < least_features:
         return None
     xp = namespace(points.X)
     X = xp.concat(list(points), axis=1) if isinstance(points, LongPoints) else points.X
+    return _group_copies(X) if _sample_has_copies(X) else None
+
+
+def _sample_has_copies(X: Array) -> bool:
+    """Return whether a random sample of the rows holds at least `LEAST_PAIRS` pairs of copies."""
+    xp = namespace(X)
+    n = X.shape[0]
     rng = np.random.default_rng(0)
-    sample = placed_like(rng.choice(points.n_rows, SAMPLE_PER_ROOT * math.isqrt(points.n_rows), replace=False), X)
+    sample = placed_like(rng.choice(n, SAMPLE_PER_ROOT * math.isqrt(n), replace=False), X)
     keys = xp.sort(_keys_of(xp.take(X, sample, axis=0)), stable=False)
-    if int(xp.count_nonzero(keys[1:] == keys[:-1])) < LEAST_PAIRS:
-        return None
+    return int(xp.count_nonzero(keys[1:] == keys[:-1])) >= LEAST_PAIRS
+
+
+def _group_copies(X: Array) -> Repeats:
+    """Return the groups of equal rows that sorting brings together.
+
+    Equal rows have equal products with a random direction, so the rows are sorted by those. Each is then compared with
+    the one before it, because unequal rows can share a product too.
+    """
+    xp = namespace(X)
     keys = _keys_of(X)
     order = long_step(lambda: xp.argsort(keys, stable=True), keys)
     before = xp.concat([order[:1], order[:-1]])
@@ -62,6 +80,7 @@ def find_repeats(points: SearchPoints, least_features: int = LEAST_TREE_FEATURES
         unequal = xp.take(X, order[part], axis=0) != xp.take(X, before[part], axis=0)
         return np.diff(unequal.indptr) > 0 if is_sparse(unequal) else xp.any(unequal, axis=1)
 
+    # A run also starts wherever the row numbers fail to rise, so that its first row is its earliest.
     starts_run = fill_by_tiles(differs, order, 32 * values_per_row(X), xp.bool) | (order <= before)
     runs = xp.cumulative_sum(xp.astype(starts_run, xp.int64), axis=0) - 1
     run_of_each_row = xp.take(runs, long_step(lambda: xp.argsort(order, stable=False), order))
@@ -77,12 +96,16 @@ def _keys_of(X: Array) -> Array:
 
 
 def all_repeats(index: NeighborIndex) -> Repeats:
-    """Return the repeats among the index's rows. Each row's nearest is its first copy."""
-    return repeats_by_chains(index.k_nearest(1)[1][:, 0])
+    """Return the groups of equal rows in an index, with none missed. Each row's nearest neighbour is its first copy."""
+    _, nearest = index.k_nearest(1)
+    return repeats_by_chains(nearest[:, 0])
 
 
 def repeats_by_chains(earlier: Array) -> Repeats:
-    """Return the repeats in which each row joins this one, which is no later, and whichever that one joins."""
+    """Return the groups that result when each row i joins row `earlier[i]`, which is no later than i.
+
+    Each chain is followed to its end, the row that joins itself, which represents the group.
+    """
     xp = namespace(earlier)
     while xp.any((still_earlier := xp.take(earlier, earlier)) != earlier):
         earlier = still_earlier

@@ -17,8 +17,8 @@ from gpuclust._runtime.progress import progress
 from gpuclust._runtime.threads import long_step, spans
 from gpuclust._runtime.tiles import map_tiles, run_tiles
 
-TILES_PER_WAVE = 16  # whose pairs are handled together; more takes fewer passes over the rows, and more memory
-MOST_KEPT_PAIRS = 1 << 23  # of a radius search, for the next one; with more, they are found again
+TILES_PER_WAVE = 16  # tiles whose pairs are handled together; more need fewer passes over the rows, but more memory
+MOST_KEPT_PAIRS = 1 << 23  # a radius search keeps up to this many pairs for its next step; more are found again
 
 
 class TableIndex:
@@ -40,15 +40,18 @@ class TableIndex:
         asking = self._queries(queries)
         require_room_for_neighbors(asking, k)
         if repeats := find_repeats(asking, least_features=0):
-            found = tuple(x[repeats.places] for x in self._k_nearest(k, asking.take(repeats.firsts)))
+            values, rows = self._k_nearest(k, asking.take(repeats.firsts))
+            values = values[repeats.places]
+            rows = rows[repeats.places]
         else:
-            found = self._k_nearest(k, asking)
-        return placed_like(found[0], self.points.X), placed_like(found[1], self.points.X)
+            values, rows = self._k_nearest(k, asking)
+        return placed_like(values, self.points.X), placed_like(rows, self.points.X)
 
     def edge_search(self, floors: Array) -> "TableEdges":
         return TableEdges(self.table, self._queries(None), to_host(floors))
 
     def _k_nearest(self, k: int, queries: SearchPoints) -> tuple[HostArray, HostArray]:
+        """Return the values and the rows of each query's k nearest, on the host, without looking for repeats."""
         values = np.empty((queries.n_rows, k))
         rows = np.empty((queries.n_rows, k), np.int32)
 
@@ -98,7 +101,8 @@ class TableBalls:
                 components = connected_components(links, directed=False)[1][components]
         labels = np.full(n, -1, np.int32)
         _, first_members, places = np.unique(components[members], return_index=True, return_inverse=True)
-        labels[members] = first_members.argsort().argsort()[places]
+        ranks = first_members.argsort().argsort()  # of the components, by their first rows
+        labels[members] = ranks[places]
         return labels
 
     def spread(self, labels: HostArray) -> HostArray:
@@ -131,6 +135,7 @@ class TableBalls:
         return placed_like(values, self.like)
 
     def _waves(self) -> Iterator[Pairs]:
+        """Yield the pairs within the limit, a wave of tiles at a time. If they are few, keep them for reuse."""
         if self._kept is not None:
             yield from self._kept
             return
@@ -175,6 +180,7 @@ class TableEdges:
     def shortest_edges(self, skipped: int) -> ShortestEdges:
         components = self.components
         limits, _ = self._shortest_known()
+        # A row searches again if its partner has joined its component, and it might still beat that component's best.
         is_wanted = (components[self.partners] == components) & (self.lengths < limits[components])
         if len(wanted := np.flatnonzero(is_wanted & (components != skipped))):
             map_tiles(lambda part: self._search(wanted[part]), wanted, self.table.bytes_per_query(self.points))
@@ -223,7 +229,9 @@ def sums_by_group(
     The groups are numbered from 0, with no gaps. Rows of weight 0 add nothing, even if they are out of reach.
     """
     like = points.X
-    points, groups, weights = table.as_queries(points), to_host(groups), map_arrays(to_host, weights)
+    points = table.as_queries(points)
+    groups = to_host(groups)
+    weights = map_arrays(to_host, weights)
     order = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
 
@@ -238,8 +246,7 @@ def sums_by_group(
     def sums_from(queries: Array) -> Array:
         queries = to_host(queries)
         bytes_per_query = max(table.bytes_per_query(points), 32 * table.n_rows)
-        return placed_like(
-            np.concatenate(map_tiles(lambda part: of_tile(queries[part]), queries, bytes_per_query)), like
-        )
+        sums = map_tiles(lambda part: of_tile(queries[part]), queries, bytes_per_query)
+        return placed_like(np.concatenate(sums), like)
 
     return sums_from

@@ -16,8 +16,8 @@ from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import fill_by_tiles, take
 
-INDEX_BYTES_PER_ROW = 64  # besides a copy of the rows
-TYPICAL_COMPARISONS = 512  # for each query, where a tree prunes well
+INDEX_BYTES_PER_ROW = 64  # what an index takes besides its copy of the rows
+TYPICAL_COMPARISONS = 512  # the rows that each query meets where a tree prunes well; it only steers the choice of path
 
 
 class TreeIndex:
@@ -52,10 +52,14 @@ class TreeIndex:
         return take(distances, places), take(indices, places)
 
     def edge_search(self, floors: Array) -> "TreeEdges":
-        return TreeEdges(self.prepare()[0], floors)
+        rows, _ = self.prepare()
+        return TreeEdges(rows, floors)
 
     def prepare(self, queries: Points | Array = None) -> tuple["_Sorted", Tree]:
-        """Return the sorted rows and the queries' tree, in one dtype and on one path."""
+        """Return the tree of the index's rows and the tree of the queries, in one dtype and on one path.
+
+        The first is built once and kept. With no queries, it serves as both.
+        """
         asking = self.points if queries is None else _as_points(queries)
         kernels = self._kernels_for(asking)
         forms = {(points.X.dtype, points.has_divisors) for points in (self.points, asking)}
@@ -80,22 +84,27 @@ class TreeIndex:
 
 
 class _Sorted:
-    """A tree, and what searches derive from it."""
+    """A tree of the index's rows, the kernels that built it, and the summaries of its nodes that searches prune by."""
 
     def __init__(self, kernels: Kernels, tree: Tree, labels_by_row: Array) -> None:
-        self.kernels, self.tree, self._labels_by_row = kernels, tree, labels_by_row
+        self.kernels = kernels
+        self.tree = tree
+        self._labels_by_row = labels_by_row
 
     @cached_property
     def node_first_rows(self) -> Array:
+        """The lowest row number under each node, by which ties are broken."""
         return self.tree.node_least(self.tree.order)
 
     @cached_property
     def labels(self) -> tuple[Array, Array]:
+        """The labels by position, and the least label under each node."""
         labels = _by_position(self.tree, self._labels_by_row, padding=NONE)
         return labels, self.tree.node_least(labels)
 
     @cached_property
     def unit_weights(self) -> tuple[Array, Array]:
+        """A weight of 1 at each position that holds a row, and the total under each node."""
         xp = namespace(self.tree.X)
         weights = xp.ones_like(self.tree.order, dtype=xp.float64)
         weights[self.tree.X.shape[0] :] = 0
@@ -106,7 +115,9 @@ class TreeBalls:
     """A `BallSearch` on a tree."""
 
     def __init__(self, rows: _Sorted, balls: Balls) -> None:
-        self.rows, self.kernels, self.balls = rows, rows.kernels, balls
+        self.rows = rows
+        self.kernels = rows.kernels
+        self.balls = balls
         self.xp = namespace(balls.tree.X)
 
     def weigh(self, weights: Array | None, enough: int) -> Array:
@@ -120,14 +131,17 @@ class TreeBalls:
         return totals
 
     def link(self, members: Array) -> Array:
-        xp, first_rows = self.xp, self.kernels.link_within(self.balls, members)
+        xp = self.xp
+        # Each member gets the first row of its component. Ranking those first rows numbers the components.
+        first_rows = self.kernels.link_within(self.balls, members)
         ranked = xp.sort(first_rows[first_rows == self.balls.tree.order], stable=False)
         return fill_by_tiles(
             lambda part: xp.searchsorted(ranked, first_rows[part], side="right") - 1, members, 32, xp.int32
         )
 
     def spread(self, labels: Array) -> Array:
-        xp, wanted = self.xp, labels < 0
+        xp = self.xp
+        wanted = labels < 0
         offered = xp.where(wanted, NONE, labels)
         least = self.kernels.least_label_within(self.balls, offered, self.balls.tree.node_least(offered), wanted)
         return xp.where(wanted & (least != NONE), least, labels)
@@ -137,6 +151,7 @@ class TreeBalls:
         starts = xp.cumulative_sum(xp.astype(self.weigh(None, NONE), xp.int64), axis=0, include_initial=True)
         n_pairs = int(starts[-1])
         require_memory(BYTES_PER_PAIR * n_pairs, f"A result of {n_pairs:,} pairs within the radius", starts)
+        # A key has the query's number in its upper 32 bits and the row's in its lower, so one sort orders the pairs.
         keys = self.kernels.pairs_within(self.balls, starts, n_pairs)
         keys = long_step(lambda: xp.sort(keys, stable=False), keys)
         owners = keys >> 32
@@ -153,25 +168,34 @@ class TreeEdges:
     """An `EdgeSearch` on a tree."""
 
     def __init__(self, rows: _Sorted, floors: Array) -> None:
-        self.kernels, self.tree, self.xp = rows.kernels, rows.tree, namespace(floors)
-        xp, floors = self.xp, _by_position(rows.tree, floors, padding=math.inf)
-        self.floors = floors, self.tree.node_least(floors, math.inf)
-        self.found = xp.asarray(floors, copy=True), xp.full_like(self.tree.order, -1)
+        self.kernels = rows.kernels
+        self.tree = rows.tree
+        self.xp = xp = namespace(floors)
+        self.floors = _by_position(self.tree, floors, padding=math.inf)
+        self.node_floors = self.tree.node_least(self.floors, math.inf)
+        self.lengths = xp.asarray(self.floors, copy=True)  # no edge from this position to another component is shorter
+        self.partners = xp.full_like(self.tree.order, -1)  # the position that an edge of that length reaches
         self.n_components = self.tree.X.shape[0]
-        positions = xp.astype(row_numbers(floors), xp.int32)
+        positions = xp.astype(row_numbers(self.floors), xp.int32)
         self.components = xp.where(positions < self.n_components, positions, -1)
 
     def shortest_edges(self, skipped: int) -> ShortestEdges:
-        xp, (lengths, partners) = self.xp, self.found
-        outside = Outside(*self.floors, self.components, self.tree.node_roots(self.components), lengths, partners)
+        xp = self.xp
+        node_components = self.tree.node_roots(self.components)
+        outside = Outside(self.floors, self.node_floors, self.components, node_components, self.lengths, self.partners)
         starts = self.kernels.shortest_edges(self.tree, outside, self.n_components, skipped)
+        # The skipped component has no edge, so any valid position stands in for its ends.
         starts[skipped] = 0
-        ends = xp.take(partners, starts)
+        ends = xp.take(self.partners, starts)
         ends[skipped] = 0
-        columns = (self.tree.order, starts), (self.tree.order, ends), (lengths, starts), (self.components, ends)
-        first, second, length, reached = (to_host(xp.take(values, places)) for values, places in columns)
-        reached[skipped] = skipped
-        return ShortestEdges(first, second, length, reached)
+        edges = ShortestEdges(
+            firsts=to_host(xp.take(self.tree.order, starts)),
+            seconds=to_host(xp.take(self.tree.order, ends)),
+            lengths=to_host(xp.take(self.lengths, starts)),
+            reached=to_host(xp.take(self.components, ends)),
+        )
+        edges.reached[skipped] = skipped
+        return edges
 
     def merge(self, numbers: HostArray, n_components: int) -> None:
         n = self.tree.X.shape[0]
@@ -184,6 +208,7 @@ def _as_points(rows: Points | Array) -> Points:
 
 
 def _build_tree(kernels: Kernels, points: Points) -> Tree:
+    """Return a k-d tree of the points, or raise an error if they are too many for 32-bit numbers or for memory."""
     n, d = points.X.shape
     if n > NONE - PADDED_ROWS:
         raise ValueError(f"A neighbour search takes at most {NONE - PADDED_ROWS:,} rows, got {n:,}.")
@@ -191,11 +216,13 @@ def _build_tree(kernels: Kernels, points: Points) -> Tree:
     require_memory(n * bytes_per_row, f"An index of {n:,} rows", points.X)
     tree = kernels.build_tree(points, points.written_out(points.X.dtype))
     if points.has_divisors:
+        # The boxes were made from rounded quotients, so they are widened to hold the exact ones.
         return tree._replace(lows=tree.lows - UNIT_ROUNDING, highs=tree.highs + UNIT_ROUNDING)
     return tree
 
 
 def _by_position(tree: Tree, values: Array, padding: float) -> Array:
+    """Return per-row values in the tree's order, with `padding` at the positions that hold no row."""
     arranged = take(values, tree.order)
     arranged[tree.X.shape[0] :] = padding
     return arranged

@@ -18,6 +18,8 @@ Derived = TypeVar("Derived")
 
 
 class _Entry(NamedTuple):
+    """A cached value, and the sources from which it was derived."""
+
     public: tuple[Array, ...]  # copies
     private: tuple[Any, ...]
     value: Any
@@ -29,7 +31,11 @@ _entries: WeakKeyDictionary[Any, dict[Hashable, _Entry]] = WeakKeyDictionary()
 def derived(
     model: Any, key: Hashable, derive: Callable[..., Derived], public: tuple[Array, ...], private: tuple[Any, ...]
 ) -> Derived:
-    """Return `derive(*public)`, from the cache if the sources have not changed. `derive` may also read `private`."""
+    """Return `derive(*public)`, from the model's cache under `key` if the sources have not changed.
+
+    `public` holds the arrays that users may edit, which are compared by value. `private` holds whatever else `derive`
+    reads, which is compared by identity.
+    """
     entries = _entries.setdefault(model, {})
     entry = entries.get(key)
     if entry is None or not (all(map(is_, entry.private, private)) and all(map(_is_unchanged, entry.public, public))):

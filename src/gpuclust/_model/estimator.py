@@ -26,13 +26,13 @@ from gpuclust._runtime.arrays import (
 )
 from gpuclust._runtime.settings import settings
 
-PICKLE_FORMAT = 4
+PICKLE_FORMAT = 4  # raise it, and add a migration, whenever what a model stores changes
 
 Data = TypeVar("Data", bound=Dataset)
 
 
 class FloatTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
-    """A `transform` that keeps float32 and float64, and numbers its columns after the class."""
+    """A mixin for estimators whose `transform` keeps float32 and float64, and names its columns after the class."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -41,12 +41,17 @@ class FloatTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 
 
 class Estimator(BaseEstimator, metaclass=PublicClass):
+    """The base of all gpuclust's estimators. It stores a fit, checks new rows against it, and pickles it."""
+
     device: str | None
     _takes_sparse = False
 
     def _store_fit(self, rows: Dataset, **fitted: Any) -> None:
-        """Replace the fitted state in one step, so that an error or Ctrl-C leaves the earlier one whole."""
-        features = BaseEstimator()
+        """Replace the fitted state with the attributes in `fitted`, and the number and names of the rows' features.
+
+        It happens in one step, so that an error or Ctrl-C leaves the earlier fit whole.
+        """
+        features = BaseEstimator()  # a stand-in on which scikit-learn can record the names, while `self` is untouched
         features.n_features_in_ = rows.columns.n_all
         if hasattr(rows.source, "columns"):
             validate_data(features, rows.source, skip_check_array=True)
@@ -55,11 +60,13 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
         forget(self)
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
+        """Return validated rows in memory for a method such as `predict`. The model must be fitted."""
         self._check_fitted()
         return self._checked(open_new_rows(X, sample_weight, device=self.device))
 
     def _checked(self, rows: Data) -> Data:
-        """The rows, once their features are known to be those of the fit."""
+        """Return the rows, once the number and the names of their features are checked against those of the fit."""
+        # scikit-learn's check takes longer than a small call, so it runs only if it may have something to say.
         has_names = hasattr(rows.source, "columns")
         if has_names or "feature_names_in_" in vars(self) or vars(self).get("n_features_in_") != rows.n_features:
             columns = rows.source if has_names else np.empty((1, rows.n_features))
@@ -97,7 +104,10 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
         public: tuple[Array, ...] = (),
         private: tuple[Any, ...] = (),
     ) -> Derived:
-        """Return what `derive` makes of some fitted attributes, for work on rows like these. See `derived.py`."""
+        """Return `derive(*public)`, cached under `name` for these rows' library and device and the kernels in use.
+
+        It is derived again if an array in `public` has other values, or an item of `private` is another object.
+        """
         key = name, repr(type(rows.device_array)), str(device_of(rows.device_array)), settings().kernels
         return derived(self, key, derive, public, private)
 
@@ -108,9 +118,11 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the format number and the model's attributes, with every array on the host."""
         return {"format": PICKLE_FORMAT, "state": map_arrays(to_host, vars(self))}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
+        """Load a pickled state, and bring one of an older format up to date, a format at a time."""
         if saved.get("format") not in range(1, PICKLE_FORMAT + 1):
             raise ValueError(
                 f"This {type(self).__name__} was pickled in format {saved.get('format')!r}, and this gpuclust reads "

@@ -19,6 +19,8 @@ from gpuclust._runtime.sparse import is_sparse
 
 
 class IndexedEstimator(Estimator):
+    """The base of estimators that answer for new rows by searching an index of their fitted ones."""
+
     _takes_sparse = True
 
     def _new_queries(self, X: Any, metric: Metric, fitted_rows: Array) -> Rows:
@@ -26,7 +28,10 @@ class IndexedEstimator(Estimator):
         return self._checked(metric.open_queries(X, "cpu" if is_sparse(fitted_rows) else self.device))
 
     def _index_for(self, rows: Rows, build: Callable[..., NeighborIndex], **sources: Any) -> NeighborIndex:
-        """Return the model's index for queries like these rows. `sources` are as for `_derived`."""
+        """Return the model's index for queries like these rows, from the cache or else from `build`.
+
+        `sources` are the `public` and `private` attributes that it is built from. It is built again if they change.
+        """
         return self._derived(("index", rows.has_long_integers), rows, build, **sources)
 
     def _with_known_labels(self, rows: Rows, metric: Metric, hashes: HostArray | None, labels: Array) -> Array:
@@ -40,8 +45,12 @@ class IndexedEstimator(Estimator):
 
 
 def index_for_queries(rows: Rows, metric: Metric, X: Array, residuals: Array, labels: Array = None) -> NeighborIndex:
-    """Return an index of fitted rows that can take these rows as queries: on their device, and sparse if they are."""
-    if (is_sparse(rows.X) or is_sparse(X)) and (residuals is not None or rows.has_long_integers) and not metric.embed:
+    """Return an index of the fitted rows X that can take `rows` as queries: on their device, and sparse if they are.
+
+    `residuals` are what rounding long integers took from X, or None. `labels` has one for each row of X.
+    """
+    has_long_integers = residuals is not None or rows.has_long_integers
+    if has_long_integers and (is_sparse(rows.X) or is_sparse(X)) and not metric.embed:
         raise ValueError("Integers past 2**53 can't be compared exactly with sparse rows. Pass both dense.")
     X = safe_from_flushing(rows.on_device(X))
     X = csr_array(X) if is_sparse(rows.X) and not metric.is_given else X

@@ -1,4 +1,8 @@
-"""Metrics by name. Three are Euclidean distance between embedded rows, and all the fast kernels serve those."""
+"""Metrics by name.
+
+Euclidean, cosine and haversine distances each rise with the Euclidean distance between points that stand for the rows,
+so all the fast kernels serve them. The other metrics are in `measured.py`.
+"""
 
 import math
 from typing import Any
@@ -24,7 +28,7 @@ _MINKOWSKI_NAMES = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
 
 def metric_named(name: object) -> Metric:
-    """Return one of the metrics that centres can have."""
+    """Return the metric of this name, for an algorithm that has centres: Euclidean, cosine or haversine."""
     if not (isinstance(name, str) and name in _EMBEDDED):
         raise ValueError(f"metric must be 'euclidean', 'cosine' or 'haversine', got {name!r}.")
     return _EMBEDDED[name]

@@ -42,7 +42,7 @@ class Metric:
         return rows
 
     def open_queries(self, X: Any, device: str | None) -> Rows:
-        """Open new rows that will be searched for."""
+        """Validate and hold new rows, whose neighbours among the fitted rows will be searched for."""
         with open_new_rows(X, device=device, takes_sparse=True) as rows:
             self.check_rows(rows.whole)
         return rows
@@ -98,11 +98,15 @@ class Metric:
         return find_repeats(rows, 0 if is_sparse(block.X) else LEAST_TREE_FEATURES)
 
     def hashes_to_keep(self, rows: Rows, reach: float) -> HostArray | None:
-        """Return the rows' hashes, unless a search within this reach is sure to find each row from its own values."""
+        """Return a hash of each fitted row, by which `predict` can recognise it and give it its own label.
+
+        Returns None if no hashes are needed, because a search within `reach` of a row's values is sure to find that
+        row.
+        """
         return None
 
     def row_hashes(self, X: Array) -> HostArray:
-        """Return the hashes by which `hashes_to_keep` knows rows."""
+        """Return a 64-bit hash of each row. Only metrics whose `hashes_to_keep` returns any need this."""
         raise NotImplementedError
 
     def exact_rows(self, rows: Rows) -> Rows:
@@ -110,14 +114,14 @@ class Metric:
         return rows if self.is_embedded else rows.seen_from(rows.long_origin())
 
     def check_reach(self, distance: float, name: str) -> None:
-        """Refuse a distance that can only be in the wrong unit."""
+        """Raise a ValueError if the distance in the parameter `name` is so large that it must be in the wrong unit."""
 
     def project(self, means: Array, where_undefined: Array) -> Array:
-        """Return the valid point nearest each mean of points."""
+        """Return the valid point nearest each mean of points, or its row of `where_undefined` if none is nearest."""
         return means
 
     def valid_centers(self, centers: Array, name: str) -> Array:
-        """Return a user's centres as points."""
+        """Return centres that a user gave or may have edited as points. Errors call them `name`."""
         return centers
 
     def as_rows(self, points: Array) -> Array:
@@ -125,7 +129,7 @@ class Metric:
         return points
 
     def squared_radius(self, distance: float, n_features: int) -> float:
-        """Return the squared distance within which lie the points of rows that are this far apart."""
+        """Return the squared distance between points that corresponds to this distance between rows."""
         return distance * distance
 
     def distance(self, squared: float) -> float:
@@ -133,7 +137,7 @@ class Metric:
         return math.sqrt(squared)
 
     def from_chords(self, chords: Array) -> Array:
-        """Return distances in this metric, from Euclidean ones between points. It may overwrite those."""
+        """Return distances in this metric, from *chords*: Euclidean distances between points. It may overwrite them."""
         return chords
 
     def from_squares(self, squared: Array) -> Array:

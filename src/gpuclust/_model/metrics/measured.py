@@ -27,15 +27,20 @@ from gpuclust._runtime.settings import chosen_device
 from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.tiles import fill_by_tiles
 
+# scikit-learn's names that SciPy knows by another.
 SCIPY_NAMES = {"manhattan": "cityblock", "matching": "hamming", "sokalmichener": "rogerstanimoto"}
+# Metrics that see only whether each value is 0.
 BOOLEAN = {"dice", "jaccard", "matching", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath", "yule"}
+# Metrics to which a column of zeros makes no difference, so that sparse rows can leave it out.
 IGNORING_ZEROS = {"braycurtis", "canberra", "chebyshev", "dice", "jaccard", "manhattan", "minkowski", "sqeuclidean"}
-TREE_NORMS = {"manhattan": 1.0, "chebyshev": np.inf}
+TREE_NORMS = {"manhattan": 1.0, "chebyshev": np.inf}  # the metrics that a k-d tree can search, and their powers
 SPREAD_PARAMS = {"seuclidean": "V", "mahalanobis": "VI"}  # left to SciPy, these would be estimated from each tile
 ROUNDING = 1e-6  # a distance no farther than this from 0 may be a rounded 0
 
 
 class _OnHost(Metric):
+    """A metric whose searches compare its own distances, so that converting to or from "squares" changes nothing."""
+
     def squared_radius(self, distance: float, n_features: int) -> float:
         return distance
 
@@ -54,7 +59,7 @@ class Measured(_OnHost):
     def __init__(self, name: Any, params: dict[str, Any]) -> None:
         self.name = name
         self.params = params
-        self._known_as = name if isinstance(name, str) else None
+        self._known_as = name if isinstance(name, str) else None  # None for a callable
 
     def open(self, X: Any, sample_weight: Any, device: str | None, takes_sparse: bool = True) -> Rows:
         chosen_device(device)  # which checks its name
@@ -72,6 +77,7 @@ class Measured(_OnHost):
     def fitted_to(self, rows: Rows) -> Metric:
         metric = self._with_spread_of(rows)
         if self._known_as is not None:
+            # Measuring one pair shows whether SciPy accepts the name and the parameters.
             first_row = Points(rows.X[:1])
             try:
                 metric.table(first_row).values(first_row)
@@ -96,7 +102,8 @@ class Measured(_OnHost):
         if needed == "V":
             return Measured(self.name, {"V": variances * count / (count - 1)})
         covariance = column_products(rows.X, rows.weights, mean) / rows.total_weight * count / (count - 1)
-        if np.linalg.matrix_rank(covariance / np.maximum(np.sqrt(np.outer(variances, variances)), 1e-300)) < len(mean):
+        correlation = covariance / np.maximum(np.sqrt(np.outer(variances, variances)), 1e-300)
+        if np.linalg.matrix_rank(correlation) < len(mean):
             raise ValueError("metric='mahalanobis' needs 'VI' in metric_params, as the covariance of X has no inverse.")
         return Measured(self.name, {"VI": np.linalg.inv(covariance)})
 
@@ -106,7 +113,8 @@ class Measured(_OnHost):
         return super().index(points, labels)
 
     def table(self, points: SearchPoints) -> Table:
-        return MeasuredTable(points.X, self._distances, self._known_as in IGNORING_ZEROS and "w" not in self.params)
+        ignores_zeros = self._known_as in IGNORING_ZEROS and "w" not in self.params
+        return MeasuredTable(points.X, self._distances, ignores_zeros)
 
     def repeats(self, block: Block) -> Repeats | None:
         if self._has_tree(block.X):
@@ -117,7 +125,8 @@ class Measured(_OnHost):
         return None if self._puts_copies_together else self.row_hashes(rows.X)
 
     def row_hashes(self, X: Array) -> HostArray:
-        return row_hashes(X, unstored=0.0) + np.uint64(1)  # a row of zeros is a row like any other
+        # Adding 1 keeps a row of zeros from the hash `EMPTY`, which is never matched. Here it is a row like any other.
+        return row_hashes(X, unstored=0.0) + np.uint64(1)
 
     @property
     def _puts_copies_together(self) -> bool:
@@ -147,9 +156,8 @@ class Measured(_OnHost):
         def are_identical(pairs: slice) -> HostArray:
             return (queries[owners[pairs]] == rows[others[pairs]]).all(axis=1)
 
-        doubtful = np.where(
-            fill_by_tiles(are_identical, owners, 24 * rows.shape[1], bool), 0, distances[owners, others]
-        )
+        is_copy = fill_by_tiles(are_identical, owners, 24 * rows.shape[1], bool)
+        doubtful = np.where(is_copy, 0, distances[owners, others])
         if not doubtful.min() >= -ROUNDING:
             raise ValueError(f"metric={self.name!r} gives a negative or NaN distance for some rows of X.")
         distances[owners, others] = np.maximum(doubtful, 0)
@@ -157,7 +165,7 @@ class Measured(_OnHost):
 
 
 class Precomputed(_OnHost):
-    """X holds the distances: among the fitted rows, or from new rows to those."""
+    """The "metric" for which X holds the distances: among the fitted rows, or from new rows to those."""
 
     name = "precomputed"
     is_given = True

@@ -21,6 +21,8 @@ ABSENT_QUERY = 2.0**60  # so far that rounding puts it equally far from every ro
 
 
 class _Spherical(Metric):
+    """A metric whose points are unit vectors."""
+
     is_embedded = True
 
     def project(self, means: Array, where_undefined: Array) -> Array:
@@ -31,12 +33,12 @@ class _Spherical(Metric):
 
     @staticmethod
     def _closed(chord: float, n_features: int) -> float:
-        """A squared chord, widened by the embedding's rounding, so that a pair at exactly this distance is inside."""
+        """Return a chord's square, widened by the embedding's rounding so that a pair just that far apart is inside."""
         return (chord * (1 + (n_features + 4) * 2.0**-52) + 2.0**-50) ** 2
 
 
 class Cosine(_Spherical):
-    """Between unit vectors, 1 - cos is half the squared distance."""
+    """Cosine distance, 1 - cos. Rows are scaled to unit vectors, between which it is half the squared distance."""
 
     name = "cosine"
     measure = Measure.HALF_SQUARE
@@ -46,13 +48,15 @@ class Cosine(_Spherical):
         return _unit_vectors(X, ABSENT_ROW).written_out(namespace(X).float64)
 
     def weights_for(self, X: Array, weights: Array | None = None) -> Array | None:
-        """A zero vector has no direction."""
+        """Return the weights, with 0 for each zero vector, because it has no direction."""
         xp = namespace(X)
         if is_sparse(X):
             is_zero = _largest_stored(X) == 0
-        elif xp.any(is_zero := X[:, 0] == 0):
+        elif xp.any(is_zero := X[:, 0] == 0):  # the first column alone rules out most data, which saves a pass
             is_zero = fill_by_tiles(lambda rows: xp.all(X[rows, :] == 0, axis=1), X, 8 * X.shape[1], xp.bool)
-        return as_float64(~is_zero) * (1.0 if weights is None else weights) if xp.any(is_zero) else weights
+        if not xp.any(is_zero):
+            return weights
+        return as_float64(~is_zero) * (1.0 if weights is None else weights)
 
     def search_points(self, block: Block) -> Points:
         return _searchable(_unit_vectors(block.X, ABSENT_ROW))
@@ -92,7 +96,10 @@ class Cosine(_Spherical):
 
 
 def _searchable(points: Points) -> Points:
-    """Write narrow points out. For wide ones that would be a large copy, so searches divide as they go."""
+    """Return unit vectors as an index takes them: computed in float64 if they have few features.
+
+    For wide rows that would be a large copy, so those stay as rows and divisors, and searches divide as they go.
+    """
     return points if points.X.shape[1] >= WIDE_FEATURES else Points(points.written_out(namespace(points.X).float64))
 
 
@@ -119,30 +126,38 @@ def _unit_vectors(X: Array, absent: float) -> Points:
 
 
 def _largest_stored(X: Array) -> HostArray:
-    largest, is_filled = np.zeros(X.shape[0]), np.diff(X.indptr) > 0
+    """Return the largest magnitude in each sparse row, or 0 if it stores nothing."""
+    largest = np.zeros(X.shape[0])
+    is_filled = np.diff(X.indptr) > 0
     largest[is_filled] = np.maximum.reduceat(np.abs(X.data), X.indptr[:-1][is_filled])
     return largest
 
 
 def _sparse_unit_vectors(X: Array, absent: float) -> Array:
-    largest, counts = _largest_stored(X), np.diff(X.indptr)
+    """Return sparse rows over their lengths, with `absent` as the first coordinate of each zero vector."""
+    largest = _largest_stored(X)
+    counts = np.diff(X.indptr)
     values = X.data / np.repeat(np.where(largest == 0, 1, largest), counts)
     lengths = np.sqrt(np.bincount(row_of_each_value(X), values * values, X.shape[0]))
     values /= np.repeat(np.where(largest == 0, 1, lengths), counts)
     if largest.all():
         return with_values(X, values)
     starts = np.append(0, np.cumsum(largest == 0)).astype(X.indptr.dtype)
-    off_sphere = np.full(starts[-1], absent), np.zeros(starts[-1], starts.dtype), starts
-    return with_values(X, values) + csr_array(off_sphere, X.shape)
+    n_zero = starts[-1]
+    off_sphere = csr_array((np.full(n_zero, absent), np.zeros(n_zero, starts.dtype), starts), X.shape)
+    return with_values(X, values) + off_sphere
 
 
 class Haversine(_Spherical):
+    """Great-circle distance in radians, between rows of latitude and longitude. Its points are unit vectors in 3D."""
+
     name = "haversine"
     measure = Measure.ARC
     n_features = 2
 
     def check_rows(self, block: Block) -> None:
-        X, xp = block.X, namespace(block.X)
+        X = block.X
+        xp = namespace(X)
         if X.shape[1] != 2:
             raise ValueError(f"metric='haversine' needs 2 features, latitude and longitude, but X has {X.shape[1]}.")
         X = dense(X)
@@ -173,7 +188,8 @@ class Haversine(_Spherical):
         return self.points(centers)
 
     def as_rows(self, points: Array) -> Array:
-        xp, (x, y, z) = namespace(points), (points[:, axis] for axis in range(3))
+        xp = namespace(points)
+        x, y, z = (points[:, axis] for axis in range(3))
         return xp.stack([xp.atan2(z, xp.hypot(x, y)), xp.atan2(y, x)], axis=1)
 
     def from_chords(self, chords: Array) -> Array:
@@ -184,7 +200,8 @@ class Haversine(_Spherical):
         return self._closed(2 * math.sin(min(distance, math.pi) / 2), n_features)
 
     def stretched(self, squared: Array, factor: float) -> Array:
-        xp, arcs = namespace(squared), self.from_squares(squared) * factor
+        xp = namespace(squared)
+        arcs = self.from_squares(squared) * factor
         return squared if factor == 1 else (2 * xp.sin(xp.where(arcs < math.pi, arcs, math.pi) / 2)) ** 2
 
     def check_reach(self, distance: float, name: str) -> None:
