@@ -1,4 +1,8 @@
-"""The nearest centre: the choice among the searches for narrow rows and the one in stages."""
+"""Choosing the search for each row's nearest centre.
+
+Many rows of up to three features use a `GridSearch`. Other rows of few features use an `AllPairsSearch`. Both need few
+centres, and everything else uses a `StagedSearch`. All three give the same labels.
+"""
 
 from functools import partial
 from typing import Any
@@ -14,7 +18,10 @@ from gpuclust._runtime.arrays import Array, to_host
 
 
 class PackedCenters:
-    """The rows need not have been validated. One that validation would refuse gets the label -1."""
+    """Fixed centres, ready to label any rows of one dtype.
+
+    The rows need not have been validated. One that validation would refuse gets the label -1.
+    """
 
     def __init__(self, centers: Array, dtype: Any) -> None:
         self.centers = centers
@@ -30,6 +37,10 @@ class PackedCenters:
 def assignment(
     X: Array, weights: Array | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
 ) -> Assignment:
+    """Return what keeps the rows' labels and sums as the centres move.
+
+    A staged search carries its bounds from one call to the next unless `cache_bytes_per_row` is 0.
+    """
     frame = CardFrame(frame_of(X), X)
     if suits_grid(X, n_centers):
         return GridSearch(X, n_centers, frame, weights, binning)
@@ -38,4 +49,5 @@ def assignment(
 
 
 def _search(X: Array, k: int, frame: CardFrame, keeps_bounds: bool) -> AllPairsSearch | StagedSearch:
+    """Return the search for rows that don't suit a grid."""
     return AllPairsSearch(X, frame) if is_narrow(X, k) else StagedSearch(X, k, frame, keeps_bounds)

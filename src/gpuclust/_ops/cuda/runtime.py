@@ -1,4 +1,8 @@
-"""Compiling and launching the kernels through CuPy."""
+"""Compiling and launching the kernels through CuPy.
+
+A file in kernels/ is compiled once for each dtype of the rows. CuPy is imported inside the functions that need it, so
+that the source can be assembled where CuPy is not installed.
+"""
 
 import re
 from collections.abc import Callable
@@ -18,19 +22,28 @@ from gpuclust._runtime.progress import compiling
 
 NULL = np.uintp(0)
 
+Launch = Callable[[], None]
+"""A kernel with its arguments. Each call queues it on the current stream."""
+
+
+# Launching
+
 
 def launch(kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = THREADS, shared_bytes: int = 0) -> None:
-    """Run "file.function" on the current stream, compiled for the dtype of X, which is its first argument.
+    """Queue a kernel on the current stream, without waiting for it.
 
-    A Python int arrives as `long long`, and a float as `double`. None arrives as a null pointer.
+    `kernel` is "file.function", for a function in kernels/file.cu. X is its first argument, and the dtype of X picks
+    the build. A Python int arrives as `long long`, a float as `double`, and None as a null pointer. A NumPy scalar
+    keeps its type. `shared_bytes` is each block's dynamic shared memory.
     """
     bound(kernel, blocks, X, *arguments, threads=threads, shared_bytes=shared_bytes)()
 
 
-def bound(
-    kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = THREADS, shared_bytes: int = 0
-) -> Callable[[], None]:
-    """Return a call that does what `launch` would. Repeating it saves the work on the arguments."""
+def bound(kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = THREADS, shared_bytes: int = 0) -> Launch:
+    """Return a call that queues the kernel "file.function" with these arguments, which are as for `launch`.
+
+    The arguments are converted once, so repeating the call is cheaper than launching again.
+    """
     file, function = kernel.split(".")
     code = source(file, _stored_type(X.dtype))
     if shared_bytes:
@@ -39,89 +52,80 @@ def bound(
     return partial(load_kernel(code, function), (blocks,), (threads,), converted, shared_mem=shared_bytes)
 
 
+def _argument(value: Any) -> Any:
+    """Return a value as a kernel takes it: a NumPy scalar, a null pointer, or a C-contiguous array."""
+    kind = type(value)
+    if kind is int:
+        return np.int64(value)
+    if kind is float:
+        return np.float64(value)
+    if value is None:
+        return NULL
+    return value if isinstance(value, np.generic) or value.flags.c_contiguous else contiguous(value)
+
+
 @cache
 def _allow_all_shared_memory(code: str, function: str, card: int) -> None:
-    """A kernel gets more than 48 KB only if it asks, on each card."""
+    """Let a kernel use all of a card's shared memory. It gets more than 48 KB only if it asks, on each card."""
     kernel = _compiled(code, function)
     kernel.max_dynamic_shared_size_bytes = _attributes(card)["MaxSharedMemoryPerBlockOptin"] - kernel.shared_size_bytes
 
 
-@cache
-def _stored_type(dtype: np.dtype) -> str:
-    """Kernels that only move integers come from the build for floats of their size."""
-    return {"float16": "Half", "bfloat16": "Bfloat16"}.get(dtype.name, "float" if dtype.itemsize == 4 else "double")
+def wait_for(x: Array) -> None:
+    """Block until the work queued so far is done, by reading an element of x."""
+    int(x[0])
+
+
+# The sizes of launches
+
+
+def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
+    """Return how many blocks cover the items, which is `n_items / items_per_block` rounded up."""
+    return -(-n_items // items_per_block)
+
+
+def blocks_to_fill(n_items: int, items_per_thread: int) -> int:
+    """Return the number of blocks for a kernel whose threads each take up to `items_per_thread` items.
+
+    Threads get fewer items where that is needed to fill the card.
+    """
+    fewest_blocks = blocks_for(n_items, THREADS * items_per_thread)
+    filling_blocks = min(blocks_for(n_items), FULL_GRID)
+    return max(fewest_blocks, filling_blocks)
+
+
+def rows_per_block(n_rows: int, most_blocks: int = FULL_GRID) -> int:
+    """Return the least multiple of THREADS rows with which `most_blocks` blocks cover all rows.
+
+    This is for kernels in which each block has a cost of its own, such as set-up or a partial result.
+    """
+    return THREADS * blocks_for(n_rows, THREADS * most_blocks)
+
+
+# The card and its memory
 
 
 def empty(shape: Any, dtype: Any) -> Array:
-    """An array on the current card."""
+    """Return an uninitialised array on the current card."""
     import cupy
 
     return cupy.ndarray(shape, dtype)
 
 
 def zeros(shape: Any, dtype: Any) -> Array:
-    """An array of zeros on the current card."""
+    """Return an array of zeros on the current card."""
     import cupy
 
     return cupy.zeros(shape, dtype)
 
 
-def wait_for(x: Array) -> None:
-    """Block until the work queued so far is done, by reading an element."""
-    int(x[0])
-
-
-def error_summary(error: Exception) -> str:
-    """An error in one line. Of a compiler's log, that is its first complaint."""
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {next((line for line in lines if 'error' in line), lines[0]).strip()}"
-
-
-def blocks_for(n_items: int, items_per_block: int = THREADS) -> int:
-    return -(-n_items // items_per_block)
-
-
-def blocks_to_fill(n_items: int, items_per_thread: int) -> int:
-    """Return the blocks for a pass whose threads take up to this many items: fewer items, if that fills the card."""
-    return max(blocks_for(n_items, THREADS * items_per_thread), min(blocks_for(n_items), FULL_GRID))
-
-
-def rows_per_block(n_rows: int, most_blocks: int = FULL_GRID) -> int:
-    """For a pass whose blocks each have set-up or a result: as few whole rounds of the threads as will do."""
-    return THREADS * blocks_for(n_rows, THREADS * most_blocks)
-
-
-@cache
-def source(file: str, stored: str) -> str:
-    """A file's kernels for rows of one type, after the Python constants that they name."""
-    kernels = _text("common.cuh") + _text(f"{file}.cu")
-    known = vars(rounding) | vars(tree) | vars(constants) | dict(Measure.__members__) | dict(tree.Fold.__members__)
-    declarations = [
-        _declaration(name, value)
-        for name, value in (known | {"MASS_BINS": MASS_BINS}).items()
-        if name.isupper() and re.search(rf"\b{name}\b", kernels)
-    ]
-    types = f"using Stored = {stored};\nusing Element = {'double' if stored == 'double' else 'float'};"
-    return "\n".join(["struct Half;\nstruct Bfloat16;", types, *declarations, kernels])
-
-
-def _declaration(name: str, value: float) -> str:
-    if isinstance(value, int):
-        return f"constexpr int {name} = {value:d};"
-    return f"constexpr {'float' if 2.0**-126 <= value < 2.0**128 else 'double'} {name} = {value.hex()};"
-
-
-def _text(name: str) -> str:
-    """With its includes written out, because CuPy's cache would miss an edit to a header."""
-    text = (files(__package__) / "kernels" / name).read_text(encoding="utf-8")
-    return re.sub(r'#include "(.+)"', lambda match: _text(match[1]), text)
-
-
 def compute_capability(X: Array) -> int:
+    """Return the compute capability of the card of X, such as 90 for sm_90."""
     return int(X.device.compute_capability)
 
 
 def multiprocessors(X: Array) -> int:
+    """Return the number of multiprocessors on the card of X."""
     return _attributes(X.device.id)["MultiProcessorCount"]
 
 
@@ -137,12 +141,64 @@ def _attributes(card: int) -> dict[str, int]:
     return cupy.cuda.Device(card).attributes
 
 
+# Compiling
+
+
+@cache
+def source(file: str, stored: str) -> str:
+    """Return the whole CUDA source of kernels/`file`.cu, for rows whose C++ type is `stored`.
+
+    It starts by declaring the types `Stored` and `Element`, and each shared Python constant whose name appears in the
+    kernels' text, even in a comment.
+    """
+    kernels = _text("common.cuh") + _text(f"{file}.cu")
+    declarations = [
+        _declaration(name, value) for name, value in _shared_constants().items() if re.search(rf"\b{name}\b", kernels)
+    ]
+    element = "double" if stored == "double" else "float"
+    types = f"using Stored = {stored};\nusing Element = {element};"
+    return "\n".join(["struct Half;\nstruct Bfloat16;", types, *declarations, kernels])
+
+
+@cache
+def _stored_type(dtype: np.dtype) -> str:
+    """Return the C++ type whose build serves this dtype. Integers use the build for floats of their size."""
+    if dtype.name == "float16":
+        return "Half"
+    if dtype.name == "bfloat16":
+        return "Bfloat16"
+    return "float" if dtype.itemsize == 4 else "double"
+
+
+def _shared_constants() -> dict[str, Any]:
+    """Return, by name, the Python constants that a kernel may use."""
+    in_modules = vars(rounding) | vars(tree) | vars(constants)
+    in_enums = dict(Measure.__members__) | dict(tree.Fold.__members__)
+    known = in_modules | in_enums | {"MASS_BINS": MASS_BINS}
+    return {name: value for name, value in known.items() if name.isupper()}
+
+
+def _declaration(name: str, value: float) -> str:
+    """Return the C++ declaration of a constant. A float is a `float` if it is in float32's normal range."""
+    if isinstance(value, int):
+        return f"constexpr int {name} = {value:d};"
+    kind = "float" if 2.0**-126 <= value < 2.0**128 else "double"
+    return f"constexpr {kind} {name} = {value.hex()};"
+
+
+def _text(name: str) -> str:
+    """Return a file in kernels/ with its includes written out, because CuPy's cache would miss an edit to a header."""
+    text = (files(__package__) / "kernels" / name).read_text(encoding="utf-8")
+    return re.sub(r'#include "(.+)"', lambda match: _text(match[1]), text)
+
+
 def compile_options(code: str) -> tuple[str, ...]:
-    """Hopper's own instructions need a target that no later card runs."""
+    """Return the compiler's flags for a source. Hopper's own instructions need sm_90a, which no later card runs."""
     return ("--std=c++17", "-arch=sm_90a") if "wgmma" in code else ("--std=c++17",)
 
 
 def load_kernel(code: str, function: str) -> Any:
+    """Return a compiled kernel to launch. Tests replace this function to see every launch."""
     return _compiled(code, function)
 
 
@@ -157,10 +213,8 @@ def _compiled(code: str, function: str) -> Any:
     return kernel
 
 
-def _argument(value: Any) -> Any:
-    kind = type(value)
-    if kind is int or kind is float:
-        return np.int64(value) if kind is int else np.float64(value)
-    if value is None:
-        return NULL
-    return value if isinstance(value, np.generic) or value.flags.c_contiguous else contiguous(value)
+def error_summary(error: Exception) -> str:
+    """Return an error's type and message in one line. Of a compiler's log, that is the first line with "error"."""
+    lines = str(error).strip().splitlines() or [""]
+    first_complaint = next((line for line in lines if "error" in line), lines[0])
+    return f"{type(error).__name__}: {first_complaint.strip()}"
