@@ -1,15 +1,19 @@
 // Picking a row's closest centres from the tensor cores' products.
 //
 // A *score* is half a lower bound on a squared distance, compared as the integer that has its bits. That keeps the
-// order of all but negative scores, and any two of those are a tie. From sm_90 on, one instruction takes the least of
-// three integers.
+// order of all but negative scores, and any two of those are a tie. Integers are quicker, because from sm_90 on one
+// instruction takes the least of three.
+//
+// The tensor cores spread a row's products over four neighbouring threads. Each keeps a `Closest`, and at the end the
+// four join theirs into a `Ranking`.
 #include "results.cuh"
 
+// The bits of a float above any real score.
 constexpr int NO_SCORE = 0x7e000000;
 
 __device__ __forceinline__ int least_of(int a, int b, int c) { return min(min(a, b), c); }
 
-// The least of N values that lie STRIDE apart.
+// Returns the least of N values that lie STRIDE apart. N is even.
 template <int N, int STRIDE> __device__ __forceinline__ int least_of(const int* values) {
   if constexpr (N == 2)
     return min(values[0], values[STRIDE]);
@@ -17,7 +21,7 @@ template <int N, int STRIDE> __device__ __forceinline__ int least_of(const int* 
     return least_of(least_of<N - 2, STRIDE>(values), values[(N - 2) * STRIDE], values[(N - 1) * STRIDE]);
 }
 
-// Returns the least of N values, and lowers `next` to the second least.
+// Returns the least of N values by a knockout, and lowers `next` to the second least. N is a power of two.
 template <int N> __device__ __forceinline__ int play_off(const int (&values)[N], int& next) {
   if constexpr (N == 1) {
     return values[0];
@@ -32,14 +36,18 @@ template <int N> __device__ __forceinline__ int play_off(const int (&values)[N],
   }
 }
 
-// What one of the four threads that share a row has seen: its two closest centres, and a limit on all its others.
-// The thread has COLUMNS of each tile's centres, and a centre's *place* counts those.
+// What one of the four threads that share a row has seen: its two least scores, and in `rest` a lower limit on all its
+// others. The thread has COLUMNS of each tile's centres, and a centre's *place* is its number among the thread's own.
 template <int COLUMNS> struct Closest {
   int first = NO_SCORE, second = NO_SCORE, rest = NO_SCORE;
   int first_place = 0, second_place = 0;
 
-  // The columns form a rectangle. The best is in its best line and its best file, and the next best is outside one of
-  // them. Their numbers ride in the low bits, which moves a score by under 2^-18 of itself.
+  // Takes in a tile's scores, which are `score_of(column)`. Only the tile's best competes for `first` and `second`, and
+  // its next best lowers `rest`.
+  //
+  // The columns are seen as a rectangle, with *lines* across and *files* down. The best score is in the best line and
+  // the best file, and the next best is outside one of them. The numbers of the line and the file ride in a score's low
+  // bits, which moves it by under 2^-18 of itself.
   template <class Score> __device__ __forceinline__ void offer_tile(int tile, Score score_of) {
     constexpr int FILES = 4, LINES = COLUMNS / FILES;
     int scores[COLUMNS], by_line[LINES], by_file[FILES];
@@ -62,10 +70,11 @@ template <int COLUMNS> struct Closest {
     first = min(first, best);
   }
 
+  // Returns the label of the centre at one of this thread's places.
   __device__ static int label_at(int place) { return place / 2 * 8 + threadIdx.x % 4 * 2 + place % 2; }
 };
 
-// A row's closest centres in order, and a limit on the scores of all others.
+// A row's closest centres, nearest first, and in `rest` a lower limit on the scores of all others.
 struct Ranking {
   int scores[1 + RIVALS], labels[1 + RIVALS], rest;
 
@@ -87,7 +96,8 @@ struct Ranking {
     return ranking;
   }
 
-  // Settles or lists the row at this place of the list. `low` and `slack` are the row's, and `slacks` the centres'.
+  // Turns the scores into bounds, and settles or lists the row at this place of the stage's list. `low` and `slack` are
+  // the row's (see `RowError`), and `slacks` are the centres'.
   __device__ __forceinline__ void conclude(Index place, float low, float slack, const float* slacks, int k,
                                            const Stage& stage) const {
     // In a near tie, a line and a file of different centres can cross past the last one. `rest` then shows the tie.
@@ -103,7 +113,8 @@ struct Ranking {
   }
 };
 
-// Picks one of the rows that a thread shares with its three neighbours, so that each of them can conclude another.
+// Returns the ranking of row `wanted`, among the rows that a thread shares with its three neighbours. All four take
+// part in every row's ranking, and each can then conclude a different row.
 template <int COLUMNS, int ROWS>
 __device__ __forceinline__ Ranking ranking_of_row(const Closest<COLUMNS> (&held)[ROWS], int wanted) {
   Ranking ranking = Ranking::of(held[0]);
@@ -113,6 +124,7 @@ __device__ __forceinline__ Ranking ranking_of_row(const Closest<COLUMNS> (&held)
   return ranking;
 }
 
+// Returns `values[wanted]`. A variable index would move the array out of registers.
 template <int ROWS> __device__ __forceinline__ float value_of_row(const float (&values)[ROWS], int wanted) {
   float value = values[0];
 #pragma unroll
@@ -120,7 +132,8 @@ template <int ROWS> __device__ __forceinline__ float value_of_row(const float (&
   return value;
 }
 
-// A row's squared norm less its share of the error, and twice that share.
+// The f16 filter's error bound, applied to a row. The row's *low* is its squared norm less its share of the error, and
+// its *slack* is twice that share. Lows give a lower bound on a squared distance, and adding slacks gives an upper one.
 struct RowError {
   float tolerance, floor;
 

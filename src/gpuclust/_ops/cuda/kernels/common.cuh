@@ -1,5 +1,12 @@
-// runtime.py declares the constants of constants.py, rounding.py and tree.py, and two types. Stored is that of the rows
-// in memory, and Element the one in which they are computed with. They differ only for rows of 16-bit floats.
+// Helpers for every kernel. runtime.py puts this file in front of each of the others.
+//
+// It also declares the constants of constants.py, rounding.py and tree.py that a file names, and two types. Stored is
+// the type of the rows in memory, and Element is the type in which they are computed with. They differ only for rows of
+// 16-bit floats, which are computed with as float.
+//
+// X has n rows of d features, and there are k centres. The *reference* is the float64 sum of squared differences, added
+// in the order of the features, and it defines every decision. A *filter* is quicker arithmetic with an error bound,
+// which leaves its close calls to the reference. Filters work in a *frame*, where a row is `(x - origin) * scale`.
 #include "ptx.cuh"
 using Index = long long;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
@@ -7,18 +14,19 @@ constexpr unsigned WHOLE_WARP = 0xffffffffu;
 __device__ __forceinline__ double widen(double value) { return value; }
 __device__ __forceinline__ float infinity() { return __uint_as_float(0x7f800000u); }
 
-// One step of the reference. These intrinsics are never fused.
+// Returns sum + (a - b)^2, which is one step of the reference. The intrinsics keep the compiler from fusing the steps.
 __device__ __forceinline__ double add_squared_difference(double sum, double a, double b) {
   double difference = __dsub_rn(a, b);
   return __dadd_rn(sum, __dmul_rn(difference, difference));
 }
 
-// The sum over each aligned group of `width` lanes, in all of them.
+// Returns, to every lane, the sum over its aligned group of `width` lanes. `width` is a power of two.
 template <class T> __device__ __forceinline__ T sum_across(T value, int width) {
   for (int step = 1; step < width; step *= 2) value += __shfl_xor_sync(WHOLE_WARP, value, step);
   return value;
 }
 
+// Returns the reference's squared distance from a row to a centre.
 __device__ __forceinline__ double reference_distance(const Stored* row, const double* center, int d) {
   double sum = 0;
 #pragma unroll 8
@@ -26,14 +34,16 @@ __device__ __forceinline__ double reference_distance(const Stored* row, const do
   return sum;
 }
 
-// How many of the lanes in the mask come before this one.
+// Returns how many of the lanes in the mask come before this one.
 __device__ __forceinline__ int lanes_before(unsigned mask) { return __popc(mask & ((1u << threadIdx.x % WARP) - 1)); }
 
+// Four values, aligned so that one instruction loads them.
 template <class T> struct alignas(sizeof(T) == 2 ? 8 : 16) Four {
   T values[4];
 };
 
-// Four features of a row, with zeros past its end. If rows are aligned to four values, they come in one load.
+// Returns four features of a row, from `feature` on, with zeros past its end. If rows are aligned to four values, they
+// come in one load.
 template <class T> __device__ __forceinline__ Four<T> four_of(const T* row, int feature, int d, bool is_aligned) {
   Four<T> four{};
   if (is_aligned) return feature < d ? *reinterpret_cast<const Four<T>*>(row + feature) : four;
@@ -53,7 +63,8 @@ __device__ __forceinline__ void scale_four(Four<Stored> given, Four<Element> ori
   }
 }
 
-// As in points.py. `divisors` is null where the points are the rows of X.
+// The points of a neighbour search, as in points.py: each row of X divided by its two divisors in turn, which makes it
+// a unit vector. `divisors` is null where the points are the rows themselves.
 struct Points {
   const Stored* X;
   const double* divisors;
@@ -64,6 +75,7 @@ struct Points {
   }
 };
 
+// Returns the reference's squared distance between two points. Either both sets have divisors, or neither has.
 __device__ __forceinline__ double reference_distance(Points a, Index a_row, Points b, Index b_row, int d) {
   double sum = 0;
   if (!a.divisors) {
@@ -78,7 +90,7 @@ __device__ __forceinline__ double reference_distance(Points a, Index a_row, Poin
   return sum;
 }
 
-// The sum over the block, in all its threads. `shared` holds a value for each warp.
+// Returns the sum over the block to all its threads. `shared` has room for a value from each warp.
 __device__ __forceinline__ double sum_block(double value, double* shared) {
   value = sum_across(value, WARP);
   __syncthreads();  // an earlier call has finished reading
@@ -89,12 +101,13 @@ __device__ __forceinline__ double sum_block(double value, double* shared) {
   return value;
 }
 
-// Whether a sum of scaled squares has kept its digits. One that overflowed or underflowed is redone in float64.
+// Returns whether a sum of scaled squares is safely clear of overflow and underflow. Callers redo any other in float64.
 __device__ __forceinline__ bool is_in_range(Element squared) {
   return sizeof(Element) == 8 || (squared > 0x1p-80f && squared < 0x1p120f);
 }
 
-// With the block's threads in lines of `width`: the sum down each column, in the threads of the first line.
+// Views the block's threads as lines of `width`, and returns the sum down each column to the threads of the first line.
+// `shared` has room for a value from each thread.
 __device__ __forceinline__ double sum_lines(double value, int width, double* shared) {
   for (int half = THREADS / 2; half >= width; half /= 2) {
     shared[threadIdx.x] = value;

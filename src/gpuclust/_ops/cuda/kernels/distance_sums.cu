@@ -1,11 +1,15 @@
-// Sums of distances from queries to pieces: runs of rows within one group. A block takes 256 queries and one piece.
-// A thread holds one query. The block stages 32 rows by 32 features at a time, which all its threads read together.
-constexpr int ROWS = 32, FEATURES = 32;
+// Sums of distances from queries to groups of rows. A group's rows are consecutive, and are cut into runs called
+// *pieces*.
+constexpr int ROWS = 32, FEATURES = 32;  // that a block stages at a time
 
-// `columns` is the queries transposed, and `sums` is pieces by queries.
+// Sums each query's weighted distances to each piece. `columns` is the `count` queries transposed, and `sums` is pieces
+// by queries. `measure` picks the Euclidean distance, or the angle between unit vectors.
+//
+// A block takes 256 queries and one piece, and a thread holds one query. The block stages 32 rows by 32 features at a
+// time in shared memory, which all its threads read together.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_distances(
-    const Element* X, int d, const Element* weights, int measure, const Index* piece_starts, Index n_pieces, const Element* columns,
-    Index count, double* sums) {
+    const Element* X, int d, const Element* weights, int measure, const Index* piece_starts, Index n_pieces,
+    const Element* columns, Index count, double* sums) {
   __shared__ struct alignas(16) { Element values[FEATURES][ROWS + 4]; } slab;
   __shared__ Element factors[ROWS];
   const Index piece = blockIdx.x % n_pieces, stop = piece_starts[piece + 1];
@@ -16,9 +20,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_distances(
     for (int first_feature = 0; first_feature < d; first_feature += FEATURES) {
       const int features = min(FEATURES, d - first_feature);
       __syncthreads();  // the last slab has been read
-      for (int r = threadIdx.x / FEATURES, f = threadIdx.x % FEATURES; r < ROWS && f < features; r += THREADS / FEATURES)
+      for (int r = threadIdx.x / FEATURES, f = threadIdx.x % FEATURES; r < ROWS && f < features;
+           r += THREADS / FEATURES)
         slab.values[f][r] = X[min(first + r, stop - 1) * d + first_feature + f];
-      if (const Index row = first + threadIdx.x; threadIdx.x < ROWS) factors[threadIdx.x] = row >= stop ? 0 : weights ? weights[row] : 1;
+      if (const Index row = first + threadIdx.x; threadIdx.x < ROWS)
+        factors[threadIdx.x] = row >= stop ? 0 : weights ? weights[row] : 1;
       __syncthreads();
       for (int f = 0; f < features; f++) {
         const Element value = columns[(first_feature + f) * count + query];
@@ -37,7 +43,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_distances(
   if (mine < count) sums[piece * count + mine] = sum;
 }
 
-extern "C" __global__ void add_piece_sums(const double* sums, Index count, const Index* first_pieces, Index n_groups, double* by_group) {
+// Adds the pieces' sums into `by_group`, which is queries by groups. One thread takes one query and one group.
+extern "C" __global__ void add_piece_sums(
+    const double* sums, Index count, const Index* first_pieces, Index n_groups, double* by_group) {
   const Index at = Index(blockIdx.x) * THREADS + threadIdx.x, group = at / count, query = at % count;
   if (group >= n_groups) return;
   double sum = 0;

@@ -1,6 +1,8 @@
-// Distances as values.
+// Distances that are returned as values: from rows to all centres, to their own centres, and between pairs of rows. The
+// last kernel finds the range of an array's absolute values.
 constexpr int SIDE = 16, OWN = DISTANCE_TILE / SIDE;  // threads form a square, and each holds 4 x 4 pairs
 
+// Returns the distance from a row to a centre in float64, with each feature multiplied by its scale if there are any.
 __device__ __noinline__ double float64_distance(const Stored* row, const double* center, const double* scales, int d) {
   double sum = 0;
 #pragma unroll 1
@@ -9,8 +11,11 @@ __device__ __noinline__ double float64_distance(const Stored* row, const double*
   return sqrt(sum);
 }
 
-// Each row's distance to each centre, times `unit`. Features are measured from `origin` and multiplied by `scales`, if
-// any. For float32 rows a centre is held as its nearest float and the rest, so that an offset costs no digits.
+// Writes each row's distance to each centre, times `unit`. Features are multiplied by `scales`, and float64 rows are
+// measured from `origin`; either may be null. `scale` keeps the squares in range, and is divided out again.
+//
+// A block takes a square tile of rows and centres. For float32 rows a centre is held as its nearest float and the rest,
+// so that an offset costs no digits. A pair whose sum of squares is out of range is redone in float64.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(const Stored* X, Index n, int d,
                                                                           const double* centers, int k,
                                                                           const double* origin, const double* scales,
@@ -64,7 +69,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) center_distances(const 
   }
 }
 
-// For rows of few features. A thread measures several, so that more loads are in flight.
+// Writes the reference's squared distance from each row to its own centre, for rows of few features. A thread measures
+// several rows, so that more loads are in flight.
 extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(const Stored* X, Index n, int d,
                                                                              const double* centers, const int* labels,
                                                                              double* result) {
@@ -87,7 +93,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) narrow_distance_to_own(con
     if (first + r * n_threads < n) result[first + r * n_threads] = sums[r];
 }
 
-// A warp reads its 32 rows together, and stages their terms. Each thread then adds its own in the reference's order.
+// Writes the reference's squared distance from each row to its own centre, for wider rows. A warp reads its 32 rows
+// together, and stages their squared differences. Each thread then adds those of one row, in the reference's order.
 extern "C" __global__ void __launch_bounds__(THREADS, 3) squared_distance_to_own(const Stored* X, Index n, int d,
                                                                                  const double* centers,
                                                                                  const int* labels, double* result) {
@@ -121,6 +128,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) squared_distance_to_own
   if (lane < n_rows) result[first + lane] = sum;
 }
 
+// Writes the reference's squared distance between row `a_rows[i]` of A and row `b_rows[i]` of B. A thread takes a pair.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(const Stored* A, const double* a_divisors,
                                                                         const Index* a_rows, const Stored* B,
                                                                         const double* b_divisors, const Index* b_rows,
@@ -129,6 +137,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) pair_distances(const St
   if (pair < n) result[pair] = reference_distance({A, a_divisors}, a_rows[pair], {B, b_divisors}, b_rows[pair], d);
 }
 
+// `unsigned_bits` returns the bits of a value without its sign. `double_bits` widens such bits to those of a double.
 __device__ __forceinline__ unsigned unsigned_bits(float value) { return __float_as_uint(value) & 0x7fffffffu; }
 __device__ __forceinline__ unsigned long long unsigned_bits(double value) {
   return __double_as_longlong(value) & 0x7fffffffffffffff;
@@ -150,6 +159,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) magnitudes(const Stored* v
     largest = max(largest, bits), below_smallest = min(below_smallest, bits - 1);
   };
 
+  // Read 16 bytes at a time, and then the few values before and after the aligned part.
   const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x, n_threads = Index(gridDim.x) * THREADS;
   const Index n_before = min(count, Index(-Index(values) & 15) / Index(sizeof(Stored)));
   const Index n_loads = (count - n_before) / PER_LOAD;

@@ -1,19 +1,26 @@
-// The arithmetic of exact sums, as in exact.py, and the tables that take them. Since nothing is rounded, atomics may
-// add the pieces in any order. The intrinsics keep the compiler from fusing a product with a sum.
+// The arithmetic of exact sums, as in exact.py, and the tables that hold them.
+//
+// Each term is split into pieces, one for each *bin*. A bin's pieces are multiples of one power of two, its *grain*.
+// Adding the bin's *splitter* to a value and subtracting it again rounds the value to that grain. The pieces are so
+// short that their sums are never rounded, so atomics may add them in any order. The intrinsics keep the compiler from
+// fusing a product with a sum.
 #define BINNING_PARAMETERS \
   double value_splitter, double value_ratio, int value_bins, double weight_splitter, double weight_ratio, \
       int weight_bins, double weight_scale
 #define BINNING \
   Binning { {value_splitter, value_ratio, value_bins}, {weight_splitter, weight_ratio, weight_bins}, weight_scale }
 
+// The bins of one sum, from the coarsest down. Each splitter is `ratio` times the one before.
 struct Bins {
   double first_splitter, ratio;
   int count;
 
-  // No float64 is finer than the grain of the least splitter.
+  // Returns the next bin's splitter. It stops at the one whose grain is the least float64, since nothing is finer.
   __device__ double next_splitter(double splitter) const { return max(__dmul_rn(splitter, ratio), 0x1.8p-1022); }
 };
 
+// The bins of a table of sums. A label's row in the table has d columns for each bin of the weighted values, and then a
+// column for each bin of the weights. Every weight is multiplied by `weight_scale` first.
 struct Binning {
   Bins values, weights;
   double weight_scale;
@@ -26,17 +33,20 @@ struct Rounded {
   double value, error;
 };
 
+// Returns a + b and its rounding error, by Knuth's method.
 __device__ __forceinline__ Rounded two_sum(double a, double b) {
   const double rounded = __dadd_rn(a, b), part_of_b = rounded - a;
   return {rounded, (a - (rounded - part_of_b)) + (b - part_of_b)};
 }
 
+// Splits a value into a high and a low half of 26 bits, by Veltkamp's method. Products of halves are exact.
 __device__ __forceinline__ Rounded halves(double a) {
   const double stretched = __dmul_rn(0x1p27 + 1, a), high = stretched - (stretched - a);
   return {high, a - high};
 }
 
-// A fused multiply-add would be quicker, but would differ from the other paths where the error underflows.
+// Returns a * b and its rounding error, by Dekker's method. A fused multiply-add would be quicker, but would differ
+// from the other paths where the error underflows.
 __device__ __forceinline__ Rounded two_product(double a, double b) {
   const auto [a_high, a_low] = halves(a);
   const auto [b_high, b_low] = halves(b);
@@ -45,6 +55,7 @@ __device__ __forceinline__ Rounded two_product(double a, double b) {
                        __dmul_rn(a_low, b_low)};
 }
 
+// Returns total / weight, with a correction for the errors of both and for the rounding of the division.
 __device__ __forceinline__ double quotient(Rounded total, Rounded weight) {
   const double estimate = total.value / weight.value;
   const Rounded product = two_product(estimate, weight.value);
@@ -63,6 +74,7 @@ struct Table {
   int d, width, size;
   Binning binning;
 
+  // Clears the block's copies. Every thread of the block must come here.
   __device__ Table(double* sums, unsigned* words, int n_copies, int k, int d, Binning binning)
       : sums(sums),
         words(words),
@@ -75,8 +87,9 @@ struct Table {
     __syncthreads();
   }
 
-  // Moves some of a row's values from the label that it leaves, which is negative for none, to the one that it joins.
-  // They are the features from `feature` on, `step` apart. Zeros may stand for features past the last.
+  // Moves some of a row's weighted values from the label that it `leaves`, which is negative for none, to the one that
+  // it `joins`. They are the features from `feature` on, `step` apart. Zeros may stand for features past the last.
+  // `weight` is null for a weight of 1.
   template <int N>
   __device__ __forceinline__ void move_values(const Element (&values)[N], const double* weight, int feature, int step,
                                               int joins, int leaves) const {
@@ -94,6 +107,7 @@ struct Table {
     }
   }
 
+  // Moves a row's weight from the label that it `leaves`, which is negative for none, to the one that it `joins`.
   __device__ __forceinline__ void move_weight(const double* weight, int joins, int leaves) const {
     double terms[1] = {weight ? __dmul_rn(*weight, binning.weight_scale) : 1.0};
     move_terms(terms, binning.weights, binning.values.count * d, 0, 1, joins, leaves);
@@ -112,6 +126,7 @@ struct Table {
   }
 
  private:
+  // Returns the grain of the bin that a column of the table belongs to.
   __device__ double grain_of(int column) const {
     const int n_values = binning.values.count * d;
     const Bins bins = column < n_values ? binning.values : binning.weights;
@@ -121,7 +136,8 @@ struct Table {
     return __longlong_as_double(__double_as_longlong(splitter) + 1) - splitter;
   }
 
-  // Splits the terms, which are `step` columns apart, into bins that are `pitch` apart.
+  // Splits the terms into pieces, adds those to the label `joins`, and takes them from `leaves`. The terms' columns
+  // start at `column` and are `step` apart. Each later bin lies `pitch` columns further on.
   template <int N>
   __device__ __forceinline__ void move_terms(double (&terms)[N], Bins bins, int column, int step, int pitch, int joins,
                                              int leaves) const {
@@ -153,7 +169,8 @@ struct Table {
     }
   }
 
-  // All low words are asked for before any carry is waited for.
+  // Adds SIGN times the counts of grains to this thread's copy of the table, at entries `step` apart from `first` on.
+  // All atomics on low words are issued before any carry is waited for.
   template <int SIGN, int N>
   __device__ __forceinline__ void add_grains(int first, int step, const Index (&grains)[N]) const {
     unsigned *low_words = words + first * n_copies + (threadIdx.x & (n_copies - 1)), earlier[N];

@@ -1,9 +1,12 @@
-// Fuzzy c-means. The formulas are those of _fuzzy/update.py and portable/fuzzy.py.
+// The passes of fuzzy c-means, and the guided filter's smoothing. The formulas are those of _algorithms/fuzzy/update.py
+// and _ops/portable/fuzzy.py.
 
-// Turns each row's distances into memberships, and notes its part of the objective. With t = (nearest / distance) ** (2 /
-// (m - 1)), a membership is t / sum(t), and that part is the least squared distance times sum(t) ** (1 - m).
+// Turns each row's distances, which arrive in `memberships`, into its memberships. It writes the row's part of the
+// objective to `costs`. With t = (nearest / distance) ** (2 / (m - 1)), a membership is t / sum(t), and that part is
+// the least squared distance times sum(t) ** (1 - m). One thread takes one row.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) share_out(
-    const Element* X, Index n, int d, const double* centers, int k, const double* scales, double m, Element* memberships, double* costs) {
+    const Element* X, Index n, int d, const double* centers, int k, const double* scales, double m,
+    Element* memberships, double* costs) {
   const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (row >= n) return;
   Element* own = memberships + row * k;
@@ -12,21 +15,29 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) share_out(
   for (int other = 1; other < k; other++)
     if (own[other] < nearest) nearest = own[other], label = other;
   const Element power = Element(2 / (m - 1));
-  for (int other = 0; other < k; other++) total += own[other] = own[other] > nearest ? pow(nearest / own[other], power) : Element(1);
+  for (int other = 0; other < k; other++)
+    total += own[other] = own[other] > nearest ? pow(nearest / own[other], power) : Element(1);
   for (int other = 0; other < k; other++) own[other] /= total;
   double squared = 0;
-  for (int f = 0; f < d; f++) squared = add_squared_difference(squared, (widen(X[row * d + f]) - centers[label * d + f]) * scales[f], 0);
+  for (int f = 0; f < d; f++)
+    squared = add_squared_difference(squared, (widen(X[row * d + f]) - centers[label * d + f]) * scales[f], 0);
   costs[row] = squared * pow(double(total), 1 - m);
 }
 
-// A centre's partial result is d sums of p x, d of p x^2, the sum of p, the sum of costs, and the largest change.
+// Rows that a block holds in shared memory at a time.
 constexpr int STAGED = 64;
 static_assert(PULL_TILE * PULL_TILE == THREADS);
 
-// A block takes a stripe of rows, sixteen centres and sixteen features. A thread adds one centre's pulls on one feature.
+// Adds up the sums that give the next centres, for each *stripe* of consecutive rows. A row's *pull* on a centre is p =
+// weight * membership ** m, and x is the row measured from `origin`.
+//
+// For each stripe and centre, `partial` gets 2 d + 3 values: d sums of p x, d sums of p x^2, the sum of p, the weighted
+// sum of the costs (for the first centre only), and the largest change from the `earlier` memberships.
+//
+// A block takes a stripe, sixteen centres and sixteen features. A thread adds one centre's pulls on one feature.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_pulls(
-    const Element* X, Index n, int d, const double* weights, const double* origin, const Element* memberships, const Element* earlier,
-    const double* costs, int k, double m, Index stripe_rows, double* partial) {
+    const Element* X, Index n, int d, const double* weights, const double* origin, const Element* memberships,
+    const Element* earlier, const double* costs, int k, double m, Index stripe_rows, double* partial) {
   __shared__ double pulls[STAGED][PULL_TILE], offsets[STAGED][PULL_TILE], shared[THREADS];
   const int column = threadIdx.x % PULL_TILE, line = threadIdx.x / PULL_TILE;
   const int across = (d + PULL_TILE - 1) / PULL_TILE, down = (k + PULL_TILE - 1) / PULL_TILE;
@@ -42,7 +53,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_pulls(
       double pull = 0;
       if (weight > 0 && first_center + column < k) {
         const Element share = memberships[at], power = pow(share, Element(m));
-        pull = weight * (sizeof(Element) == 4 && power < 0x1p-100f && share > 0x1p-40f ? pow(double(share), m) : double(power));
+        // A float32 power that is near underflow is redone in float64, unless the membership itself is tiny.
+        pull = weight * (sizeof(Element) == 4 && power < 0x1p-100f && share > 0x1p-40f ? pow(double(share), m)
+            : double(power));
         change = max(change, fabs(share - earlier[at]));
         if (costs && first_center + column == 0) cost += weight * costs[row];
       }
@@ -57,8 +70,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_pulls(
     }
   }
   auto result = [&](int center) { return partial + (stripe * k + center) * (2 * d + 3); };
-  if (first_center + line < k && feature < d) result(first_center + line)[feature] = sum, result(first_center + line)[d + feature] = squares;
-  if (blockIdx.x % across) return;
+  if (first_center + line < k && feature < d)
+    result(first_center + line)[feature] = sum, result(first_center + line)[d + feature] = squares;
+  if (blockIdx.x % across) return;  // the block with the first features writes each centre's last three values
   mass = sum_lines(mass, PULL_TILE, shared), cost = sum_lines(cost, PULL_TILE, shared);
   shared[threadIdx.x] = change;
   __syncthreads();
@@ -69,20 +83,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_pulls(
   last[0] = mass, last[1] = cost, last[2] = largest;
 }
 
-// One warp combines one value over the stripes.
+// Combines the stripes' partial results, of `size` values each. One warp takes one value. The last of each centre's
+// values is a maximum, and the others are sums.
 extern "C" __global__ void add_stripes(const double* partial, Index n_stripes, Index size, int d, double* result) {
   const Index at = (Index(blockIdx.x) * THREADS + threadIdx.x) / WARP;
   if (at >= size) return;
   auto combine = [&](double a, double b) { return at % (2 * d + 3) == 2 * d + 2 ? max(a, b) : a + b; };
   double value = 0;
-  for (Index stripe = threadIdx.x % WARP; stripe < n_stripes; stripe += WARP) value = combine(value, partial[stripe * size + at]);
+  for (Index stripe = threadIdx.x % WARP; stripe < n_stripes; stripe += WARP)
+    value = combine(value, partial[stripe * size + at]);
   for (int step = 1; step < WARP; step *= 2) value = combine(value, __shfl_xor_sync(WHOLE_WARP, value, step));
   if (threadIdx.x % WARP == 0) result[at] = value;
 }
 
-// One thread makes one value.
-extern "C" __global__ void smooth(const Element* values, Index n, int k, const int* members, const bool* in_use, const int* mirror_slots,
-                                  int size, const Element* blocks, Element* result) {
+// Multiplies each window's values by the window's matrix in `blocks`, and gives each row the mean of its results in all
+// its windows. Every row has a window of `size` members, and `mirror_slots` says where the row stands in each member's
+// own window. One thread makes one value.
+extern "C" __global__ void smooth(
+    const Element* values, Index n, int k, const int* members, const bool* in_use, const int* mirror_slots, int size,
+    const Element* blocks, Element* result) {
   const Index at = Index(blockIdx.x) * THREADS + threadIdx.x, row = at / k, column = at % k;
   if (row >= n) return;
   Element sum = 0, count = 0;
@@ -91,12 +110,14 @@ extern "C" __global__ void smooth(const Element* values, Index n, int k, const i
     const Index window = Index(members[slot]) * size;
     const Element* factors = blocks + (window + mirror_slots[slot]) * size;
 #pragma unroll 4
-    for (int other = 0; other < size; other++) sum += factors[other] * values[Index(members[window + other]) * k + column];
+    for (int other = 0; other < size; other++)
+      sum += factors[other] * values[Index(members[window + other]) * k + column];
     count += 1;
   }
   result[at] = sum / count;
 }
 
+// Clips negative values to 0, and scales each row to sum to 1. One thread takes one row.
 extern "C" __global__ void clip_to_shares(Element* values, Index n, int k) {
   const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (row >= n) return;

@@ -8,9 +8,11 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
 // Makes this thread's earlier writes to shared memory visible to the copy engine and the tensor cores.
 __device__ __forceinline__ void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// Waits for the 128 threads of one group. Barrier 0 is left for the whole block.
 __device__ __forceinline__ void sync_group(int group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
 
-// A barrier passes from one phase to the next each time that the bytes that it was told to expect have landed.
+// Sets up a barrier. It passes from one phase to the next each time that the bytes that it was told to expect have
+// landed.
 __device__ __forceinline__ void start_barrier(unsigned barrier) {
   asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(barrier) : "memory");
 }
@@ -25,6 +27,7 @@ __device__ __forceinline__ void start_bulk_copy(unsigned to, const void* from, u
                : "memory");
 }
 
+// Waits until the barrier has passed the phase of this parity.
 __device__ __forceinline__ void wait_for_phase(unsigned barrier, unsigned parity) {
   unsigned has_passed;
   do {
@@ -41,7 +44,8 @@ __device__ __forceinline__ void wait_for_phase(unsigned barrier, unsigned parity
 // offset of a chunk.
 __device__ __forceinline__ int chunk_offset(int row, int chunk) { return row * 128 + (chunk ^ row % 8) * 16; }
 
-// Describes sixteen features of a slab, from this address on, to the tensor cores. Adding 2 gives the next sixteen.
+// Returns the descriptor by which the tensor cores read sixteen features of a slab, from this address on. Adding 2 to
+// it gives the next sixteen.
 __device__ __forceinline__ unsigned long long describe(unsigned address) {
   constexpr unsigned long long SWIZZLE_OF_128_BYTES = 1ull << 62, EIGHT_ROWS_APART = (1024ull >> 4) << 32;
   constexpr unsigned long long UNUSED_STRIDE = 1 << 16;
@@ -70,11 +74,12 @@ __device__ __forceinline__ void start_product(float (&sums)[64], unsigned long l
 __device__ __forceinline__ void open_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
+// Waits for every batch of products but the latest.
 __device__ __forceinline__ void wait_for_earlier_products() {
   asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
-// Naming the sums keeps the compiler from reading them before the wait.
+// Waits for every batch of products. Naming the sums keeps the compiler from reading them before the wait.
 __device__ __forceinline__ void wait_for_all_products(float (&sums)[64]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;"
                : EIGHT_SUMS(0), EIGHT_SUMS(8), EIGHT_SUMS(16), EIGHT_SUMS(24), EIGHT_SUMS(32), EIGHT_SUMS(40),

@@ -1,13 +1,14 @@
-// What the searches in few features share. A thread holds a whole row, and its block holds all centres.
+// What the two nearest-centre searches for rows of few features share. A thread holds a whole row, and its block holds
+// all centres.
 #include "float_filter.cuh"
 
-// A centre for the float32 filter, with room for this many features.
+// A centre for the float32 filter, with room for ROOM features. Those past the last have a factor of 0.
 template <int ROOM> struct alignas(16) Center {
   float norm, factors[ROOM];
 
   Center() = default;
 
-  // Also sets the centre's slack.
+  // Moves the float64 centre `exact` into the frame, and writes the centre's slack to `slack`.
   __device__ Center(const double* exact, int d, const Element* origin, double scale, double tolerance, float& slack) {
     auto scaled = [&](int f) { return (exact[f] - widen(origin[f])) * scale; };
     double exact_norm = 0;
@@ -19,6 +20,7 @@ template <int ROOM> struct alignas(16) Center {
     slack = center.slack;
   }
 
+  // Returns this centre's score (see float_filter.cuh) for a row in the frame.
   template <int FEATURES> __device__ __forceinline__ float score(const float (&row)[FEATURES]) const {
     float sum = norm;
 #pragma unroll
@@ -27,7 +29,7 @@ template <int ROOM> struct alignas(16) Center {
   }
 };
 
-// Returns -1 for a row that validation would refuse.
+// Returns the row's nearest centre by the reference, the lowest in a tie, or -1 for a row that validation would refuse.
 __device__ __noinline__ int nearest_by_reference(const Stored* row, const double* centers, int k, int d) {
   if (!is_valid(row, d)) return -1;
   double best = reference_distance(row, centers, d);

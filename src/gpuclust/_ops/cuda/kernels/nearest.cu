@@ -1,9 +1,12 @@
-// The nearest centre: bounds, the float32 filter, and the reference for its close calls.
-// In the filter's tile, a block holds 128 rows while centres stream past, 64 at a time.
+// The stages of the nearest-centre search, apart from the one in f16. staged.py launches them in this order:
+// `prepare_centers`, `loosen_bounds`, `filter_nearest` or `filter_narrow`, `settle_contests` and `settle_nearest`.
+// results.cuh describes the lists and bounds that pass between them, and float_filter.cuh the scores.
+//
+// In the float32 filter's tile, a block holds 128 rows while centres stream past, 64 at a time.
 #include "results.cuh"
 #include "float_filter.cuh"
 
-// Threads form a square, and each holds 8 x 4 pairs.
+// A block's threads form a square, and each holds the products of 8 rows with 4 centres.
 constexpr int SIDE = 16, OWN_ROWS = TILE_ROWS / SIDE, OWN_CENTERS = 4;
 static_assert(SIDE * SIDE == THREADS && SIDE * OWN_CENTERS == TILE_CENTERS);
 
@@ -19,7 +22,8 @@ struct ThreeLeast {
 
   __device__ static ThreeLeast of_none() { return {infinity(), infinity(), infinity(), 0, 0}; }
 
-  // A tie leaves both centres in reach of each other, so it doesn't matter which comes first.
+  // Takes in a centre's score. A tie leaves both centres in reach of each other, so it doesn't matter which comes
+  // first.
   __device__ __forceinline__ void offer(float score, int candidate) {
     const int beaten = score < best ? label : candidate;
     second_label = score < second ? beaten : second_label;
@@ -29,6 +33,7 @@ struct ThreeLeast {
     best = min(best, score);
   }
 
+  // Takes in what another thread or block found among other centres.
   __device__ __forceinline__ void join(ThreeLeast other) {
     offer(other.best, other.label);
     offer(other.second, other.second_label);
@@ -37,6 +42,8 @@ struct ThreeLeast {
 };
 static_assert(sizeof(ThreeLeast) == 4 * RANKING_WORDS);
 
+// What the float32 filter reads. `row` gives a feature, in the frame, of the row at place `first + slot` of the stage's
+// list. `center` gives what that feature is multiplied by for a centre.
 struct Filter {
   const Stored* X;
   const Element* origin;
@@ -52,7 +59,8 @@ struct Filter {
   __device__ float center(int label, int feature) const { return minus_twice[Index(label) * d + feature]; }
 };
 
-// Ranks the centres from `start` to `stop` for the tile of these `rows`, and finds the rows' squared norms.
+// Ranks the centres from `start` to `stop` for each of the tile's `rows`, into `ranked`. It also writes the rows'
+// squared norms to `row_norms`. Every thread of the block must come here.
 __device__ __forceinline__ void search(const Filter& filter, const int* rows, int start, int stop, Slab& slab,
                                        ThreeLeast* ranked, float* row_norms) {
   const int column = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
@@ -117,8 +125,9 @@ __device__ __forceinline__ void search(const Filter& filter, const int* rows, in
   }
 }
 
-// One warp moves one centre into the frame. It keeps a copy for the later stages, and notes how far the centre has
-// moved. The lists are emptied, and the two lengths after theirs become the numbers of rows and of centres.
+// Starts a search. One warp moves one centre into the frame, copies it to `last_centers` for the later stages, and
+// notes in `drifts` how far it has moved. The lists are emptied, and the two lengths after theirs become the numbers of
+// rows and of centres. The first parameter only picks the build that the stages use.
 extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* origin, double scale, double tolerance,
                                            const double* centers, int k, int d, float* minus_twice, float* norms,
                                            float* slack, double* last_centers, float* drifts, int* list_lengths) {
@@ -142,8 +151,10 @@ extern "C" __global__ void prepare_centers(const Stored*, int n, const Element* 
   if (lane == 0) norms[label] = center.norm, slack[label] = center.slack, drifts[label] = float(sqrt(moved)) * UP;
 }
 
-// Loosens every row's bounds by how far the centres have moved, as Hamerly does, and as Elkan does for the rivals. It
-// lists the open rows as unsure, and the contested ones. The first parameter only picks the build that the stages use.
+// Loosens every row's bounds by how far the centres have moved: one bound for all other centres, as in Hamerly's
+// method, and one for each rival, as in Elkan's. A row that any centre could now take is listed as unsure, and one that
+// only a rival could take as contested. A block gathers its rows first, so that it needs one global atomic for each
+// list. The first parameter only picks the build that the stages use.
 extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored*, const float* drifts, int k,
                                                                     STAGE_PARAMETERS) {
   __shared__ int largest_bits, found[2][LOOSENED_ROWS], n_found[2], starts[2];
@@ -151,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored
   if (threadIdx.x < 2) n_found[threadIdx.x] = 0;
   if (threadIdx.x == 0) largest_bits = 0;
   __syncthreads();
-  int bits = 0;  // those of floats that aren't negative rise with their values
+  int bits = 0;  // of the largest drift; the bits of floats that aren't negative rise with their values
   for (int label = threadIdx.x; label < k; label += THREADS) bits = max(bits, __float_as_int(drifts[label]));
   for (int step = 1; step < WARP; step *= 2) bits = max(bits, __shfl_xor_sync(WHOLE_WARP, bits, step));
   if (threadIdx.x % WARP == 0) atomicMax(&largest_bits, bits);
@@ -186,9 +197,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) loosen_bounds(const Stored
 #define FILTER(first) \
   Filter { X, origin, minus_twice, norms, Element(scale), STAGE, first, d }
 
+// Runs the float32 filter on the listed rows, and settles each or lists it for a later stage.
+//
 // Blocks take the tiles of the list in turn. A short list would leave most of them idle, so each of its tiles is shared
-// among several blocks, which take a slice of the centres each. They leave their results in `partial`, and the last
-// joins them.
+// among several blocks, which take a slice of the centres each. They leave their results in `partial` and count
+// themselves in `n_finished`, and the last to finish joins the results.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_PARAMETERS, float* partial,
                                                                         unsigned* n_finished) {
   __shared__ Slab slab;
@@ -219,6 +232,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_P
     }
     if (threadIdx.x >= TILE_ROWS || filter.first + threadIdx.x >= filter.stage.count) continue;
 
+    // One thread turns one row's ranking into bounds, with the second centre as the only rival.
     ThreeLeast least = n_slices > 1 ? ThreeLeast::of_none() : by_row[threadIdx.x];
 #pragma unroll 4
     for (int slice = 0; slice < (n_slices > 1 ? n_slices : 0); slice++) {
@@ -236,7 +250,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_nearest(FILTER_P
   }
 }
 
-// With under 8 features a thread keeps its row in registers, and the whole warp reads each centre together.
+// Filters this thread's row, which it keeps in registers, while the whole warp reads each centre together. The template
+// steps down until FEATURES is the rows' number of features.
 template <int FEATURES>
 __device__ __forceinline__ void filter_few(const Filter& filter, int k, float tolerance, const float* slack) {
   if constexpr (FEATURES > 1)
@@ -256,14 +271,16 @@ __device__ __forceinline__ void filter_few(const Filter& filter, int k, float to
   filter.stage.settle_or_list(filter.stage.row(filter.first + threadIdx.x), least.label, found);
 }
 
+// Runs the float32 filter on listed rows of under 8 features, and settles each or lists it for the reference.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_narrow(FILTER_PARAMETERS) {
   const Filter filter = FILTER(Index(blockIdx.x) * THREADS);
   if (filter.first + threadIdx.x < filter.stage.count)
     filter_few<NARROW_FEATURES - 1>(filter, k, float(tolerance), slack);
 }
 
-// Eight lanes decide between a contested row's own centre and its rivals in reach. They share out the features for the
-// float32 filter, and then the first four take a centre each. A near tie goes to the reference.
+// Decides, with eight lanes, between the own centre of the contested row at `place` and those of its rivals that are in
+// reach. These centres are the *entrants*. The lanes share out the features for the float32 filter, and then the first
+// four take an entrant each. A near tie goes to the reference.
 template <bool IS_ALIGNED>
 __device__ __forceinline__ void settle_contest(const Filter& filter, Index place, const double* centers, double scale,
                                                float tolerance, const float* slack) {
@@ -279,6 +296,7 @@ __device__ __forceinline__ void settle_contest(const Filter& filter, Index place
   float lower = is_listed && entrant ? bounds.rivals[entrant - 1] : 0.f;
   const bool is_in_reach = is_listed && !(lower > old_reach);
 
+  // Score the entrants that are in reach.
   int measured[ENTRANTS];
 #pragma unroll
   for (int e = 0; e < ENTRANTS; e++) measured[e] = __shfl_sync(WHOLE_WARP, is_in_reach ? label : -1, e, LANES);
@@ -309,12 +327,14 @@ __device__ __forceinline__ void settle_contest(const Filter& filter, Index place
   auto entrants_with = [](bool is_true) {
     return __ballot_sync(WHOLE_WARP, is_true) >> threadIdx.x % WARP / LANES * LANES & 15;
   };
+  // An entrant could win if its lower bound is within the least upper bound.
   const bool is_filtered = is_in_reach && norm < LARGEST_ROW_NORM;
   if (is_filtered) lower = lower_bound(fmaf(1 - tolerance, norm, score));
   float reach =
       least_of_entrants(is_filtered ? upper_bound(fmaf(1 + tolerance, norm, score) + slack[label]) : infinity());
   const bool could_win = is_in_reach && !(lower > reach), is_close = __popc(entrants_with(could_win)) > 1;
 
+  // If several could, the reference decides, and a tie goes to the lowest label.
   double squared = could_win ? 0 : infinity();
   if (could_win && is_close) {
     squared = reference_distance(filter.X + row * d, centers + Index(label) * d, d);
@@ -339,6 +359,7 @@ __device__ __forceinline__ void settle_contest(const Filter& filter, Index place
   }
 }
 
+// Settles every contested row. Each warp takes four at a time.
 extern "C" __global__ void __launch_bounds__(THREADS, 3) settle_contests(FILTER_PARAMETERS, const double* centers) {
   const Filter filter = FILTER(0);
   const Index first = (Index(blockIdx.x) * THREADS + threadIdx.x / WARP * WARP) / 8;
@@ -351,7 +372,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) settle_contests(FILTER_
   }
 }
 
-// One block settles one row. Groups of lanes filter a centre each, and the reference measures those that could win.
+// Settles one row with the whole block. The reference first measures the row's present label, which is a guess. Groups
+// of lanes then filter the centres, and the reference measures those that could beat the guess. A row that validation
+// would refuse gets the label -1.
 __device__ __forceinline__ void settle_row(const Filter& filter, const double* centers, int k, double scale,
                                            float tolerance) {
   __shared__ double bests[THREADS];
@@ -401,6 +424,7 @@ __device__ __forceinline__ void settle_row(const Filter& filter, const double* c
                       Bounds::without_rivals(upper_bound(float(best * scale * scale)), 0));
 }
 
+// Settles every row that the filters have left. Blocks take the rows of the list in turn.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) settle_nearest(FILTER_PARAMETERS, const double* centers) {
   for (Filter filter = FILTER(blockIdx.x); filter.first < filter.stage.count; filter.first += gridDim.x)
     settle_row(filter, centers, k, scale, float(tolerance));

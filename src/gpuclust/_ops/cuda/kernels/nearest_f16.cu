@@ -1,12 +1,15 @@
-// The first stage of the nearest centre, on tensor cores. It lists a row for the later stages where centres come close.
+// The f16 stage of the nearest-centre search, on tensor cores. It ranks all centres for each listed row, and settles
+// the row unless centres come too close to tell apart. Those rows are listed for the later stages.
 #include "closest.cuh"
 #include "tensor_tile.cuh"
 
+// The closest centres so far for each of a thread's rows.
 using Held = Closest<TILE_TARGETS / 4>[HELD_ROWS];
 
 #define F16_STAGE_PARAMETERS const unsigned *targets, const float *lows, const float *slacks, int k, STAGE_PARAMETERS
 
-// For rows that have been packed.
+// Filters the rows at places `first` to `stop` of the list, which `pack_f16` has rounded into `rows`. A block takes
+// 256. The first parameter only picks the build.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_f16(const Stored*, Index first, Index stop, int words,
                                                                     const unsigned* rows, const float* all_row_lows,
                                                                     const float* row_slacks, F16_STAGE_PARAMETERS) {
@@ -29,6 +32,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) filter_f16(const Stored
     ranking.conclude(first + slot, all_row_lows[slot], row_slacks[slot], slacks, k, STAGE);
 }
 
+// Reads this thread's features of its rows, and rounds them in the frame into `queries`, as the tensor cores take them.
+// It adds their squares to `norms`.
 template <int SLABS, bool IS_ALIGNED>
 __device__ __forceinline__ void read_rows(const Stored* X, int d, const Element* origin, Element scale,
                                           const Stage& stage, unsigned (&queries)[2 * SLABS][2][4],
@@ -51,6 +56,8 @@ __device__ __forceinline__ void read_rows(const Stored* X, int d, const Element*
   }
 }
 
+// Finds the closest centres and the squared norm of each of this thread's rows. The template steps down until SLABS is
+// the number of slabs of 32 features that the rows need.
 template <int SLABS>
 __device__ __forceinline__ void search_resident(const Stored* X, int d, const Element* origin, Element scale,
                                                 RowError error, const unsigned* targets, const float* lows, int k,
@@ -75,7 +82,8 @@ __device__ __forceinline__ void search_resident(const Stored* X, int d, const El
   });
 }
 
-// For rows of few enough features to stay in registers, unless they are float64. They need no packed copy.
+// Filters the listed rows without a packed copy of them. The rows must have few enough features to stay in registers,
+// and must not be float64. A block takes 256.
 extern "C" __global__ void __launch_bounds__(THREADS, 1) filter_resident(const Stored* X, int d, const Element* origin,
                                                                          double scale, double tolerance,
                                                                          double error_floor, F16_STAGE_PARAMETERS) {

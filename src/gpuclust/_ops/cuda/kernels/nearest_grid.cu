@@ -7,8 +7,10 @@
 #include "narrow.cuh"
 
 constexpr int HELD = GRID_HELD;
-constexpr int LISTED = 4;  // different centres in a cell's list, a byte for each; those to spare can't win there
-constexpr unsigned CROWDED = 0;  // the list of a cell with more. It names one centre four times, which is a tie
+// A cell lists this many different centres, a byte for each. Spare places are filled with centres that can't win there.
+constexpr int LISTED = 4;
+// The list of a cell that needs more. It names one centre four times, which is a tie and so leaves its rows unsure.
+constexpr unsigned CROWDED = 0;
 constexpr float ROUNDER = 0x1.8p23f;  // adding this leaves a float's nearest integer in its low bits
 constexpr float TAG_ERROR = 0x1p-20f;  // of the squared norms, from numbering the scores in their two lowest bits
 static_assert(NARROW_CENTERS <= 256);
@@ -17,7 +19,8 @@ static_assert(NARROW_CENTERS <= 256);
 // last cell stands for all that lies outside the others.
 #define GRID_PARAMETERS const float *cells_per_unit, const float *offsets, int side, int n_cells
 
-// One thread lists one cell's centres: all but those that the centre nearest its middle beats throughout it.
+// Lists each cell's centres, with one thread for each cell. A centre is left out if the centre nearest the cell's
+// middle beats it throughout the cell. The first parameter only picks the build.
 extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, int d, const Element* origin,
                                                                  double scale, double tolerance, const double* exact,
                                                                  int k, GRID_PARAMETERS, unsigned* cells) {
@@ -67,18 +70,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) list_cells(const Stored*, 
   cells[cell] = count > LISTED || is_outside ? CROWDED : list;
 }
 
-// Rows that wait for a whole warp.
+// A warp's list, in shared memory, of rows that wait until there is one for each lane.
 template <class Item> struct Queue {
   Item* items;
   int length = 0;
 
+  // Appends the items of the lanes that want to. Every lane of the warp must come here.
   __device__ __forceinline__ void push_if(bool is_wanted, Item item) {
     const unsigned wanted = __ballot_sync(WHOLE_WARP, is_wanted);
     if (is_wanted) items[length + lanes_before(wanted)] = item;
     length += __popc(wanted);
   }
 
-  // Each lane takes an item from the end, and learns whether there was one.
+  // Gives each lane an item from the end, and returns whether there was one for it.
   __device__ __forceinline__ bool pop(Item& item) {
     __syncwarp();
     const int at = length - 1 - threadIdx.x % WARP;
@@ -95,6 +99,8 @@ struct alignas(8) Move {
   short joins, leaves;
 };
 
+// One thread's view of the search. The rows that their cells don't settle wait in `unsure`, and those whose label has
+// changed wait in `moved` for the sums to be updated.
 struct GridSearch {
   const Stored* X;
   unsigned n;
@@ -117,6 +123,8 @@ struct GridSearch {
   Queue<int> unsure;
   Queue<Move> moved;
 
+  // Labels this warp's share of the rows, and works off a queue whenever it has a row for each lane, or at the end. The
+  // template steps down until FEATURES is the rows' number of features.
   template <int FEATURES> __device__ __forceinline__ void run() {
     if constexpr (FEATURES > 1)
       if (d < FEATURES) return run<FEATURES - 1>();
@@ -150,6 +158,7 @@ struct GridSearch {
     }
   }
 
+  // Reads a row and its earlier label. With no earlier labels it gives -2, which differs from every result.
   template <int FEATURES>
   __device__ __forceinline__ void read(Index row, Element (&given)[FEATURES], int& earlier) const {
     earlier = has_labels ? labels[row] : -2;
@@ -163,7 +172,7 @@ struct GridSearch {
     for (int f = 0; f < FEATURES; f++) values[f] = float((given[f] - origin[f]) * scale);
   }
 
-  // Returns the nearest centre that the row's cell lists, or -1 if that isn't sure.
+  // Returns the nearest of the centres that the row's cell lists, or -1 if the filter can't be sure of it.
   template <int FEATURES> __device__ __forceinline__ int search_cell(const Element (&given)[FEATURES]) const {
     float values[FEATURES], scores[LISTED];
     scale_row(given, values);
@@ -183,12 +192,14 @@ struct GridSearch {
     return least.is_clear(values, tolerance, slacks) ? least.label : -1;
   }
 
+  // Where `is_ours` and the label has changed, stores it, and queues the row if sums are kept.
   __device__ __forceinline__ void relabel_if(bool is_ours, unsigned row, int label, int earlier) {
     const bool has_moved = is_ours && label != earlier;
     if (has_moved) labels[row] = label;
     moved.push_if(has_moved && table.sums, {int(row), short(label), short(earlier)});
   }
 
+  // Compares an unsure row in each lane with all centres: by the filter, and by the reference if that is too close.
   template <int FEATURES> __device__ __forceinline__ void take_unsure() {
     int row = 0, earlier = 0;
     const bool has_row = unsure.pop(row);
@@ -206,6 +217,7 @@ struct GridSearch {
     relabel_if(has_row, row, least.label, earlier);
   }
 
+  // Moves a relabelled row in each lane from its old label's sums to its new label's.
   template <int FEATURES> __device__ __forceinline__ void take_moved() {
     Move move;
     if (!moved.pop(move)) return;
@@ -222,8 +234,11 @@ struct GridSearch {
   }
 };
 
-// One block stays on each multiprocessor, with the grid in its shared memory. Neighbouring lanes read different copies
-// of the centres, which lie in different banks. `sums` is null where only labels are wanted.
+// Labels every row, and brings `sums` up to date unless that is null. With `has_labels`, the sums are those under the
+// `labels` that come in, and only the rows whose label changes are moved.
+//
+// One block stays on each multiprocessor. Its dynamic shared memory holds the copies of the centres, the cells, and
+// then the copies of the sums. Neighbouring lanes read different copies of the centres, which lie in different banks.
 extern "C" __global__ void __launch_bounds__(GRID_THREADS, 1) nearest_in_grid(
     const Stored* X, Index n, int d, const Element* origin, double scale, double filter_tolerance, const double* exact,
     int k, GRID_PARAMETERS, const unsigned* all_cells, int n_center_copies, int* labels, int has_labels,

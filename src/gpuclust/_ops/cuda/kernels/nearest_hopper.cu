@@ -1,8 +1,9 @@
-// The f16 stage of the nearest centre, for sm_90a. It gives nearest_f16.cu's bounds, at about twice the rate.
+// The f16 stage of the nearest-centre search, for sm_90a. It gives nearest_f16.cu's bounds, at about twice the rate.
 //
-// One block stays on each multiprocessor. Each of its groups rounds 64 rows into shared memory, and multiplies them by
-// every tile of centres. The centres pass through a ring of slabs that the groups share. Groups don't wait for each
-// other otherwise, so one ranks its scores or reads its next rows while the others multiply.
+// One block stays on each multiprocessor. Each of its *groups* of four warps rounds 64 rows into shared memory, and
+// multiplies them by every tile of centres. The centres pass through a ring of *slabs*, each 64 features of one tile,
+// that the groups share. Groups don't wait for each other otherwise, so one ranks its scores or reads its next rows
+// while the others multiply.
 #include "closest.cuh"
 #include "hopper.cuh"
 #include "packing.cuh"
@@ -10,7 +11,7 @@
 constexpr int GROUP_THREADS = 4 * WARP;
 constexpr int ROW_SLAB_BYTES = GROUP_ROWS * 2 * HOPPER_SLAB_FEATURES;
 constexpr int CENTER_SLAB_BYTES = HOPPER_TILE * 2 * HOPPER_SLAB_FEATURES;
-constexpr int COLUMNS = HOPPER_TILE / 4;  // of a tile, in each thread
+constexpr int COLUMNS = HOPPER_TILE / 4;  // centres of a tile whose scores one thread holds
 
 // Packs the centres as the slabs of one tile after another, so that a bulk copy can bring each as it is.
 extern "C" __global__ void pack_slabs(PACKING_PARAMETERS) {
@@ -23,7 +24,7 @@ extern "C" __global__ void pack_slabs(PACKING_PARAMETERS) {
       });
 }
 
-// What a slot of the ring has beside its slab.
+// What a slot of the ring has beside its slab. The barrier tells when a copy into the slot has landed.
 struct alignas(16) Slot {
   float lows[HOPPER_TILE];  // of the slab's centres
   unsigned long long barrier;
@@ -38,12 +39,12 @@ struct Ring {
   const unsigned* packed;
   const float* lows;
   int n_tiles, slabs_per_tile;
-  int passes_to_fetch;  // by the whole block, from here on
+  int passes_to_fetch;  // passes through all the centres that the block has yet to fetch
   int tile_to_fetch = 0, slab_to_fetch = 0;
-  int next = 0;  // slot
-  unsigned parity = 0;
+  int next = 0;  // the slot that this warp reads next
+  unsigned parity = 0;  // of the barriers' phase in this lap of the ring
 
-  // Every thread of the block must come here.
+  // Sets up the slots, and starts a copy into each. Every thread of the block must come here.
   __device__ __forceinline__ void start() {
 #pragma unroll 1
     for (int at = 0; at < n_slots; at++) {
@@ -63,11 +64,14 @@ struct Ring {
     return acquired;
   }
 
+  // Notes that this warp has finished with a slot. The last warp to do so refills it.
   __device__ __forceinline__ void release(int at) {
     const unsigned last = blockDim.x / WARP - 1;
     fetch_if(threadIdx.x % WARP == 0 && atomicInc(&slots[at].n_finished, last) == last, at);
   }
 
+  // Starts to copy the next slab into a slot, if `is_ours` and any slab is left. Either way it steps to the slab after,
+  // so that every thread knows which comes next.
   __device__ __forceinline__ void fetch_if(bool is_ours, int at) {
     if (is_ours && passes_to_fetch > 0) {
       const unsigned barrier = shared_address(&slots[at].barrier);
@@ -82,7 +86,7 @@ struct Ring {
   }
 };
 
-// Rounds this thread's part of its two rows into the group's slabs, and returns the rows' squared norms.
+// Rounds this thread's part of its two rows into the group's slabs, and writes the rows' squared norms to `norms`.
 template <bool IS_ALIGNED>
 __device__ __forceinline__ void round_rows(const Stored* const (&rows)[2], int d, const Element* origin, Element scale,
                                            int first_row, int n_slabs, unsigned char* slabs, float (&norms)[2]) {
@@ -122,7 +126,8 @@ __device__ __forceinline__ void round_rows(const Stored* const (&rows)[2], int d
   norms[0] = sum_across(norms[0], 4), norms[1] = sum_across(norms[1], 4);
 }
 
-// Finds the scores of the group's rows for the next tile of centres: half of both lows, less the product.
+// Finds the scores of the group's rows for the next tile of centres. A score is half the sum of the row's and the
+// centre's lows, less their product.
 __device__ __forceinline__ void score_tile(unsigned row_slabs, const float (&half_lows)[2], Ring& ring,
                                            float (&scores)[64]) {
   int slot = ring.acquire();
@@ -152,6 +157,8 @@ __device__ __forceinline__ void score_tile(unsigned row_slabs, const float (&hal
   ring.release(earlier);
 }
 
+// Filters the listed rows, and settles each or lists it for a later stage. In each *pass*, every group takes 64 rows
+// through all the centres. Dynamic shared memory holds the ring's `n_slots` slabs, and then each group's rows.
 extern "C" __global__ void __launch_bounds__(MOST_GROUPS* GROUP_THREADS, 1) filter_hopper(
     const Stored* X, int d, const Element* origin, double scale, float tolerance, float error_floor, int n_slots,
     const unsigned* targets, const float* lows, const float* slacks, int k, STAGE_PARAMETERS) {

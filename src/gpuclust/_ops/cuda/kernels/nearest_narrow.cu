@@ -7,6 +7,8 @@ static_assert(NARROW_CENTERS <= THREADS && NARROW_CENTERS % GROUP == 0);
 
 using NarrowCenter = Center<NARROW_FEATURES - 1>;
 
+// Labels this block's rows. A thread filters several rows at once: first for the best group of centres, and then within
+// that group. Rows that the filter can't settle go to the reference. The template steps down until FEATURES is d.
 template <int FEATURES>
 __device__ __forceinline__ void label_rows(const Stored* X, Index n, Index block_rows, int d, const Element* origin,
                                            Element scale, float tolerance, const double* exact,
@@ -60,6 +62,8 @@ __device__ __forceinline__ void label_rows(const Stored* X, Index n, Index block
   }
 }
 
+// Labels every row. A block moves all centres into the frame, pads them with centres that can't win, and then takes
+// `block_rows` rows.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) nearest_narrow(const Stored* X, Index n, Index block_rows,
                                                                         int d, const Element* origin, double scale,
                                                                         double tolerance, const double* exact, int k,

@@ -1,4 +1,6 @@
 // Rounding rows to f16 for the tensor cores.
+
+// The low of a slot that holds no row, which puts it far from everything.
 constexpr float NO_TARGET = 0x1p100f;  // finite, so that its low bits can carry a tag
 
 #define PACKING_PARAMETERS \
@@ -7,9 +9,12 @@ constexpr float NO_TARGET = 0x1p100f;  // finite, so that its low bits can carry
 #define PACKING_ARGUMENTS \
   X, d, listed, n_listed, first, origin, scale, tolerance, error_floor, words, packed, lows, slacks
 
-// One warp packs one slot: row `listed[first + slot]`, centred and scaled. Slots past the list get zeros, and are far
-// from everything, up to the end of the last block's tile. A word holds two features from `feature_of(word)` on, and
-// goes to `place_of(slot, word)`.
+// Packs one slot with one warp: row `listed[first + slot]`, moved into the frame and rounded to f16. `listed` is null
+// for every row. A word holds two features from `feature_of(word)` on, and goes to `place_of(slot, word)`.
+//
+// The row's *low* is its squared norm less its share of the error, and its *slack* is twice that share. A row too far
+// out for f16 gets zeros and an infinite slack. Slots past the list get zeros, and are far from everything, up to the
+// end of the last block's tile.
 template <class Feature, class Place>
 __device__ __forceinline__ void pack_slot(PACKING_PARAMETERS, Feature feature_of, Place place_of) {
   const Index slot = (Index(blockIdx.x) * THREADS + threadIdx.x) / WARP, count = *n_listed - first;

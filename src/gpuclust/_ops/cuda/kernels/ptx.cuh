@@ -1,6 +1,7 @@
 // All inline PTX, apart from that in hopper.cuh.
 
-// A plain cast would flush subnormals, because CuPy always compiles with -ftz=true.
+// Converts a float to a double exactly. A plain cast would flush subnormals, because CuPy always compiles with
+// -ftz=true.
 __device__ __forceinline__ double widen(float value) {
   double wide;
   asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
@@ -28,8 +29,8 @@ __device__ __forceinline__ void prefetch_to_l2(const void* pointer) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer));
 }
 
-// The value with its remainder by COUNT, a power of two, replaced by the tag's. Written in C, this takes two
-// instructions.
+// Returns the value with its remainder by COUNT, a power of two, replaced by the tag's. This is one instruction, where
+// C would take two.
 template <int COUNT> __device__ __forceinline__ int with_low_bits(int value, int tag) {
   int result;
   asm("lop3.b32 %0, %1, %2, %3, 0xd8;" : "=r"(result) : "r"(value), "r"(tag), "n"(COUNT - 1));
@@ -38,21 +39,21 @@ template <int COUNT> __device__ __forceinline__ int with_low_bits(int value, int
 
 // The rest needs sm_80 or later.
 
-// Two f16 values in a word, each rounded to the nearest.
+// Returns a word that holds two f16 values, each rounded to the nearest.
 __device__ __forceinline__ unsigned two_f16(float low, float high) {
   unsigned word;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
 }
 
-// A warp's 16 x 8 sums gain the product of a 16 x 16 and a 16 x 8 matrix of f16.
+// Adds the product of a 16 x 16 and a 16 x 8 matrix of f16 to 16 x 8 sums. All three are spread over the warp.
 __device__ __forceinline__ void multiply_f16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Four 8 x 8 matrices from shared memory. Each lane names one 16-byte row.
+// Loads four 8 x 8 matrices of f16 from shared memory. Each lane gives the address of one 16-byte row.
 __device__ __forceinline__ void load_matrices(unsigned (&words)[4], const unsigned* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -60,7 +61,7 @@ __device__ __forceinline__ void load_matrices(unsigned (&words)[4], const unsign
                : "memory");
 }
 
-// Copies of 16 bytes into shared memory, which land by the time that their group has been waited for.
+// Asynchronous copies of 16 bytes into shared memory. They have landed once their group has been closed and waited for.
 __device__ __forceinline__ void start_copy(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from)
                : "memory");

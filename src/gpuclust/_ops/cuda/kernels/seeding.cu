@@ -1,10 +1,15 @@
-// The k-means++ step. The host never sees a total, a draw or a choice.
+// One step of k-means++: `sum_stripes` and `draw_rows` draw the candidates, `score_candidates` measures them, and
+// `accept_best` makes a seed of one. The host never sees a total, a draw or a choice.
+//
+// A row's *mass* is its weight times `closest`, its squared distance to the nearest seed. A candidate's *gain* is the
+// mass that it would remove. A *stripe* is the consecutive rows that one block takes.
 
 constexpr int SLAB_FEATURES = 128 / sizeof(Element);
 static_assert(STRIPE_ROWS == THREADS);
 
-// The bins of `mass_bins` in seeding.py. Sums in them are exact, so atomics may add in any order. The parameters are
-// the largest mass, and the bins for one between a half and 1.
+// Masses are added in the bins of `mass_bins` in _ops/seeding.py. Sums in them are exact, so atomics may add in any
+// order. `unit_splitter` and `ratio` give the bins for a largest mass between a half and 1, and `Masses` scales them to
+// `largest`.
 #define MASS_PARAMETERS \
   const double *weights, double *closest, const double *largest, double unit_splitter, double ratio
 #define MASSES Masses(weights, closest, largest, unit_splitter, ratio)
@@ -22,10 +27,12 @@ struct Masses {
   __device__ double weighted(double squared, Index row) const {
     return weights ? __dmul_rn(squared, weights[row]) : squared;
   }
+  // Returns a row's mass rounded to the first bin, which is all that a draw uses.
   __device__ double first_piece(Index row) const { return (weighted(closest[row], row) + splitter) - splitter; }
 };
 
-// The first candidate whose gain is greatest, as in seeding.py.
+// Returns the first candidate whose gain is greatest, as in _ops/seeding.py. `gains` has a row for each bin. Gains are
+// compared by their leads over the best in the first bin, so that the later bins aren't rounded away.
 __device__ __forceinline__ int best_candidate(const double* gains, int count) {
   int pivot = 0, best = 0;
   for (int c = 1; c < count; c++) pivot = gains[c] > gains[pivot] ? c : pivot;
@@ -38,9 +45,9 @@ __device__ __forceinline__ int best_candidate(const double* gains, int count) {
   return best;
 }
 
-// One block adds, for a stripe of rows, the mass that each candidate would remove. It marks in `improved` the rows to
-// which a candidate is nearer than their seed. Differences in the rows' own type rule out most pairs, and the reference
-// measures the others.
+// Adds to `gains` the mass that each candidate would remove, with one block for each stripe. It marks in `improved` the
+// rows to which a candidate is nearer than their seed, and clears `next_largest`. Differences in the rows' own type
+// rule out most pairs, and the reference measures the others.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(const Stored* X, Index n, int d, double scale,
                                                                           double relative_error, MASS_PARAMETERS,
                                                                           const Index* candidates, int n_candidates,
@@ -58,6 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(const 
   const Element reach = Element((so_far * (1 + relative_error) + 0x1p-1000) * scale * scale);
   for (int first = 0; first < n_candidates; first += MOST_CANDIDATES) {
     const int count = min(MOST_CANDIDATES, n_candidates - first);
+    // Measure the row against a batch of candidates in its own type.
     Element squared[MOST_CANDIDATES] = {};
     for (int first_feature = 0; first_feature < d; first_feature += SLAB_FEATURES) {
       const unsigned features = min(SLAB_FEATURES, d - first_feature);
@@ -77,6 +85,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(const 
           squared[c] += (value - points[f].values[c]) * (value - points[f].values[c]);
       }
     }
+    // The reference measures the candidates that could be nearer than the seed, and each warp adds up its gains.
     unsigned in_reach = 0;
 #pragma unroll
     for (int c = 0; c < MOST_CANDIDATES; c++)
@@ -114,7 +123,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) score_candidates(const 
   }
 }
 
-// Makes a seed of the best candidate, and finds the largest mass that is left. For the first seed, `gains` is null.
+// Makes a seed of the best candidate, and raises `next_largest` to the largest mass that is left. `chosen` gets the
+// seed's row, or -1 if there was no mass to remove. For the first seed, `gains` is null.
 extern "C" __global__ void __launch_bounds__(THREADS) accept_best(const Stored* X, Index n, int d, MASS_PARAMETERS,
                                                                   const Index* candidates, int n_candidates,
                                                                   const double* gains, const unsigned* improved,
@@ -144,8 +154,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_stripes(const Stored*,
   if (threadIdx.x == 0) stripe_masses[blockIdx.x] = total;
 }
 
-// The item at which the running mass passes the target, or else the last that has any. Takes what came before it off
-// the target.
+// Returns the item at which the running total of the masses passes `target`, or else the last item that has any mass.
+// It takes the mass before that item off the target.
 template <class Mass> __device__ Index pass(Index start, Index stop, double& target, Mass mass_of) {
   Index found = start;
   double rest = target;
@@ -155,7 +165,9 @@ template <class Mass> __device__ Index pass(Index start, Index stop, double& tar
   return found;
 }
 
-// The same, by a whole block: each thread adds up a run of items. With `is_fraction`, the target is a share of all.
+// Returns the item at which the running total of the masses passes `target`, and takes the mass before it off the
+// target. The whole block works on this, and each thread adds up a run of items. With `is_fraction`, the target comes
+// in as a share of the total.
 template <class Mass>
 __device__ Index pass_together(Index start, Index stop, double& target, bool is_fraction, Mass mass_of) {
   __shared__ double by_warp[THREADS / WARP], rest;
@@ -174,6 +186,7 @@ __device__ Index pass_together(Index start, Index stop, double& target, bool is_
   for (int warp = 0; warp < THREADS / WARP; warp++)
     running += warp == threadIdx.x / WARP ? total : 0.0, total += by_warp[warp];
   if (is_fraction) target = __dmul_rn(target, total);
+  // The first thread to pass the target has the least rank. If none passes it, the last that has any mass does.
   const int rank = running > target ? threadIdx.x : 2 * THREADS - 1 - threadIdx.x;
   if (own > 0) atomicMin(&chosen, rank);
   __syncthreads();
@@ -187,7 +200,8 @@ __device__ Index pass_together(Index start, Index stop, double& target, bool is_
   return found;
 }
 
-// One block draws one row, and clears its gain.
+// Draws one row with each block: first the stripe, and then the row, at which the running total of the masses passes
+// the block's fraction of the whole. It also clears that candidate's gain.
 extern "C" __global__ void __launch_bounds__(THREADS) draw_rows(const Stored*, Index n, MASS_PARAMETERS,
                                                                 const double* stripe_masses, const double* fractions,
                                                                 Index* drawn, double* gains) {

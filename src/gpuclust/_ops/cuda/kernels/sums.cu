@@ -4,8 +4,9 @@
 constexpr int IN_FLIGHT = 4;  // values that a thread asks for before it waits for one
 constexpr int MOVING_BLOCKS = __CUDA_ARCH__ < 1200 ? 3 : 2;  // on a multiprocessor; sm_120 needs more registers
 
-// Brings the table up to date for the rows whose label differs from the earlier one, and notes the new labels.
-// A warp lists the rows that moved among `warp_rows` of them, and then shares those out among groups of lanes.
+// Brings the table `sums` up to date for the rows whose label differs from the `earlier` one, and stores the new labels
+// there. Without `has_earlier`, it adds every row. A warp lists the rows that moved among `warp_rows` of them, and then
+// shares those out among groups of lanes.
 extern "C" __global__ void __launch_bounds__(THREADS, MOVING_BLOCKS) move_rows(const Stored* X, unsigned n, int d,
                                                                                const double* weights, const int* labels,
                                                                                int* earlier, int has_earlier,
@@ -59,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MOVING_BLOCKS) move_rows(c
   table.flush();
 }
 
-// Adds one value for each row to its label's bins.
+// Adds one value for each row to its label's bins, in a table of sums for one feature.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) add_values(const Stored* values, Index n, const int* labels,
                                                                     int k, BINNING_PARAMETERS, int n_copies,
                                                                     double* sums) {
@@ -80,6 +81,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) add_values(const Stored
   table.flush();
 }
 
+// Returns the total of one sum's bins, which lie `pitch` apart, with the error of rounding it.
 __device__ __forceinline__ Rounded add_bins(const double* sums, int pitch, int n_bins) {
   Rounded total{sums[0], 0};
   for (int bin = 1; bin < n_bins; bin++) {
@@ -89,7 +91,8 @@ __device__ __forceinline__ Rounded add_bins(const double* sums, int pitch, int n
   return total;
 }
 
-// One warp makes one label's mean. `figures` has a row for the weights, and one for the centres' squared movements.
+// Writes each label's mean, or its centre if it has no weight, with one warp for each label. `figures` has a row for
+// the weights, and one for the squared distances from the centres to the means.
 extern "C" __global__ void __launch_bounds__(THREADS) cluster_means(const double* centers, int k, int d,
                                                                     const double* table, BINNING_PARAMETERS,
                                                                     double* means, double* figures) {

@@ -1,20 +1,26 @@
 // The tensor-core tile: dot products of a block's 256 queries with targets, 64 at a time, in f16.
-// Rows come from pack_f16. With them, `lows[q] + lows[t] - 2 product` is a lower bound on the squared distance,
-// and adding both slacks gives an upper one, for any query whose low is under LARGEST_F16_QUERY.
-constexpr int HELD_ROWS = 4;
+//
+// Rows come from `pack_f16`, which also gives each a low and a slack. `lows[q] + lows[t] - 2 product` is a lower bound
+// on the squared distance, and adding both slacks gives an upper one, for any query whose low is under
+// LARGEST_F16_QUERY.
+constexpr int HELD_ROWS = 4;  // queries of which a thread holds products
 
-// While one slab of 32 features is multiplied, the next is on its way.
+// Shared memory for two *slabs*, which are 32 features of every query and target. While one is multiplied, the next is
+// on its way.
 struct alignas(16) F16Slabs {
   unsigned queries[2][THREADS * SLAB_WORDS], targets[2][TILE_TARGETS * SLAB_WORDS];
 };
 
-// A row's four 16-byte chunks are permuted, so that eight rows of one chunk fall in different banks.
+// Returns the word of a slab at which one of a row's four 16-byte chunks starts. The chunks are permuted, so that eight
+// rows of one chunk fall in different banks.
 __device__ __forceinline__ int chunk_at(int row, int chunk) { return row * SLAB_WORDS + (chunk ^ row / 2 % 4) * 4; }
 
-// A warp keeps to its own 32 queries. Each thread holds four of them, which it shares with its three neighbours.
+// Returns the query, within the block, that is this thread's row `r`. A warp keeps to its own 32 queries. Each thread
+// holds four of them, which it shares with its three neighbours.
 __device__ __forceinline__ int held_row(int r) { return threadIdx.x / 32 * 32 + r * 8 + threadIdx.x % 32 / 4; }
 
-// Each thread gets the value for its own query, from the threads that held it.
+// Returns to each thread the value for the query with its own number, from the threads that held that query.
+// `value_of(r)` gives a thread's value for its row `r`, and must be the same in the four threads that share the row.
 template <class T, class Get> __device__ __forceinline__ T for_own_row(Get value_of) {
   T mine{};
 #pragma unroll
@@ -25,14 +31,15 @@ template <class T, class Get> __device__ __forceinline__ T for_own_row(Get value
   return mine;
 }
 
-// A thread's share of a tile: its four rows by sixteen columns.
+// A thread's share of a tile's products: its four rows by sixteen columns. `target` gives a column's number in the
+// tile.
 struct Products {
   float sums[2][8][4];
 
   __device__ __forceinline__ float& at(int r, int column) { return sums[r / 2][column / 2][r % 2 * 2 + column % 2]; }
   __device__ static __forceinline__ int target(int column) { return column / 2 * 8 + threadIdx.x % 4 * 2 + column % 2; }
 
-  // Each sum starts at minus half its target's low, or at 0 if there are none.
+  // Starts each sum at minus half its target's low, or at 0 if `lows` is null.
   __device__ __forceinline__ Products(const float* lows) {
 #pragma unroll
     for (int column = 0; column < 16; column++)
@@ -40,8 +47,8 @@ struct Products {
       for (int r = 0; r < HELD_ROWS; r++) at(r, column) = lows ? -0.5f * lows[target(column)] : 0.f;
   }
 
-  // Adds products over sixteen features to columns 2 n to 2 n + 3. `row` is where this lane points the load of the
-  // targets.
+  // Adds products over sixteen features to columns 2 n to 2 n + 3. `row` is the address that this lane gives for the
+  // load of the targets.
   __device__ __forceinline__ void add(const unsigned (&queries)[2][4], const unsigned* row, int n) {
     unsigned b[4];
     load_matrices(b, row + n * 8 * SLAB_WORDS);
@@ -50,17 +57,19 @@ struct Products {
       multiply_f16(sums[m][n], queries[m], b[0], b[1]), multiply_f16(sums[m][n + 1], queries[m], b[2], b[3]);
   }
 
-  // That place, within a slab, for its first or second sixteen features.
+  // Returns the word of a slab at which this lane points the load of the targets, for the slab's first or second
+  // sixteen features.
   __device__ static __forceinline__ int row_for(int half) {
     return chunk_at(threadIdx.x % 32 / 16 * 8 + threadIdx.x % 8, 2 * half + threadIdx.x / 8 % 2);
   }
 };
 
-// Of each sixteen features, a thread multiplies four in a row. So it can read them together from a row that isn't
-// packed.
+// Returns the first of the two features in a word of a packed row. They are ordered so that, of each sixteen, a thread
+// multiplies four consecutive ones. It can then read those together from a row that isn't packed.
 __device__ __forceinline__ int first_feature_of(int word) { return word / 8 * 16 + word % 4 * 4 + word / 4 % 2 * 2; }
 
-// Calls take(tile, products) for each tile of targets. Every thread of the block must come here.
+// Multiplies the block's queries by `n_tiles` tiles of targets, and calls `take(tile, products)` for each. Rows have
+// `words` words. Every thread of the block must come here.
 template <class Take>
 __device__ __forceinline__ void tile_products(const unsigned* queries, const unsigned* targets, const float* lows,
                                               int words, int n_tiles, F16Slabs& slabs, Take take) {
@@ -100,12 +109,14 @@ __device__ __forceinline__ void tile_products(const unsigned* queries, const uns
   }
 }
 
-// The same for queries that are in registers, as `queries[sixteen features][m]`. Whole tiles of targets stream past.
+// Shared memory for a whole tile of targets, with all their features.
 struct alignas(16) F16Tile {
   unsigned targets[RESIDENT_FEATURES / 32][TILE_TARGETS * SLAB_WORDS];
   float lows[TILE_TARGETS];
 };
 
+// Multiplies queries that stay in registers, as `queries[sixteen features][m]`, while whole tiles of targets stream
+// past. The two `tiles` take turns: one is multiplied while the other is filled.
 template <int SLABS> struct ResidentTiles {
   F16Tile* tiles;
   const unsigned* source;  // this thread's part of the next tile
@@ -118,6 +129,7 @@ template <int SLABS> struct ResidentTiles {
     keep_low(tiles[0], fetch(tiles[0]));
   }
 
+  // Starts to copy the next tile of targets, and returns one of their lows for `keep_low` to store later.
   __device__ __forceinline__ float fetch(F16Tile& tile) {
 #pragma unroll
     for (int slab = 0; slab < SLABS; slab++)
@@ -131,8 +143,8 @@ template <int SLABS> struct ResidentTiles {
     if (threadIdx.x < TILE_TARGETS) tile.lows[threadIdx.x] = fetched;
   }
 
-  // Each sum starts at half of its query's and its target's lows. Four columns are finished at a time, so that taking
-  // them overlaps with the next ones' products.
+  // Calls `take(tile, products)` for each tile of targets. Each sum starts at half of its query's and its target's
+  // lows. Four columns are finished at a time, so that taking them overlaps with the next ones' products.
   template <class Take>
   __device__ __forceinline__ void multiply(const unsigned (&queries)[2 * SLABS][2][4],
                                            const float (&half_lows)[HELD_ROWS], int n_tiles, Take take) {

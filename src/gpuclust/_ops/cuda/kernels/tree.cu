@@ -1,10 +1,15 @@
-// Building the tree of tree.py.
+// Building the tree of shared/tree.py: ordering the rows, laying them out, and reducing values over the nodes.
+//
+// A row's *position* is its place in the order. A *panel* is sixteen positions, stored feature by feature. Nodes are
+// numbered as in a heap, from the root at 1.
 constexpr int PANEL = PANEL_ROWS;
-constexpr double CURVE_REACH = 8;  // in the frame. Within this the curve's cells are about even, and beyond it they widen
+// Within this distance of the frame's origin the curve's cells are about even, and beyond it they widen.
+constexpr double CURVE_REACH = 8;
 
-// Each row's place along a Hilbert curve, by Skilling's method (AIP Conference Proceedings 707, 2004). Unlike Morton's
-// curve it has no jumps, so any run of rows along it has a small box.
-extern "C" __global__ void curve_keys(const Element* X, Index n, int d, const Element* origin, double scale, Index* keys) {
+// Writes each row's place along a Hilbert curve, by Skilling's method (AIP Conference Proceedings 707, 2004). Unlike
+// Morton's curve it has no jumps, so any run of rows along it has a small box.
+extern "C" __global__ void curve_keys(
+    const Element* X, Index n, int d, const Element* origin, double scale, Index* keys) {
   const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (row >= n) return;
   const int bits = min(62 / d, 31);
@@ -29,9 +34,12 @@ extern "C" __global__ void curve_keys(const Element* X, Index n, int d, const El
   keys[row] = Index(key);
 }
 
-// Writes the rows in this order. With keys, it counts the rows that the curve can't tell from others far along the order.
-extern "C" __global__ void arrange_rows(const Element* X, Index n, int d, const Index* sorted, const Index* keys, int* order,
-                                        int* position_of, Element* panels, int* n_blurred) {
+// Writes the rows into panels in the order `sorted`, with the maps from position to row and back. Positions past the
+// rows repeat the last. With `keys`, it counts in `n_blurred` the rows that have the key of a different row 64
+// positions earlier, which shows that the curve is too coarse there.
+extern "C" __global__ void arrange_rows(
+    const Element* X, Index n, int d, const Index* sorted, const Index* keys, int* order, int* position_of,
+    Element* panels, int* n_blurred) {
   const Index position = Index(blockIdx.x) * THREADS + threadIdx.x, row = sorted[min(position, n - 1)];
   const Index earlier = sorted[max(min(position, n - 1) - 2 * WARP, Index(0))];
   order[position] = int(row);
@@ -45,15 +53,18 @@ extern "C" __global__ void arrange_rows(const Element* X, Index n, int d, const 
   if (differs) atomicAdd(n_blurred, 1);
 }
 
-// A block folds 256 values of one column up to eight levels. The level has `count` places: positions, whose values are in
-// panels, or else nodes.
+// Reduces one level of the tree into the levels above it, by a sum, a minimum or a maximum as `how` says. A block takes
+// 256 values of one column up eight levels. The level that is read has `count` places: positions, whose values are in
+// `panels`, or nodes if that is null. Places with no rows have the value `empty`.
 template <class T>
-__device__ __forceinline__ void fold(T* nodes, const T* panels, Index n_positions, Index count, Index n_leaves, int columns, int how, T empty) {
+__device__ __forceinline__ void fold(
+    T* nodes, const T* panels, Index n_positions, Index count, Index n_leaves, int columns, int how, T empty) {
   __shared__ T shared[THREADS];
   const Index subtree = blockIdx.x / columns, column = blockIdx.x % columns, at = subtree * THREADS + threadIdx.x;
   T value = empty;
   if (panels ? at < n_positions : at < count)
-    value = panels ? panels[(at / PANEL * columns + column) * PANEL + at % PANEL] : nodes[(count + at) * columns + column];
+    value = panels ? panels[(at / PANEL * columns + column) * PANEL + at % PANEL]
+                   : nodes[(count + at) * columns + column];
   if (at == 0) nodes[column] = empty;
   for (int width = THREADS / 2; width >= 1 && count > 1; width /= 2) {
     shared[threadIdx.x] = value, count /= 2;
@@ -67,12 +78,13 @@ __device__ __forceinline__ void fold(T* nodes, const T* panels, Index n_position
   }
 }
 
-extern "C" __global__ void fold_reals(Element* nodes, const Element* panels, Index n_positions, Index count, Index n_leaves,
-                                      int columns, int how, double empty) {
+extern "C" __global__ void fold_reals(
+    Element* nodes, const Element* panels, Index n_positions, Index count, Index n_leaves, int columns, int how,
+    double empty) {
   fold(nodes, panels, n_positions, count, n_leaves, columns, how, Element(empty));
 }
 
-extern "C" __global__ void fold_integers(int* nodes, const int* panels, Index n_positions, Index count, Index n_leaves, int columns,
-                                         int how, double empty) {
+extern "C" __global__ void fold_integers(
+    int* nodes, const int* panels, Index n_positions, Index count, Index n_leaves, int columns, int how, double empty) {
   fold(nodes, panels, n_positions, count, n_leaves, columns, how, int(empty));
 }
