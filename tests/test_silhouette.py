@@ -114,6 +114,7 @@ def test_kinds_of_labels(labels):
         ([0, 1], {}, r"shape \(3,\)"),
         ([0, np.nan, 1], {}, "row 1 is nan"),
         (["a", "b", None], {}, "missing value at row 2"),
+        ([1, "1", 2], {}, "both 1 and '1'"),
         (["a", np.nan, "b"], {}, "missing value at row 1"),
         ([0, 1, 1], {"noise": "drop"}, "noise"),
         ([0, 1, 1], {"metric": "nearby"}, "metric"),

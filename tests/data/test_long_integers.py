@@ -210,3 +210,16 @@ def test_many_rows_of_a_wide_span_are_searched_without_a_table_or_else_refused_b
     with pytest.raises(ValueError, match=r"Column 0 of X holds integers that span.*coarser unit"):
         HDBSCAN().fit(times)
     assert HDBSCAN().fit(times // 1000 * 1000).labels_.max() > 0
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_first_integer_that_float64_rounds_is_kept_apart(sign):
+    X = sign * np.array([[2**53], [2**53 + 1]])
+    assert DBSCAN(0.5, min_samples=2).fit_predict(X).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize("hold", [np.array, list, pd.DataFrame])
+@pytest.mark.parametrize("distance", [2**53 + 1, 2**60 + 1])
+def test_given_distances_that_float64_would_round_are_refused_in_any_container(hold, distance):
+    with pytest.raises(ValueError, match="integers past 2"):
+        DBSCAN(metric="precomputed").fit(hold([[0, distance], [distance, 0]]))

@@ -188,7 +188,7 @@ class NearestNeighbors(IndexedEstimator):
 
         Returns
         -------
-        CSR matrix of shape (n_queries, n_samples_fit_)
+        CSR matrix of shape (n_queries, n_samples_fit)
             The graph, with a row for each query. It is CuPy's sparse matrix for CuPy queries, and otherwise SciPy's.
 
         Raises
@@ -263,7 +263,7 @@ class NearestNeighbors(IndexedEstimator):
 
         Returns
         -------
-        CSR matrix of shape (n_queries, n_samples_fit_)
+        CSR matrix of shape (n_queries, n_samples_fit)
             The graph, with a row for each query. It is CuPy's sparse matrix for CuPy queries, and otherwise SciPy's.
 
         Raises

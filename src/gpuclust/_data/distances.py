@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.long_integers import rounding_residuals
 from gpuclust._data.sparse import hold
 from gpuclust._data.validation import as_matrix, as_sparse_matrix, as_weights
 from gpuclust._index.long_integers import LONG
@@ -39,7 +40,7 @@ def open_distances(X: Any, sample_weight: Any, is_square: bool) -> Rows:
         matrix, is_blank = _without_nan(matrix, weights)
         least, largest = _extremes(matrix)
     _check_sign(least, largest)
-    if largest > LONG and "int" in str(getattr(X, "dtype", "")):
+    if largest >= LONG and not is_sparse(X) and rounding_residuals(X, matrix) is not None:
         raise ValueError("X holds distances that are integers past 2**53, which float64 would round. Rescale them.")
     rows = hold(matrix, weights, stored_values(X) if is_sparse(X) else X)
     rows.is_blank = is_blank

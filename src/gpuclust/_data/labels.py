@@ -64,5 +64,19 @@ def _from_objects(array: HostArray, name: str, none_is_unlabelled: bool) -> Host
     missing = (array != array) | np.equal(array, None)  # type: ignore[call-overload]
     if missing.any() and not none_is_unlabelled:
         raise ValueError(f"{name} has a missing value at row {np.argmax(missing)}. Use -1 for a row with no label.")
+    if array.ndim != 1:
+        return array  # the caller names the shape
     values = np.where(missing, -1, array).tolist()
-    return np.array(values) if all(isinstance(value, Real) for value in values) else np.array(values, str)
+    if all(isinstance(value, Real) for value in values):
+        return np.array(values)
+    texts = np.array(values, str)
+    _check_distinct_as_text(values, texts, name)
+    return texts
+
+
+def _check_distinct_as_text(values: list[Any], texts: HostArray, name: str) -> None:
+    """Raise a ValueError if two different labels, such as 1 and "1", have the same text. Every -1 means no label."""
+    first_with: dict[str, Any] = {}
+    for value, text in zip(values, texts.tolist(), strict=True):
+        if text != "-1" and first_with.setdefault(text, value) != value:
+            raise ValueError(f"{name} holds both {first_with[text]!r} and {value!r}. Give its labels one type.")

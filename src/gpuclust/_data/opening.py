@@ -116,7 +116,7 @@ def _load(X: Any, sample_weight: Any, device: str | None, takes_sparse: bool, ke
         rows = hold(matrix, weights, matrix if X is None else X, magnitudes)
         rows.is_blank = is_blank
         rows.largest_value = magnitudes.largest
-        if magnitudes.largest > LONG and item_size(matrix) == 8 and not is_sparse(matrix):
+        if magnitudes.largest >= LONG and item_size(matrix) == 8 and not is_sparse(matrix):
             residuals = rounding_residuals(X, matrix)
             rows.set_residuals(None if residuals is None else with_blanks_filled(residuals, is_blank))
     return rows

@@ -73,7 +73,7 @@ class OutOfCoreDataset(Dataset):
         self._set_weight_totals([report.weight_totals for report in reports])
         self._magnitudes = reduce(or_, (report.magnitudes for report in reports))
         self._origins = [report.origin for report in reports if report.origin is not None]
-        has_long_values = embed is None and self.largest_value > LONG
+        has_long_values = embed is None and self.largest_value >= LONG
         has_blanks = any(report.has_blanks for report in reports)
         self.loader = Loader(embed, self._weight_unit, has_long_values, self.is_weighted, has_blanks)
         self.has_long_integers = has_long_values and self.fold(_has_residuals, max)

@@ -57,9 +57,14 @@ def with_jobs(n_jobs: Any) -> AbstractContextManager[None]:
 
 def with_verbosity(verbose: Any) -> AbstractContextManager[None]:
     """Check a `verbose` parameter, and return a context in which `is_verbose()` is true if it is not 0."""
+    check_verbose(verbose)
+    return verbosely() if verbose else nullcontext()
+
+
+def check_verbose(verbose: Any) -> None:
+    """Raise a ValueError unless a `verbose` parameter is a boolean or an integer of at least 0."""
     if type(verbose) not in (int, bool) or verbose < 0:
         check_count(verbose, "verbose", least=0)
-    return verbosely() if verbose else nullcontext()
 
 
 def check_choice(value: Any, name: str, choices: Collection[Any]) -> None:

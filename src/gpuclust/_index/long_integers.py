@@ -25,7 +25,7 @@ from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles
 
-LONG = 2.0**53  # past this, float64 can't hold every integer
+LONG = 2.0**53  # past this, float64 can't hold every integer; the next one rounds down to it
 MOST_COMPARED_VALUES = 1 << 28  # pairs times features, for a table; more would take minutes
 SPARE_NEIGHBORS = 2  # that the tree finds beyond k; more leave fewer queries to search again
 

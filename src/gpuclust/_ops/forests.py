@@ -4,10 +4,9 @@ They are plain Python that the CPU path can compile. So they allocate nothing, a
 """
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, NamedTuple
 
-from gpuclust._ops.paths import path_name
+from gpuclust._ops.paths import module_on, path_name
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import long_step
 
@@ -48,7 +47,7 @@ def run(loop: Callable[..., Any], *arguments: Any) -> Any:
     The length of the first argument is taken as the number of steps that the loop will make.
     """
     if path_name("forests", arguments[0][:, None], PYTHON_WORK) == "cpu":
-        loop = import_module(f"{__package__}.cpu.forests").compiled(loop)
+        loop = getattr(module_on("cpu", "forests"), loop.__name__)
     return long_step(lambda: loop(*arguments), arguments[0])
 
 

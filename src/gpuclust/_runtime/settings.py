@@ -88,7 +88,7 @@ def config(
         check_device_name(device)
     if kernels not in (None, "auto", "portable", "tuned"):
         raise ValueError(f"kernels must be 'auto', 'portable' or 'tuned', got {kernels!r}.")
-    if n_threads is not None and not (isinstance(n_threads, Integral) and n_threads >= 1):
+    if isinstance(n_threads, bool) or not (n_threads is None or (isinstance(n_threads, Integral) and n_threads >= 1)):
         raise ValueError(f"n_threads must be an integer of at least 1, got {n_threads!r}.")
     if progress not in (None, True, False):
         raise ValueError(f"progress must be True or False, got {progress!r}.")
@@ -140,6 +140,6 @@ def _byte_count(limit: object) -> int:
     size = limit
     if isinstance(limit, str) and (match := re.fullmatch(r"(\d+\.?\d*) *([kmgt]i?b|b)", limit.lower())):
         size = float(match[1]) * _BYTES_PER_UNIT[match[2]]
-    if not (isinstance(size, Real) and 1 <= float(size) < float("inf")):
+    if isinstance(size, bool) or not (isinstance(size, Real) and 1 <= float(size) < float("inf")):
         raise ValueError(f"memory_limit must be a number of bytes or a size such as '2GB', got {limit!r}.")
     return int(float(size))

@@ -20,7 +20,7 @@ from gpuclust._algorithms.kmeans.seeding import check_cluster_count, warn_of_few
 from gpuclust._algorithms.kmeans.stream import Stream, plain
 from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Summary
-from gpuclust._data.parameters import check_choice, check_count, check_real, with_verbosity
+from gpuclust._data.parameters import check_choice, check_count, check_real, check_verbose, with_verbosity
 from gpuclust._ops.sums import Moments
 from gpuclust._runtime.arrays import Array, namespace, to_host
 
@@ -327,6 +327,7 @@ class MiniBatchKMeans(CenterModel):
 
     def _summary_search(self, random_state: Any) -> Search:
         """Check the parameters, and return the search with which `fit` and `fit_batches` cluster a summary."""
+        check_verbose(self.verbose)
         check_count(self.batch_size, "batch_size")
         check_choice(self.compute_labels, "compute_labels", (True, False))
         check_real(self.reassignment_ratio, "reassignment_ratio", at_least=0)

@@ -62,14 +62,14 @@ class PCA(FloatTransformer, Estimator):
 
     Attributes
     ----------
-    components_ : float64 array of shape (n_components_, n_features)
+    components_ : float64 array of shape (n_components, n_features)
         The principal axes, as orthonormal rows in order of decreasing variance. As in scikit-learn, the entry of
         largest magnitude in each is positive. Of tied entries, the first is.
-    explained_variance_ : float64 array of shape (n_components_,)
+    explained_variance_ : float64 array of shape (n_components,)
         The unbiased variance of the samples along each component.
-    explained_variance_ratio_ : float64 array of shape (n_components_,)
+    explained_variance_ratio_ : float64 array of shape (n_components,)
         The share of the total variance that lies along each component.
-    singular_values_ : float64 array of shape (n_components_,)
+    singular_values_ : float64 array of shape (n_components,)
         The singular value of the centred samples for each component.
     mean_ : float64 array of shape (n_features,)
         The weighted mean of the samples.
@@ -162,7 +162,7 @@ class PCA(FloatTransformer, Estimator):
 
         Returns
         -------
-        array of shape (n_samples, n_components_)
+        array of shape (n_samples, n_components)
             The coordinates of each sample along the components, measured from the mean.
 
         Raises
@@ -229,7 +229,7 @@ class PCA(FloatTransformer, Estimator):
 
         Returns
         -------
-        array of shape (n_samples, n_components_)
+        array of shape (n_samples, n_components)
             The coordinates of each sample along the components, measured from the mean.
         """
         check_is_fitted(self)
@@ -253,7 +253,7 @@ class PCA(FloatTransformer, Estimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_components_)
+        X : array-like of shape (n_samples, n_components)
             Coordinates, as `transform` returns them. Any whitening is undone.
 
         Returns

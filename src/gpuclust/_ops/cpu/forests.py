@@ -1,7 +1,6 @@
 """The loops of `_ops/forests.py`, compiled from the same source."""
 
 from collections.abc import Callable
-from functools import cache
 from types import FunctionType
 from typing import Any
 
@@ -20,7 +19,5 @@ def _with_compiled_steps(function: Callable[..., Any]) -> Callable[..., Any]:
 _NAMES.update({step.__name__: inline(_with_compiled_steps(step)) for step in forests.STEPS})
 
 
-@cache
-def compiled(loop: Callable[..., Any]) -> Any:
-    """Return the kernel for `forests.join_all` or `forests.condense`."""
-    return kernel(_with_compiled_steps(loop))
+join_all = kernel(_with_compiled_steps(forests.join_all))
+condense = kernel(_with_compiled_steps(forests.condense))
