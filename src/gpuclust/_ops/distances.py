@@ -1,4 +1,4 @@
-"""Distances as values."""
+"""The contract for computing distances: between pairs of rows, from rows to centres, and summed over groups."""
 
 from enum import IntEnum
 from typing import Any, Protocol
@@ -16,54 +16,91 @@ from gpuclust._runtime.tiles import fill_by_tiles
 class Measure(IntEnum):
     """How a squared Euclidean distance becomes a metric's distance."""
 
-    CHORD = 0  # its root
-    HALF_SQUARE = 1  # 1 - cos, between unit vectors
+    CHORD = 0  # its square root: the Euclidean distance
+    HALF_SQUARE = 1  # half of it, which is 1 - cos between unit vectors
     ARC = 2  # the angle between unit vectors
 
 
 class DistanceSums(Protocol):
-    def from_rows(self, positions: Array) -> Array:
-        """For these rows of X, the weighted float64 sum of their distances to the rows of each group.
+    """The rows of a matrix X, divided into groups and prepared for summing the distances to each group."""
 
-        It is quickest for positions in order.
+    def from_rows(self, positions: Array) -> Array:
+        """Return, for each given row of X, the weighted sum of its distances to the rows of each group.
+
+        `positions` holds row numbers, and is quickest in rising order. The result is float64, with a column for each
+        group.
         """
 
 
 class CenterDistances(Protocol):
+    """Centres that are prepared for measuring the distances from many rows."""
+
     def from_rows(self, X: Array) -> Array:
-        """All Euclidean distances, (n, k) in the dtype of X, to 1e-4 or 1e-9 of themselves; 0 for identical rows."""
+        """Return the Euclidean distance from each row to each centre, as (n, k) in the dtype of X.
+
+        The relative error is under 1e-4 for float32 and 1e-9 for float64. A row that equals a centre gets exactly 0.
+        """
 
 
 class Kernels(Protocol):
+    """What each path's `distances` module must define."""
+
     def DistanceSums(
         self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure
-    ) -> DistanceSums: ...
-    def CenterDistances(self, centers: Array, dtype: Any) -> CenterDistances: ...
-    def squared_distance_to_own(self, X: Array, centers: Array, labels: Array) -> Array: ...
-    def pair_distances(self, A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array: ...
-    def magnitudes_of(self, X: Array) -> Magnitudes: ...
+    ) -> DistanceSums:
+        """Prepare to sum distances to groups of rows, under the measure CHORD or ARC.
+
+        `groups` holds each row's group as int32. It starts at 0, never falls, and skips no number.
+        """
+
+    def CenterDistances(self, centers: Array, dtype: Any) -> CenterDistances:
+        """Prepare the centres for rows of this dtype."""
+
+    def squared_distance_to_own(self, X: Array, centers: Array, labels: Array) -> Array:
+        """Return the reference's float64 squared distance from each row to `centers[label]`."""
+
+    def pair_distances(self, A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
+        """Return the reference's float64 squared distance from `A[a_rows[i]]` to `B[b_rows[i]]`, for each i.
+
+        The row numbers are int64. A and B have the same dtype, and either both have divisors or neither has.
+        """
+
+    def magnitudes_of(self, X: Array) -> Magnitudes:
+        """Return the smallest nonzero and the largest absolute value in a matrix, which need not be finite."""
 
 
 def distance_sums(X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> DistanceSums:
-    """Sums of distances to groups. `groups` is int32, and rises from 0 with no gaps. The measure is CHORD or ARC."""
+    """Prepare to sum the distances from rows of X to each group of its rows, under the measure CHORD or ARC.
+
+    `groups` holds each row's group as int32. It starts at 0, never falls, and skips no number.
+    """
     kernels: Kernels = kernels_by_size("distances", X, X.shape[0])
     return kernels.DistanceSums(X, weights, groups, n_groups, measure)
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:
-    """The reference's float64 squared distance from each row to `centers[label]`."""
+    """Return the reference's float64 squared distance from each row to `centers[label]`.
+
+    For sparse rows, the result has a relative error of up to 1e-9.
+    """
     kernels: Kernels = kernels_for("distances", X, 0)
     return kernels.squared_distance_to_own(X, centers, labels)
 
 
 def pair_distances(A: Points, a_rows: Array, B: Points, b_rows: Array) -> Array:
-    """The reference's float64 squared distances, for pairs of int64 row numbers. A and B are in one form."""
+    """Return the reference's float64 squared distance from `A[a_rows[i]]` to `B[b_rows[i]]`, for each i.
+
+    The row numbers are int64. A and B have the same dtype, and either both have divisors or neither has.
+    """
     kernels: Kernels = kernels_for("distances", A.X, a_rows.shape[0] // A.X.shape[0])
     return kernels.pair_distances(A, a_rows, B, b_rows)
 
 
 def norm_distances(A: Array, a_rows: Array, B: Array, b_rows: Array, norm: float | None) -> Array:
-    """Return the float64 Manhattan (1) or Chebyshev (infinity) distances, for pairs of row numbers."""
+    """Return the float64 distance from `A[a_rows[i]]` to `B[b_rows[i]]`, for each i.
+
+    `norm` is 1 for Manhattan distance, infinity for Chebyshev distance, or None for squared Euclidean distance.
+    """
     xp = namespace(A)
 
     def of_tile(pairs: slice) -> Array:
@@ -75,14 +112,16 @@ def norm_distances(A: Array, a_rows: Array, B: Array, b_rows: Array, norm: float
 
 def squared_distances_between(points: Array) -> Array:
     """Return the reference's squared distance between every two of some float64 points, as a square matrix."""
-    xp, count = namespace(points), points.shape[0]
+    xp = namespace(points)
+    count = points.shape[0]
 
     def from_rows(rows: slice) -> Array:
         pairs = xp.arange(rows.start * count, rows.stop * count, dtype=xp.int64, device=device_of(points))
         squared = pair_distances(Points(points), pairs // count, Points(points), pairs % count)
         return xp.reshape(squared, (-1, count))
 
-    return joined(list(map(from_rows, spans(count, tile_rows(points, 40 * count)))))
+    tiles = spans(count, tile_rows(points, 40 * count))
+    return joined([from_rows(rows) for rows in tiles])
 
 
 def squared_lengths(X: Array) -> Array:
@@ -93,7 +132,7 @@ def squared_lengths(X: Array) -> Array:
 
 
 def magnitudes_of(values: Array) -> Magnitudes:
-    """Return the range of the absolute values in a vector or a matrix of floats. They need not be finite."""
+    """Return the smallest nonzero and the largest absolute value in a vector or matrix, which need not be finite."""
     X = values[:, None] if values.ndim == 1 else values
     kernels: Kernels = kernels_for("distances", X, 0)
     return kernels.magnitudes_of(X)

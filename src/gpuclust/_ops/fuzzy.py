@@ -1,6 +1,6 @@
-"""The passes of fuzzy c-means: memberships, their smoothing, and the sums that they weigh.
+"""The contract for the passes of fuzzy c-means: computing memberships, smoothing them, and summing the rows by them.
 
-Centres, feature scales and sums are small, and stay on the host.
+m is the fuzziness exponent. Centres, feature scales and sums are small, and stay on the host.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from gpuclust._ops.paths import kernels_by_size
 from gpuclust._runtime.arrays import Array, HostArray
 
 ShareOut = Callable[[Array, float], Array]
-"""From squared distances to the centres, and the exponent m, to memberships."""
+"""A function that takes rows' squared distances to the centres and the exponent m, and returns their memberships."""
 
 
 class FuzzySums(NamedTuple):
@@ -24,46 +24,82 @@ class FuzzySums(NamedTuple):
     change: float  # the largest change in a membership since the last pass, among rows of positive weight
 
     def combined_with(self, other: "FuzzySums") -> "FuzzySums":
-        totals = (mine + theirs for mine, theirs in zip(self[1:-1], other[1:-1], strict=True))  # type: ignore[operator]
-        return FuzzySums._make((self.origin, *totals, max(self.change, other.change)))
+        """Return the sums over both sets of rows, which must have been measured from the same origin."""
+        return FuzzySums(
+            origin=self.origin,
+            masses=self.masses + other.masses,
+            sums=self.sums + other.sums,
+            squares=self.squares + other.squares,
+            objective=self.objective + other.objective,
+            change=max(self.change, other.change),
+        )
 
 
 class Windows(NamedTuple):
-    """All are (n, K). Slot 0 is the row itself, and so is every slot that is not in use."""
+    """Each row's window: the neighbouring rows over which the guided filter smooths its values.
 
-    members: Array
-    in_use: Array
-    mirror_slots: Array  # where this row stands in that member's window
+    Every array is (n, K), for windows of K slots. Slot 0 holds the row itself, and so does every slot that is not in
+    use.
+    """
+
+    members: Array  # the row in each slot
+    in_use: Array  # whether the slot counts
+    mirror_slots: Array  # the slot that this row has in that member's window
 
 
 class Sweep(Protocol):
+    """A pass over the rows that is repeated as the centres move, and keeps its latest memberships."""
+
     memberships: Array
-    """Those of the last step, (n, k) in the dtype of X. They may be overwritten by the next."""
+    """The memberships from the last step, as (n, k) in the dtype of X. The next step may overwrite them."""
 
     def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
-        """Share each row out among the centres. Features are multiplied by `scales` first."""
+        """Update the rows' memberships for these centres, and return the sums that give the next centres.
+
+        Distances are measured after each feature is multiplied by its entry in `scales`.
+        """
 
 
 class FuzzySweep(Sweep, Protocol):
+    """The pass of plain fuzzy c-means, in which memberships depend only on the distances to the centres."""
+
     def shares(self, centers: HostArray, m: float, scales: HostArray) -> Array:
-        """The memberships of a step whose sums are not needed."""
+        """Return the rows' (n, k) memberships for these centres. A path may skip the sums that a step makes."""
 
 
 class Kernels(Protocol):
-    def FuzzySweep(
-        self, X: Array, weights: Array | None, k: int, origin: HostArray, share_out: ShareOut
-    ) -> FuzzySweep: ...
+    """What each path's `fuzzy` module must define."""
+
+    def FuzzySweep(self, X: Array, weights: Array | None, k: int, origin: HostArray, share_out: ShareOut) -> FuzzySweep:
+        """Prepare repeated passes over X for k centres. Sums are measured from `origin`, a point among the rows.
+
+        `share_out` is the membership formula of fuzzy c-means. A path that has it built in may ignore the argument.
+        """
+
     def membership_sums(
         self, X: Array, weights: Array | None, origin: HostArray, memberships: Array, earlier: Array, m: float
-    ) -> FuzzySums: ...
-    def smooth(self, windows: Windows, blocks: Array, values: Array) -> Array: ...
-    def as_memberships(self, values: Array) -> Array: ...
+    ) -> FuzzySums:
+        """Return the sums of the rows under these (n, k) memberships, measured from `origin`.
+
+        The change is measured from the `earlier` memberships. No centres are given, so the objective is 0.
+        """
+
+    def smooth(self, windows: Windows, blocks: Array, values: Array) -> Array:
+        """Return the (n, k) values after one pass of the guided filter, in a new array.
+
+        Each window's (K, k) values are multiplied by its (K, K) matrix in `blocks`. A row's result is the mean of the
+        products that it gets in all the windows that hold it.
+        """
+
+    def as_memberships(self, values: Array) -> Array:
+        """Return the values with negative ones set to 0 and each row scaled to sum to 1. It may overwrite them."""
 
 
 def fuzzy_sweep(X: Array, weights: Array | None, k: int, origin: HostArray, share_out: ShareOut) -> FuzzySweep:
-    """Passes to repeat as the centres move. `origin` is a float64 point among the rows.
+    """Prepare the pass of fuzzy c-means over X, to be repeated as the k centres move.
 
-    `share_out` is the membership formula of fuzzy c-means. The tuned kernels have it built in.
+    Sums are measured from `origin`, a float64 point among the rows. `share_out` is the membership formula of fuzzy
+    c-means, which the tuned kernels have built in.
     """
     kernels: Kernels = kernels_by_size("fuzzy", X, k)
     return kernels.FuzzySweep(X, weights, k, origin, share_out)
@@ -72,18 +108,28 @@ def fuzzy_sweep(X: Array, weights: Array | None, k: int, origin: HostArray, shar
 def membership_sums(
     X: Array, weights: Array | None, origin: HostArray, memberships: Array, earlier: Array, m: float
 ) -> FuzzySums:
-    """The sums for given memberships. No centres made them, so the objective is 0."""
+    """Return the sums of the rows under these (n, k) memberships, measured from `origin`.
+
+    The change is measured from the `earlier` memberships. No centres are given, so the objective is 0.
+    """
     kernels: Kernels = kernels_by_size("fuzzy", X, memberships.shape[1])
     return kernels.membership_sums(X, weights, origin, memberships, earlier, m)
 
 
 def smooth(windows: Windows, blocks: Array, values: Array) -> Array:
-    """Multiply each window's values by its block, and give each row the mean of its results in all its windows."""
+    """Return the (n, k) values after one pass of the guided filter.
+
+    Each window's (K, k) values are multiplied by its (K, K) matrix in `blocks`. A row's result is the mean of the
+    products that it gets in all the windows that hold it.
+    """
     kernels: Kernels = kernels_by_size("fuzzy", values, windows.members.shape[1])
     return kernels.smooth(windows, blocks, values)
 
 
 def as_memberships(values: Array) -> Array:
-    """Rows that sum to 1 but may dip below 0, clipped and summed to 1 again. It may overwrite them."""
+    """Turn rows that sum to 1 but may dip below 0 into memberships, by clipping at 0 and scaling to a sum of 1.
+
+    `values` may be overwritten.
+    """
     kernels: Kernels = kernels_by_size("fuzzy", values, 0)
     return kernels.as_memberships(values)

@@ -1,4 +1,4 @@
-"""The nearest centre of each row, and the sums that follow from it."""
+"""The contract for finding each row's nearest centre, and the sums by label from which k-means takes its means."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -13,7 +13,7 @@ EXPECTED_ITERATIONS = 10  # of Lloyd's loop; more compiles the CPU kernels for s
 
 
 class Assignment(Protocol):
-    """The rows' labels and sums as the centres move. Its caches change the time, never the result."""
+    """A fixed set of rows, labelled again each time the centres move. Its caches never change a result."""
 
     def nearest(self, centers: Array) -> Array:
         """Return each row's nearest centre by the reference, as int32. Ties go to the lowest index.
@@ -22,23 +22,42 @@ class Assignment(Protocol):
         """
 
     def sums(self) -> Array:
-        """Return the table of sums under the labels last found. The next search may overwrite it."""
+        """Return the rows' exact sums under the labels last found, as the table that `Binning` lays out.
+
+        The next call of `nearest` may overwrite it.
+        """
 
 
 class PackedCenters(Protocol):
+    """A fixed set of centres, prepared for labelling any number of matrices."""
+
     def nearest(self, X: Array) -> Array:
-        """Return each row's nearest centre as `Assignment` does, in a new array. Threads may call this together."""
+        """Return each row's nearest centre by the reference, as int32. Ties go to the lowest index.
+
+        The array is new, and several threads may call this at once.
+        """
 
 
 class Kernels(Protocol):
+    """What each path's `nearest` module must define."""
+
     def assignment(
         self, X: Array, weights: Array | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
-    ) -> Assignment: ...
-    def PackedCenters(self, centers: Array, dtype: Any) -> PackedCenters: ...
+    ) -> Assignment:
+        """Prepare to label the rows of X again and again, and to sum them by label in the bins of `binning`.
+
+        `cache_bytes_per_row` is the memory allowed for distance bounds that let later searches skip work.
+        """
+
+    def PackedCenters(self, centers: Array, dtype: Any) -> PackedCenters:
+        """Prepare the centres for labelling rows of this dtype."""
 
 
 class SearchThenSum:
-    """An `Assignment` made of a search, and of sums that are set up only if they are asked for."""
+    """An `Assignment` that labels the rows in one pass and sums them in another.
+
+    `search(centers)` returns the labels. `make_sums` is called only when the sums are first asked for.
+    """
 
     def __init__(self, search: Callable[[Array], Array], make_sums: Callable[[], LabelSums]) -> None:
         self._search = search
@@ -57,7 +76,7 @@ class SearchThenSum:
 
 
 class AssignmentOnBestPath:
-    """An `Assignment` that changes from the portable path to the kernels, if those come to pay during a fit."""
+    """An `Assignment` that moves from the portable path to the CPU kernels in mid-fit, once those pay."""
 
     def __init__(
         self, X: Array, weights: Array | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
@@ -67,7 +86,7 @@ class AssignmentOnBestPath:
         self._path: str | None = None
 
     def nearest(self, centers: Array) -> Array:
-        if self._path in (None, "portable"):
+        if self._path in (None, "portable"):  # any other path is kept to the end
             path = path_name("nearest", self._X, centers.shape[0], EXPECTED_ITERATIONS)
             if path != self._path:
                 kernels: Kernels = module_on(path, "nearest")

@@ -27,44 +27,52 @@ if TYPE_CHECKING:
 # Work is counted in multiply-adds. The portable path does a few thousand million in a second.
 PASS_WORK = 1 << 19  # what any portable pass costs in Python
 LOADING_WORK = 1 << 31  # takes about as long as loading cached kernels
-COMPILING_WORK = 1 << 33  # takes less than a compile does, because later processes gain from that too
-SMALL_WORK = 1 << 24  # a portable pass that takes milliseconds
+COMPILING_WORK = 1 << 33  # set below the cost of compiling, because later processes gain from the cache too
+SMALL_WORK = 1 << 24  # a portable pass that takes milliseconds; under this, `kernels_by_size` stays portable
+ROW_OVERHEAD = 8  # the fixed cost of a row, as a number of extra targets
+PAIR_OVERHEAD = 16  # the fixed cost of a pair of a row and a target, as a number of extra features
 
-_portable_work = 0  # done so far in this process
+_portable_work = 0  # the work counted so far in this process
 _in_use: set[str] = set()  # the primitives whose CPU kernels have been loaded
 
 
 def path_name(primitive: str, X: Array, n_targets: int, passes: int = 1) -> str:
-    """Return "portable", "cpu", "cuda" or "sparse", for a pass that compares each row of X with this many others.
+    """Return "portable", "cpu", "cuda" or "sparse": the path for a pass that compares each row with `n_targets` others.
 
-    `passes` is how many such passes the caller expects to make.
+    `passes` is how many such passes the caller expects to make. Each call counts towards changing to the CPU kernels.
     """
-    global _portable_work
     if path := _required_path(X):
-        if path == "cpu" or (path == "sparse" and _sparse_path() == "cpu"):  # those are built on the dense ones
+        if path == "cpu" or (path == "sparse" and _sparse_path() == "cpu"):  # sparse kernels are built on dense ones
             _in_use.add(primitive)
         return path
-    if primitive not in _in_use:
-        work = _work_of(X, n_targets) + PASS_WORK
-        foreseen = _portable_work + passes * work
-        is_loading_due = foreseen >= LOADING_WORK or bool(_in_use)
-        if not (foreseen >= COMPILING_WORK or (is_loading_due and _is_compiled(primitive))):
-            _portable_work += work
-            return "portable"
+    if primitive in _in_use:
+        return _if_installed("cpu")
+    return _path_by_work_so_far(primitive, _work_of(X, n_targets) + PASS_WORK, passes)
+
+
+def _path_by_work_so_far(primitive: str, pass_work: int, passes: int) -> str:
+    """Choose the path for a primitive whose CPU kernels are not loaded yet, and add this work to the running total."""
+    global _portable_work
+    foreseen = _portable_work + passes * pass_work
+    is_loading_due = foreseen >= LOADING_WORK or bool(_in_use)  # loading is cheap once numba is imported
+    if foreseen >= COMPILING_WORK or (is_loading_due and _is_compiled(primitive)):
         _portable_work = foreseen  # so that the rest of a large job changes over too
         _in_use.add(primitive)
-    return _if_installed("cpu")
+        return _if_installed("cpu")
+    _portable_work += pass_work
+    return "portable"
 
 
 def kernels_for(primitive: str, X: Array, n_targets: int, passes: int = 1) -> Any:
-    """Return the module of this name on the path that `path_name` chooses."""
+    """Return the primitive's module on the best path for `passes` comparisons of X with `n_targets` rows."""
     return module_on(path_name(primitive, X, n_targets, passes), primitive)
 
 
 def kernels_by_size(primitive: str, X: Array, n_targets: int, passes: int = 1) -> Any:
-    """Return the module for work whose last bits differ between paths, such as fuzzy memberships.
+    """Return the primitive's module for work whose last bits differ between paths, such as fuzzy memberships.
 
-    The choice follows the size of the work alone, so that no result depends on what the process did earlier.
+    The work is `passes` comparisons of X with `n_targets` rows. Where the choice is ours, it follows that size alone,
+    so that no result depends on what the process did earlier.
     """
     is_small = passes * _work_of(X, n_targets) < SMALL_WORK
     return module_on(_required_path(X) or ("portable" if is_small else _if_installed("cpu")), primitive)
@@ -76,15 +84,18 @@ def sparse_kernels() -> Any:
 
 
 def _sparse_path() -> str:
+    """Return "portable" or "cpu": the path that does the arithmetic for sparse rows."""
     return "portable" if settings().kernels == "portable" else _if_installed("cpu")
 
 
 def takes_cuda_kernels(X: Array) -> bool:
+    """Return whether work on X runs on the CUDA kernels."""
     return _required_path(X) == "cuda"
 
 
 @cache
 def module_on(path: str, primitive: str) -> Any:
+    """Import and return the module of this primitive on this path."""
     return import_module(f"{__package__}.{path}.{primitive}")
 
 
@@ -92,7 +103,9 @@ def _required_path(X: Array) -> str | None:
     """Return the path that the kind of array or the user's setting calls for, or None if the choice is ours."""
     kernels = settings().kernels
     if isinstance(X, np.ndarray):
-        return None if kernels == "auto" else "portable" if kernels == "portable" else _if_installed("cpu")
+        if kernels == "auto":
+            return None
+        return "portable" if kernels == "portable" else _if_installed("cpu")
     if is_sparse(X):
         return "sparse"
     if kernels == "portable" or not compat.is_cupy_array(X):
@@ -102,7 +115,8 @@ def _required_path(X: Array) -> str | None:
 
 
 def _work_of(X: Array, n_targets: int) -> int:
-    return X.shape[0] * (n_targets + 8) * (X.shape[1] + 16)  # the constants are the overheads of a row and of a pair
+    """Estimate the multiply-adds in comparing each row of X with `n_targets` others."""
+    return X.shape[0] * (n_targets + ROW_OVERHEAD) * (X.shape[1] + PAIR_OVERHEAD)
 
 
 @cache

@@ -1,4 +1,8 @@
-"""Exact sums of rows by label, and the means that they give. Every path returns the same bits."""
+"""The contract for exact sums of rows by label, and the means that they give. Every path returns the same bits.
+
+A *table of sums* has a row for each label, which holds its weighted sum of rows and its total weight, in the bins that
+a `Binning` describes.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -11,6 +15,8 @@ MEAN_WORK = 64  # multiply-adds that each value of a mean costs
 
 
 class LabelSums(Protocol):
+    """The exact weighted sums of a fixed set of rows by label, kept up to date as the labels change."""
+
     def update(self, labels: Array) -> Array:
         """Return the table of sums under these int32 labels. The next call may overwrite it.
 
@@ -19,9 +25,20 @@ class LabelSums(Protocol):
 
 
 class Kernels(Protocol):
-    def LabelSums(self, X: Array, weights: Array | None, n_labels: int, binning: Binning) -> LabelSums: ...
-    def cluster_means(self, table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]: ...
-    def totals_by_label(self, values: Array, labels: Array, n_labels: int) -> Totals: ...
+    """What each path's `sums` module must define."""
+
+    def LabelSums(self, X: Array, weights: Array | None, n_labels: int, binning: Binning) -> LabelSums:
+        """Prepare to sum the weighted rows of X by label, in the bins of `binning`. No row has a label yet."""
+
+    def cluster_means(self, table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]:
+        """Return each label's mean from a table of sums, and a (2, k) array of figures about the labels.
+
+        A label with no weight keeps its centre as its mean. The first row of figures holds each label's weight, and the
+        second the reference's squared distance from its centre to its mean. The CUDA path must not wait for the card.
+        """
+
+    def totals_by_label(self, values: Array, labels: Array, n_labels: int) -> Totals:
+        """Return each label's exact sum of a vector of float64 values, none of which is negative."""
 
 
 def label_sums(X: Array, weights: Array | None, n_labels: int, binning: Binning) -> LabelSums:
@@ -31,9 +48,10 @@ def label_sums(X: Array, weights: Array | None, n_labels: int, binning: Binning)
 
 
 def cluster_means(table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]:
-    """Return each label's mean from a table of sums, or its centre if it has no weight. The host does not wait.
+    """Return each label's mean from a table of sums, and a (2, k) array of figures about the labels.
 
-    The second result has two rows: each label's weight, and the reference's squared distance from centre to mean.
+    A label with no weight keeps its centre as its mean. The first row of figures holds each label's weight, and the
+    second the reference's squared distance from its centre to its mean. The CUDA path does not wait for the card.
     """
     kernels: Kernels = kernels_for("sums", centers, MEAN_WORK)
     return kernels.cluster_means(table, binning, centers)
@@ -46,10 +64,10 @@ def totals_by_label(values: Array, weights: Array | None, labels: Array, n_label
 
 
 def binning_of(X: Array, weights: Array | None) -> Binning:
-    """Return a binning for these rows alone."""
-    return binning_for(
-        X.shape[0], magnitudes_of(X), item_size(X), weights if weights is None else magnitudes_of(weights)
-    )
+    """Return bins that can sum these weighted rows exactly. They need not suit any other rows."""
+    value_magnitudes = magnitudes_of(X)
+    weight_magnitudes = None if weights is None else magnitudes_of(weights)
+    return binning_for(X.shape[0], value_magnitudes, item_size(X), weight_magnitudes)
 
 
 class Moments(NamedTuple):
@@ -60,10 +78,14 @@ class Moments(NamedTuple):
     scatters: Array  # (k,) the sum of w |x - mean|²
 
     def __add__(self, other: "Moments") -> "Moments":  # type: ignore[override]
-        """Merge as Chan, Golub and LeVeque do, starting from the heavier mean so that a light one can't swamp it."""
+        """Return the moments of both sets of rows, by the update of Chan, Golub and LeVeque.
+
+        The new mean is measured from the heavier of the two, so that a light but distant one can't swamp it.
+        """
         xp = namespace(self.means)
         weights = self.weights + other.weights
         is_heavier = self.weights >= other.weights
+        # The lighter set's share of the weight, signed so that the heavier mean moves towards the lighter.
         shares = xp.where(is_heavier, other.weights, -self.weights) / xp.where(weights > 0, weights, 1.0)
         gaps = other.means - self.means
         means = xp.where(is_heavier[:, None], self.means, other.means) + shares[:, None] * gaps
@@ -90,4 +112,5 @@ def label_moments(
     zeros = xp.zeros((n_labels, X.shape[1]), dtype=xp.float64, device=device_of(labels))
     means, figures = cluster_means(table, binning, zeros)
     scatters = totals_by_label(squared_distance_to_own(X, means, labels), weights, labels, n_labels)
-    return Moments(means, figures[0, :], placed_like(scatters.by_label(), means))
+    label_weights = figures[0, :]
+    return Moments(means, label_weights, placed_like(scatters.by_label(), means))
