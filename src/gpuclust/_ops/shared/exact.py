@@ -16,16 +16,17 @@ import numpy as np
 
 from gpuclust._runtime.arrays import Array, HostArray, namespace, to_host
 
-FLOAT64_BITS, FLOAT32_BITS = 53, 24
+FLOAT64_BITS = 53  # in the significand
+FLOAT32_BITS = 24
 LEAST_EXPONENT = -1074  # of the smallest positive float64
-MOST_PIECE_BITS = 50  # a splitter can round nothing longer
+MOST_PIECE_BITS = 50  # the longest piece that adding a splitter can round correctly
 HALVING_FACTOR = 2.0**27 + 1  # Veltkamp's, which cuts a float64 into two halves of 26 bits
 WEIGHT_SCALE = 2.0**300  # weights are summed at this scale, so that the lightest rows' products don't underflow
-MOST_PARTS = 64  # of `Totals`, before they are merged; more takes memory, and fewer takes time
+MOST_PARTS = 64  # rows that a `Totals` holds before it merges them; more takes memory, and fewer takes time
 
 
 class Magnitudes(NamedTuple):
-    """The range of some values' absolute sizes."""
+    """The smallest and the largest absolute value in an array. `a | b` gives those of two arrays together."""
 
     smallest: float  # leaving out zeros; infinity if there are only zeros
     largest: float  # NaN if any value is
@@ -35,9 +36,13 @@ class Magnitudes(NamedTuple):
         return Magnitudes(min(self.smallest, other.smallest), other.largest if is_other_larger else self.largest)
 
     def exponents(self, precision: int) -> tuple[int, int]:
-        """Return (low, high) such that every value is a multiple of 2**low, and smaller than 2**high."""
+        """Return (low, high) such that every value is a multiple of 2**low, and smaller than 2**high.
+
+        `precision` is the number of bits in the values' significands.
+        """
         high = math.frexp(self.largest)[1]
-        return (math.frexp(self.smallest)[1] - precision if self.largest else high), high
+        low = math.frexp(self.smallest)[1] - precision if self.largest else high
+        return low, high
 
 
 class Bins(NamedTuple):
@@ -63,20 +68,25 @@ class Binning(NamedTuple):
     weight_scale: float  # by which every weight is multiplied first
 
     def table_width(self, n_features: int) -> int:
+        """Return the number of columns in a table of sums."""
         return self.values.n_bins * n_features + self.weights.n_bins
 
 
 def bins_for(low: int, high: int, n_terms: int) -> Bins:
-    """Return bins that can add this many multiples of 2**low, none of them larger than 2**high."""
+    """Return bins that can add `n_terms` multiples of 2**low exactly, if none of them is larger than 2**high."""
     piece_bits = min(MOST_PIECE_BITS, FLOAT64_BITS - math.frexp(float(n_terms))[1])
     first_grain = max(high - piece_bits, LEAST_EXPONENT)
     step = piece_bits + 1  # rounding leaves at most half a grain to the next bin
     n_later_bins = max(0, math.ceil((first_grain - max(low, LEAST_EXPONENT)) / step))
-    return Bins(math.ldexp(1.5, first_grain + FLOAT64_BITS - 1), math.ldexp(1.0, -step), 1 + n_later_bins)
+    first_splitter = math.ldexp(1.5, first_grain + FLOAT64_BITS - 1)  # its last bit is worth 2**first_grain
+    return Bins(first_splitter, ratio=math.ldexp(1.0, -step), n_bins=1 + n_later_bins)
 
 
 def binning_for(n_rows: int, values: Magnitudes, item_size: int, weights: Magnitudes | None) -> Binning:
-    """Return the binning for rows of floats of this many bytes. `weights` is None if every row weighs 1."""
+    """Return the binning for `n_rows` rows whose values and weights have these magnitudes.
+
+    `item_size` is the number of bytes in a value. `weights` is None if every row weighs 1.
+    """
     low, high = values.exponents(FLOAT64_BITS if item_size == 8 else FLOAT32_BITS)
     if weights is None:
         return Binning(bins_for(low, high, n_rows), bins_for(0, 0, n_rows), 1.0)
@@ -105,7 +115,7 @@ def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def halves(a: Any) -> tuple[Any, Any]:
-    """Return two values of 26 bits that add up to a."""
+    """Return two values of at most 26 significant bits each that add up to a exactly (Veltkamp)."""
     stretched = HALVING_FACTOR * a
     high = stretched - (stretched - a)
     return high, a - high
@@ -141,9 +151,11 @@ class Totals(NamedTuple):
         xp = namespace(terms)
         bins = bins_for(*magnitudes.exponents(FLOAT64_BITS), math.prod(terms.shape))
         axis = None if terms.shape[1] == 1 else 0  # CuPy adds a whole array much faster than a column
-        return cls(to_host(xp.concat([xp.sum(part, axis=axis, keepdims=True) for part in split(terms, bins)])))
+        bin_sums = [xp.sum(pieces, axis=axis, keepdims=True) for pieces in split(terms, bins)]
+        return cls(to_host(xp.concat(bin_sums)))
 
     def __add__(self, other: "Totals") -> "Totals":  # type: ignore[override]
+        """Return each label's exact sum over both sets of terms."""
         parts = np.concatenate([self.parts, other.parts])
         if len(parts) <= MOST_PARTS:
             return Totals(parts)
@@ -156,4 +168,5 @@ class Totals(NamedTuple):
 
     def by_label(self) -> HostArray:
         """Return each label's sum, correctly rounded."""
-        return np.fromiter(map(math.fsum, zip(*self.parts.tolist(), strict=True)), float, self.parts.shape[1])
+        columns = zip(*self.parts.tolist(), strict=True)
+        return np.fromiter(map(math.fsum, columns), float, self.parts.shape[1])

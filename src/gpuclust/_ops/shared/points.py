@@ -1,4 +1,4 @@
-"""Rows as a neighbour search takes them."""
+"""The points that a neighbour search compares: plain rows, or rows that stand for their unit vectors."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,10 @@ from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
 
 class Points(NamedTuple):
-    """The rows of X, or float64 unit vectors that are not written out: each row over its two divisors in turn."""
+    """The rows of X, or their float64 unit vectors, which are computed on demand to save a copy of X.
+
+    With `divisors`, point i is `X[i] / divisors[i, 0] / divisors[i, 1]`, computed in float64 and in that order.
+    """
 
     X: Array
     divisors: Array = None  # (rows, 2); kernels take an empty array for None
@@ -21,10 +24,16 @@ class Points(NamedTuple):
         return self.divisors is not None and self.divisors.shape[0] > 0
 
     def take(self, rows: Array | slice) -> "Points":
-        xp, fields = namespace(self.X), self if self.has_divisors else self[:1]
-        return Points(*(x[rows, :] if isinstance(rows, slice) else xp.take(x, rows, axis=0) for x in fields))
+        """Return the points at these row numbers, still with their divisors apart."""
+        xp = namespace(self.X)
+
+        def rows_of(matrix: Array) -> Array:
+            return matrix[rows, :] if isinstance(rows, slice) else xp.take(matrix, rows, axis=0)
+
+        return Points(rows_of(self.X), rows_of(self.divisors) if self.has_divisors else None)
 
     def exact(self, rows: Array | slice) -> Array:
+        """Return the coordinates of the points at these row numbers: float64 if they have divisors, else as in X."""
         X, divisors = self.take(rows)
         if divisors is None:
             return X
@@ -33,7 +42,7 @@ class Points(NamedTuple):
         return points
 
     def written_out(self, dtype: object) -> Array:
-        """All points in this dtype. Nothing is copied if they are the rows of X as they are."""
+        """Return all the points as a matrix of this dtype. It is X itself if that needs no change."""
         if not self.has_divisors and self.X.dtype == dtype:
             return self.X
         return fill_by_tiles(self.exact, self.X, IN_CACHE * self.X.shape[1], dtype, self.X.shape[1:])

@@ -1,4 +1,4 @@
-"""The primitives for sparse rows. Time follows the stored values, and centres are dense.
+"""The primitives for sparse rows and dense centres. Their time grows with the number of stored values.
 
 The files here hold the logic and the error bounds. Their arithmetic is stated in `contract.py`, and is done by SciPy on
 the portable path and by numba on the CPU path.

@@ -15,13 +15,19 @@ from gpuclust._runtime.threads import spans
 
 
 class Centers:
-    """Centres that are prepared for products in these columns. They must be 0 in all others."""
+    """Dense centres, prepared for comparison with sparse rows.
+
+    Products use only `columns`, so the centres must be 0 in all others. `earlier` may give centres of the same shape
+    that are no longer needed, whose memory is then reused.
+    """
 
     def __init__(self, centers: HostArray, columns: Columns, earlier: "Centers | None" = None) -> None:
         self.centers = centers
         self._columns = columns
+        # A spare column of zeros meets the values that rows hold outside the kept columns.
         narrow = centers if columns.kept is None else np.pad(columns.narrowed(centers), ((0, 0), (0, 1)))
-        self._products: CenterProducts = kernels().CenterProducts(narrow, earlier and earlier._products)
+        earlier_products = None if earlier is None else earlier._products
+        self._products: CenterProducts = kernels().CenterProducts(narrow, earlier_products)
 
     def nearest(self, X: csr_array) -> HostArray:
         """Return each row's nearest centre by the reference, as int32."""
@@ -35,16 +41,18 @@ class Centers:
     def squared_distances(self, X: csr_array) -> HostArray:
         """Return the squared distance from each row to each centre, to nine digits."""
         squared, norms = self._products.estimates(self._columns.with_spare(X))
-        rows, centers = np.divmod(np.flatnonzero(squared <= least_accurate(X, norms)[:, None]), squared.shape[1])
+        is_too_rough = squared <= least_accurate(X, norms)[:, None]
+        rows, centers = np.divmod(np.flatnonzero(is_too_rough), squared.shape[1])
         if len(rows):
             squared[rows, centers] = kernels().pair_squares(X, rows, self._as_sparse_rows, centers)
         return squared
 
     def _settle(self, X: csr_array, tolerance: float) -> HostArray:
-        """Return each row's nearest centre, by the reference's distances to all that could be."""
+        """Return each row's nearest centre, by the reference's distance to every centre that is still in doubt."""
         squared, norms = self._products.estimates(self._columns.with_spare(X))
         errors = tolerance * (norms[:, None] + self._products.norms) + FLOAT64_FLOOR
-        rows, centers = np.nonzero(squared - errors <= (squared + errors).min(axis=1, keepdims=True))
+        could_be_nearest = squared - errors <= (squared + errors).min(axis=1, keepdims=True)
+        rows, centers = np.nonzero(could_be_nearest)
         squared[:] = np.inf
         squared[rows, centers] = kernels().pair_squares(X, rows, self._as_sparse_rows, centers)
         return squared.argmin(axis=1)
@@ -64,5 +72,8 @@ def sparse_centers(centers: HostArray) -> csr_array:
 
 
 def least_accurate(X: csr_array, norms: HostArray) -> HostArray:
-    """Return, for each row, the squared distance from products under which too many digits have cancelled."""
+    """Return, for each row, the least squared distance that products give to within VALUE_ACCURACY.
+
+    Under it, too many digits have cancelled. `norms` holds, for each row, its own squared length or its centre's.
+    """
     return 4 * float64_tolerance(np.diff(X.indptr) + 64) * norms / VALUE_ACCURACY + FLOAT64_FLOOR

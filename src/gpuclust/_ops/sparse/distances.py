@@ -1,4 +1,4 @@
-"""Distances as values."""
+"""Distances from sparse rows to dense centres."""
 
 from typing import Any
 
@@ -20,17 +20,23 @@ class CenterDistances:
 
     def from_rows(self, X: csr_array) -> HostArray:
         def of_tile(rows: slice) -> HostArray:
-            return np.sqrt(self._prepared.squared_distances(X if rows.stop - rows.start == X.shape[0] else X[rows]))
+            tile = X if rows.stop - rows.start == X.shape[0] else X[rows]  # slicing would copy the whole matrix
+            return np.sqrt(self._prepared.squared_distances(tile))
 
         k = len(self._prepared.centers)
         return fill_by_tiles(of_tile, X, 24 * k, X.dtype, (k,))
 
 
 def squared_distance_to_own(X: csr_array, centers: HostArray, labels: HostArray) -> HostArray:
-    """Return the squared distances to nine digits, and the reference's where a row is close to its centre."""
-    norms = np.array([np.add.reduce(center * center) for center in centers])[labels]  # no copy of all the centres
+    """Return each row's squared distance to `centers[label]`, to nine digits.
+
+    Where a row is so close to its centre that digits would cancel, the value is the reference's.
+    """
+    center_norms = np.array([np.add.reduce(center * center) for center in centers])  # one at a time, to save memory
+    norms = center_norms[labels]
     squared = kernels().squared_to_own(X, centers, labels, norms)
-    if len(close := np.flatnonzero(squared <= least_accurate(X, norms))):
+    close = np.flatnonzero(squared <= least_accurate(X, norms))
+    if len(close):
         squared[close] = kernels().pair_squares(X, close, sparse_centers(centers), labels[close])
     return squared
 

@@ -1,4 +1,4 @@
-"""The nearest centre."""
+"""The nearest dense centre of each sparse row."""
 
 from functools import partial
 from typing import Any
@@ -14,6 +14,8 @@ from gpuclust._runtime.sparse import Columns
 
 
 class PackedCenters(Centers):
+    """Centres that are compared with rows only in the columns that some centre uses."""
+
     def __init__(self, centers: HostArray, dtype: Any) -> None:
         super().__init__(centers, Columns.used_by(centers))
 

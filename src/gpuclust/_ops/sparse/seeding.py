@@ -1,4 +1,4 @@
-"""Sampling rows by their squared distance to the seeds."""
+"""The k-means++ masses of sparse rows, from squared distances that are accurate to nine digits."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,15 +10,17 @@ from gpuclust._ops.sparse.contract import kernels
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.sparse import Columns
 
-NO_SEED = 1e300  # the squared distance before the first
+NO_SEED = 1e300  # each row's squared distance to the nearest seed, while there is none
 
 
 class SeedingMass:
     def __init__(self, X: csr_array, weights: HostArray | None, first_row: int) -> None:
         self.products = kernels().RowProducts(Columns.used_by(X).narrowed(X))
-        self.least_share = 8 * float64_tolerance(2 * int(np.diff(X.indptr).max())) / VALUE_ACCURACY
+        longest_row = int(np.diff(X.indptr).max())
+        # Under this share of a seed's squared length, a squared distance from products is not accurate enough.
+        self.least_share = 8 * float64_tolerance(2 * longest_row) / VALUE_ACCURACY
         self.weights = weights
-        self.closest = np.full(X.shape[0], NO_SEED)
+        self.closest = np.full(X.shape[0], NO_SEED)  # each row's squared distance to its nearest seed
         self.add_best(np.array([first_row]))
 
     def draw(self, fractions: HostArray) -> HostArray:

@@ -18,7 +18,7 @@ class LabelSums:
         self.weights = weights
         self.binning = binning
         self.table = np.zeros((n_labels, width))
-        self.labels = np.full(n_rows, -1, np.int32)
+        self.labels = np.full(n_rows, -1, np.int32)  # those that the table reflects; -1 until a row is added
 
     def update(self, labels: HostArray) -> HostArray:
         labels = np.array(labels, np.int32)
