@@ -1,13 +1,15 @@
-"""Every primitive on the array API alone."""
+"""The portable path: every primitive on the array API alone, with SciPy for the arithmetic of sparse rows.
+
+It needs no compiler, and the other paths must agree with it. The files of the same names in `_ops/` state the
+contracts.
+"""
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these assignments make mypy check the modules against their contracts
     from gpuclust._ops.paths import Path
-    from gpuclust._ops.portable import distances, fuzzy, nearest, neighbors, seeding, sums
-
-    _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors)
-    from gpuclust._ops.portable import sparse
+    from gpuclust._ops.portable import distances, fuzzy, nearest, neighbors, seeding, sparse, sums
     from gpuclust._ops.sparse.contract import Kernels
 
+    _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors)
     _sparse: Kernels = sparse

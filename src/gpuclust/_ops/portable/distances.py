@@ -1,4 +1,4 @@
-"""Distances as values."""
+"""Distances between pairs of rows, from rows to centres, and summed over groups, on the array API."""
 
 from operator import or_
 from typing import Any
@@ -14,7 +14,7 @@ from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles, fold_tiles
 
-COLUMNS = 512  # rows of X in one tile; more would leave too few queries in it
+TARGET_ROWS = 512  # rows that a tile of queries is compared with at once; more would leave too few queries in a tile
 
 # With every value 0 or in this range, no float32 difference's square overflows or vanishes.
 FLOAT32_MAGNITUDES = (2.0**-38, 2.0**50)
@@ -26,7 +26,8 @@ class CenterDistances:
         self.targets = Targets(centers)
 
     def from_rows(self, X: Array) -> Array:
-        targets, k = self.targets, self.targets.rows.shape[0]
+        targets = self.targets
+        k = targets.rows.shape[0]
 
         def tile_distances(rows: slice) -> Array:
             return targets.xp.sqrt(targets.squared_distances(X[rows, :]))
@@ -61,7 +62,7 @@ def magnitudes_of(X: Array) -> Magnitudes:
 
 
 def safe_for_differences(X: Array) -> Array:
-    """X, in float64 if sums of squared differences would not be accurate in its own dtype."""
+    """Return X, converted to float64 if sums of squared differences would not be accurate in its own dtype."""
     least, most = FLOAT32_MAGNITUDES
     if item_size(X) == 8 or X.shape[1] > MOST_FLOAT32_FEATURES:
         return as_float64(X)
@@ -71,32 +72,45 @@ def safe_for_differences(X: Array) -> Array:
 
 
 class DistanceSums:
+    """Sums distances by multiplying tiles of them by a matrix of each row's weight in each group."""
+
     def __init__(self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> None:
+        self.X = X
         self.weights = weights
-        self.X, self.groups, self.n_groups, self.measure = X, groups, n_groups, measure
+        self.groups = groups
+        self.n_groups = n_groups
+        self.measure = measure
 
     def from_rows(self, positions: Array) -> Array:
-        xp, X = namespace(self.X), self.X
+        X = self.X
+        xp = namespace(X)
         queries = xp.take(X, positions, axis=0)
         sums = xp.zeros((queries.shape[0], self.n_groups), dtype=xp.float64, device=device_of(X))
-        for part in spans(X.shape[0], min(COLUMNS, tile_rows(X, 32 * X.shape[1]))):
+        for part in spans(X.shape[0], min(TARGET_ROWS, tile_rows(X, 32 * X.shape[1]))):
             first = int(self.groups[part.start])
             stop = int(self.groups[part.stop - 1]) + 1
-            in_group = as_float64(
-                self.groups[part][:, None] == xp.arange(first, stop, dtype=xp.int32, device=device_of(X))
-            )
-            if self.weights is not None:
-                in_group *= self.weights[part][:, None]
-            sums[:, first:stop] += self._tile_sums(queries, Targets(X[part, :]), in_group)
+            group_weights = self._group_weights(part, first, stop)
+            sums[:, first:stop] += self._sums_to(queries, Targets(X[part, :]), group_weights)
         return sums
 
-    def _tile_sums(self, queries: Array, targets: Targets, in_group: Array) -> Array:
+    def _group_weights(self, rows: slice, first: int, stop: int) -> Array:
+        """Return a matrix with a column for each group from `first` up to `stop`, and each row's weight in its own."""
+        xp = namespace(self.X)
+        group_numbers = xp.arange(first, stop, dtype=xp.int32, device=device_of(self.X))
+        group_weights = as_float64(self.groups[rows][:, None] == group_numbers)
+        if self.weights is not None:
+            group_weights *= self.weights[rows][:, None]
+        return group_weights
+
+    def _sums_to(self, queries: Array, targets: Targets, group_weights: Array) -> Array:
+        """Return each query's sums of distances to the targets, weighted by each column of `group_weights`."""
         xp = targets.xp
 
         def tile_sums(rows: slice) -> Array:
             chords = xp.sqrt(targets.squared_distances(queries[rows, :]))
-            return (
-                chords if self.measure == Measure.CHORD else 2 * xp.asin(xp.where(chords < 2, chords / 2, 1.0))
-            ) @ in_group
+            if self.measure == Measure.CHORD:
+                return chords @ group_weights
+            arcs = 2 * xp.asin(xp.where(chords < 2, chords / 2, 1.0))  # rounding can make a chord longer than 2
+            return arcs @ group_weights
 
-        return fill_by_tiles(tile_sums, queries, targets.bytes_per_row, xp.float64, in_group.shape[1:])
+        return fill_by_tiles(tile_sums, queries, targets.bytes_per_row, xp.float64, group_weights.shape[1:])

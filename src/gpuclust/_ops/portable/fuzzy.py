@@ -1,4 +1,4 @@
-"""Fuzzy memberships, their smoothing, and the sums that they weigh."""
+"""The passes of fuzzy c-means on the array API: computing memberships, smoothing them, and summing rows by them."""
 
 from gpuclust._ops.fuzzy import FuzzySums, ShareOut, Windows
 from gpuclust._ops.shared.product_filter import Targets
@@ -17,17 +17,22 @@ from gpuclust._runtime.arrays import (
 from gpuclust._runtime.threads import spans
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
 
-FITS_BYTES_PER_SLOT = 40  # bounds the windows' results by taking a few clusters at a time
+FITS_BYTES_PER_SLOT = 40  # sets how many clusters are smoothed at once; more takes fewer passes, and more memory
 
 
 class FuzzySweep:
     def __init__(self, X: Array, weights: Array | None, k: int, origin: HostArray, share_out: ShareOut) -> None:
-        self.X, self.weights, self.origin, self.share_out = X, weights, origin, share_out
+        self.X = X
+        self.weights = weights
+        self.origin = origin
+        self.share_out = share_out
         self.memberships = namespace(X).zeros((X.shape[0], k), dtype=X.dtype, device=device_of(X))
 
     def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
-        xp, targets = namespace(self.X), Targets(placed_like((centers - self.origin) * scales, self.X))
-        origin, factors = placed_like(self.origin, self.X), placed_like(scales, self.X)
+        xp = namespace(self.X)
+        targets = Targets(placed_like((centers - self.origin) * scales, self.X))
+        origin = placed_like(self.origin, self.X)
+        factors = placed_like(scales, self.X)
 
         def tile_sums(rows: slice) -> FuzzySums:
             tile = as_float64(self.X[rows, :]) - origin
@@ -52,9 +57,8 @@ def membership_sums(
     def tile_sums(rows: slice) -> FuzzySums:
         tile = as_float64(X[rows, :]) - placed_like(origin, X)
         now = as_float64(memberships[rows, :])
-        return _weigh_tile(
-            tile, None if weights is None else weights[rows], now, m, now - earlier[rows, :], origin, 0.0
-        )
+        tile_weights = None if weights is None else weights[rows]
+        return _weigh_tile(tile, tile_weights, now, m, now - earlier[rows, :], origin, squared=0.0)
 
     return fold_tiles(tile_sums, FuzzySums.combined_with, X, 24 * X.shape[1] + 48 * memberships.shape[1])
 
@@ -62,22 +66,37 @@ def membership_sums(
 def _weigh_tile(
     tile: Array, weights: Array | None, memberships: Array, m: float, changes: Array, origin: HostArray, squared: Array
 ) -> FuzzySums:
-    xp, pulls = namespace(tile), memberships**m
+    """Return the sums for one tile of rows, from which `origin` has already been subtracted.
+
+    `changes` holds how far each membership has moved since the last pass. `squared` holds the squared distances to the
+    centres, or is 0 where there are no centres.
+    """
+    xp = namespace(tile)
+    pulls = memberships**m
     if weights is not None:
         pulls = pulls * weights[:, None]
         changes = xp.where(weights[:, None] > 0, changes, 0.0)
-    sums = down_columns(xp.sum, pulls), pulls.T @ tile, xp.sum(pulls, axis=1) @ (tile * tile)
-    masses, by_center, squares = map(to_host, sums)
-    return FuzzySums(origin, masses, by_center, squares, float(xp.sum(pulls * squared)), float(xp.max(xp.abs(changes))))
+    return FuzzySums(
+        origin=origin,
+        masses=to_host(down_columns(xp.sum, pulls)),
+        sums=to_host(pulls.T @ tile),
+        squares=to_host(xp.sum(pulls, axis=1) @ (tile * tile)),
+        objective=float(xp.sum(pulls * squared)),
+        change=float(xp.max(xp.abs(changes))),
+    )
 
 
 def smooth(windows: Windows, blocks: Array, values: Array) -> Array:
-    xp, parts = namespace(values), spans(values.shape[1], FITS_BYTES_PER_SLOT // item_size(values))
+    xp = namespace(values)
+    parts = spans(values.shape[1], FITS_BYTES_PER_SLOT // item_size(values))
     return xp.concat([_smooth_few(windows, blocks, xp.asarray(values[:, part], copy=True)) for part in parts], axis=1)
 
 
 def _smooth_few(windows: Windows, blocks: Array, values: Array) -> Array:
-    xp, size, width = namespace(values), windows.members.shape[1], values.shape[1]
+    """Smooth a few columns of values: compute every window's fitted values, then average each row's own."""
+    xp = namespace(values)
+    size = windows.members.shape[1]
+    width = values.shape[1]
     bytes_per_row = 32 * size * width
 
     def window_fits(rows: slice) -> Array:
@@ -86,9 +105,10 @@ def _smooth_few(windows: Windows, blocks: Array, values: Array) -> Array:
     fits = xp.reshape(fill_by_tiles(window_fits, values, bytes_per_row, values.dtype, (size, width)), (-1, width))
 
     def mean_fits(rows: slice) -> Array:
-        mine = take_rows(fits, xp.astype(windows.members[rows, :], xp.int64) * size + windows.mirror_slots[rows, :])
+        own_slots = xp.astype(windows.members[rows, :], xp.int64) * size + windows.mirror_slots[rows, :]
+        own_fits = take_rows(fits, own_slots)
         shares = xp.astype(windows.in_use[rows, :], values.dtype)
-        return (shares[:, None, :] @ mine)[:, 0, :] / xp.sum(shares, axis=1, keepdims=True)
+        return (shares[:, None, :] @ own_fits)[:, 0, :] / xp.sum(shares, axis=1, keepdims=True)
 
     return fill_by_tiles(mean_fits, values, bytes_per_row, values.dtype, (width,))
 

@@ -1,4 +1,4 @@
-"""The nearest centre."""
+"""The nearest centre of each row, on the array API."""
 
 from functools import partial
 from typing import Any
@@ -23,18 +23,21 @@ class PackedCenters:
 def assignment(
     X: Array, weights: Array | None, n_centers: int, binning: Binning, cache_bytes_per_row: int
 ) -> SearchThenSum:
-    return SearchThenSum(
-        lambda centers: PackedCenters(centers, X.dtype).nearest(X), partial(LabelSums, X, weights, n_centers, binning)
-    )
+    def search(centers: Array) -> Array:
+        return PackedCenters(centers, X.dtype).nearest(X)
+
+    return SearchThenSum(search, partial(LabelSums, X, weights, n_centers, binning))
 
 
 def _nearest(tile: Array, centers: Targets) -> Array:
+    """Return each row's nearest centre. A matrix product decides most rows, and the reference settles the rest."""
     xp = namespace(tile)
     lower, norms = centers.lower_bounds(tile)
     best = xp.argmin(lower, axis=1)
-    upper = xp.take_along_axis(lower, best[:, None], axis=1)[:, 0] + centers.slack(norms, xp.take(centers.norms, best))
+    best_lower = xp.take_along_axis(lower, best[:, None], axis=1)[:, 0]
+    upper = best_lower + centers.slack(norms, xp.take(centers.norms, best))
     in_reach = lower <= upper[:, None]
-    if int(xp.count_nonzero(in_reach)) == tile.shape[0]:
+    if int(xp.count_nonzero(in_reach)) == tile.shape[0]:  # each row has only its best centre in reach
         return best
     unsure = xp.count_nonzero(in_reach, axis=1) > 1
     candidates = in_reach[unsure]

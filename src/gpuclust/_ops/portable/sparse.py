@@ -77,7 +77,8 @@ def squared_to_own(X: csr_array, centers: HostArray, labels: HostArray, norms: H
         tile = X[rows]
         center_values = centers[labels[rows][row_of_each_value(tile)], tile.indices]
         where_stored = _row_sums(tile, (tile.data - center_values) ** 2)
-        return where_stored + (norms[rows] - _row_sums(tile, center_values**2))
+        where_zero = norms[rows] - _row_sums(tile, center_values**2)
+        return where_stored + where_zero
 
     return fill_by_tiles(of_tile, X, BYTES_PER_VALUE * values_per_row(X), np.float64)
 
@@ -92,20 +93,23 @@ def there_and_back(
 def move_rows(
     X: csr_array, weights: HostArray | None, earlier: HostArray, labels: HostArray, binning: Binning, table: HostArray
 ) -> None:
+    def signed_weights(rows: HostArray, sign: float) -> HostArray:
+        return np.full(len(rows), sign) if weights is None else weights[rows] * (sign * binning.weight_scale)
+
     moved = np.flatnonzero(labels != earlier)
     for part in spans(len(moved), tile_rows(X, 2 * BYTES_PER_VALUE * values_per_row(X))):
         joining = moved[part]
         leaving = joining[earlier[joining] >= 0]
-        for rows, homes, sign in (joining, labels, 1.0), (leaving, earlier, -1.0):
-            signed = np.full(len(rows), sign) if weights is None else weights[rows] * (sign * binning.weight_scale)
-            _add_rows(X[rows], signed, homes[rows], binning, table)
+        _add_rows(X[joining], signed_weights(joining, 1.0), labels[joining], binning, table)
+        _add_rows(X[leaving], signed_weights(leaving, -1.0), earlier[leaving], binning, table)
 
 
 def _add_rows(X: csr_array, weights: HostArray, labels: HostArray, binning: Binning, table: HostArray) -> None:
     """Add each row times its weight, and that weight, to its label's bins."""
     owners = row_of_each_value(X)
     products, errors = two_product(X.data.astype(np.float64), weights[owners])
-    for number, pieces in enumerate(map(add, split(products, binning.values), split(errors, binning.values))):
+    value_pieces = map(add, split(products, binning.values), split(errors, binning.values))
+    for number, pieces in enumerate(value_pieces):
         np.add.at(table[:, number * X.shape[1] :], (labels[owners], X.indices), pieces)
     for number, pieces in enumerate(split(weights, binning.weights)):
         np.add.at(table[:, binning.values.n_bins * X.shape[1] + number], labels, pieces)

@@ -1,4 +1,4 @@
-"""Exact sums of rows by label."""
+"""Exact sums of rows by label, on the array API."""
 
 from operator import add
 
@@ -10,7 +10,10 @@ from gpuclust._runtime.tiles import fold_tiles
 
 
 class LabelSums:
-    """Multiplies the rows' pieces by a matrix of memberships. No partial sum rounds, so the product is exact."""
+    """Sums rows by multiplying their pieces by a matrix of 1 where a row joins a label and -1 where it leaves one.
+
+    No partial sum of pieces rounds, so the product is exact in whatever order the library adds.
+    """
 
     def __init__(self, X: Array, weights: Array | None, n_labels: int, binning: Binning) -> None:
         self.xp = xp = namespace(X)
@@ -26,9 +29,11 @@ class LabelSums:
         (moved,) = xp.nonzero(labels != self.labels)
         if moved.shape[0]:
             k, width = self.table.shape
-            self.table += fold_tiles(
-                lambda part: self._change_from(moved[part], labels), add, moved, 12 * k + 32 * width, min(k, width)
-            )
+
+            def tile_change(part: slice) -> Array:
+                return self._change_from(moved[part], labels)
+
+            self.table += fold_tiles(tile_change, add, moved, 12 * k + 32 * width, min(k, width))
             self.labels = xp.asarray(labels, copy=True)
         return self.table
 
@@ -40,8 +45,9 @@ class LabelSums:
         return as_float64(joins - leaves) @ xp.concat(self._pieces_of(rows), axis=1)
 
     def _pieces_of(self, rows: Array) -> list[Array]:
-        """Return the rows' pieces, in the order of the table's columns."""
-        xp, binning = self.xp, self.binning
+        """Return the weighted rows and their weights, split into a piece for each bin, in the table's column order."""
+        xp = self.xp
+        binning = self.binning
         values = as_float64(xp.take(self.X, rows, axis=0))
         if self.weights is None:
             return [*split(values, binning.values), xp.ones_like(values[:, :1])]
@@ -52,17 +58,23 @@ class LabelSums:
 
 
 def cluster_means(table: Array, binning: Binning, centers: Array) -> tuple[Array, Array]:
-    xp, d = namespace(table), centers.shape[1]
+    xp = namespace(table)
+    d = centers.shape[1]
     n_values = binning.values.n_bins * d
     total, total_error = _add_bins(table[:, :n_values], d)
     weight, weight_error = _add_bins(table[:, n_values:], 1)
     is_filled = weight > 0
-    means = xp.where(is_filled, quotient(total, total_error, xp.where(is_filled, weight, 1.0), weight_error), centers)
-    return means, xp.stack([(weight + weight_error)[:, 0] * (1 / binning.weight_scale), reference(means, centers)])
+    divisor = xp.where(is_filled, weight, 1.0)
+    means = xp.where(is_filled, quotient(total, total_error, divisor, weight_error), centers)
+    label_weights = (weight + weight_error)[:, 0] * (1 / binning.weight_scale)
+    return means, xp.stack([label_weights, reference(means, centers)])
 
 
 def _add_bins(bins: Array, width: int) -> tuple[Array, Array]:
-    """Add up runs of this many columns. Return the rounded sums, and their errors."""
+    """Add up the bins of each sum, where each bin is a run of `width` columns.
+
+    Return the rounded sums, and the errors of that rounding.
+    """
     total = bins[:, :width]
     error = namespace(bins).zeros_like(total)
     for start in range(width, bins.shape[1], width):
@@ -74,4 +86,4 @@ def _add_bins(bins: Array, width: int) -> tuple[Array, Array]:
 def totals_by_label(values: Array, labels: Array, n_labels: int) -> Totals:
     column = values[:, None]
     table = LabelSums(column, None, n_labels, binning_of(column, None)).update(labels)
-    return Totals(to_host(table)[:, :-1].T)
+    return Totals(to_host(table)[:, :-1].T)  # the last column only counts the rows
