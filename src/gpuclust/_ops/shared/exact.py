@@ -4,8 +4,8 @@ Each term is split into pieces, one for each *bin*. A bin's pieces are whole mul
 and are so short that float64 adds all of them without rounding. So neither the order nor the grouping of the additions
 matters, and subtracting a term undoes it exactly. A sum is rounded only when it is read.
 
-The functions that use only plain operators serve arrays, and the CPU kernels compile them too. Their CUDA forms are in
-`kernels/exact.cuh`.
+`two_sum`, `halves`, `two_product` and `quotient` use only plain operators, so they serve arrays as well as numbers. The
+CPU kernels compile them and `bins_for` with numba. The CUDA forms of this arithmetic are in `kernels/exact.cuh`.
 """
 
 import math
@@ -78,8 +78,8 @@ def bins_for(low: int, high: int, n_terms: int) -> Bins:
     first_grain = max(high - piece_bits, LEAST_EXPONENT)
     step = piece_bits + 1  # rounding leaves at most half a grain to the next bin
     n_later_bins = max(0, math.ceil((first_grain - max(low, LEAST_EXPONENT)) / step))
-    first_splitter = math.ldexp(1.5, first_grain + FLOAT64_BITS - 1)  # its last bit is worth 2**first_grain
-    return Bins(first_splitter, ratio=math.ldexp(1.0, -step), n_bins=1 + n_later_bins)
+    # The first splitter's last bit is worth 2**first_grain.
+    return Bins(math.ldexp(1.5, first_grain + FLOAT64_BITS - 1), math.ldexp(1.0, -step), 1 + n_later_bins)
 
 
 def binning_for(n_rows: int, values: Magnitudes, item_size: int, weights: Magnitudes | None) -> Binning:
