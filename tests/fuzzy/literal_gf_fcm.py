@@ -1,4 +1,4 @@
-"""GF-FCM as docs/gf-fcm.md states it, in dense float64 with no shortcuts."""
+"""GF-FCM as docs/algorithms/gf-fcm.md states it, in dense float64 with no shortcuts."""
 
 import numpy as np
 from reference import fuzzy_memberships, squared_distances

@@ -101,6 +101,8 @@ def test_settings_nest_and_stay_in_their_thread():
         {"device": "tpu"},
         {"kernels": "fast"},
         {"n_threads": 0},
+        {"n_threads": True},
+        {"memory_limit": True},
         {"memory_limit": "lots"},
         {"memory_limit": -1},
         {"progress": "y"},
