@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices
 
 from gpuclust._algorithms.fuzzy.filter import GuidedFilter
-from gpuclust._algorithms.fuzzy.update import new_centers, share_out
-from gpuclust._algorithms.fuzzy.weights import entropy_weights
+from gpuclust._algorithms.fuzzy.loop import entropy_weights, new_centers, share_out
 from gpuclust._algorithms.fuzzy.windows import mutual_windows
 from gpuclust._index.repeats import all_repeats
 from gpuclust._index.tree import TreeIndex
@@ -24,7 +23,7 @@ def sample(n=61, d=3, seed=0):
 
 def filtered(path, X, values, weights, eps=0.01, n_neighbors=6):
     windows = mutual_windows(path.put(X), n_neighbors)
-    guided = GuidedFilter(path.put(X), windows, path.put(weights), path.put(eps * X.var(axis=0)))
+    guided = GuidedFilter(windows, path.put(X), path.put(X[0]), path.put(weights), path.put(eps * X.var(axis=0)))
     return path.get(guided.apply(path.put(values)))
 
 

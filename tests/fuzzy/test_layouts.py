@@ -15,10 +15,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.metrics import adjusted_rand_score
 
-from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans
-from gpuclust._algorithms.fuzzy.mean_filter import MeanFilter, noise_variances
-from gpuclust._algorithms.fuzzy.neighborhoods import WindowMean, layout_of
+from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, backend
+from gpuclust._algorithms.fuzzy.filter import GuidedFilter
+from gpuclust._algorithms.fuzzy.noise import noise_variances
+from gpuclust._algorithms.fuzzy.windows import layout_of, layout_windows
 from gpuclust._data.in_memory import Rows
+from gpuclust._ops.fuzzy import Windows
 
 
 def within(shape, radius, order=np.inf):
@@ -43,17 +45,54 @@ def test_the_filter_follows_the_literal_equations(path, shape, radius, as_graph)
     graph = scipy.sparse.coo_array(np.triu(within(shape, 1)) * 0.3)
     rows, ridges = Rows(path.put(X)), np.array([0.01, 0.1, 1])
     with rows:
-        mean = WindowMean(layout_of(None, graph, radius, rows) if as_graph else layout_of(shape, None, radius, rows))
-        found = MeanFilter(mean, rows.X, rows.origin, path.put(weights), path.put(ridges)).apply(path.put(values))
+        layout = layout_of(None, graph, radius, rows) if as_graph else layout_of(shape, None, radius, rows)
+        guided = GuidedFilter(layout_windows(layout), rows.X, rows.origin, path.put(weights), path.put(ridges))
+        found = guided.apply(path.put(values))
     windows = [np.flatnonzero(row) for row in within(shape, radius)]
     assert_allclose(path.get(found), literal_filter(X - 1e3, windows, values, weights, ridges), atol=1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [("f4", 1e-6), ("f8", 1e-10)])
+@pytest.mark.parametrize("has_hub", [False, True])
+def test_a_masked_graph_follows_the_literal_equations_by_blocks_or_by_means(path, has_hub, dtype, atol):
+    rng, links = np.random.default_rng(0), within((8, 10), 1, order=1)
+    links[7, :] = links[:, 7] = np.arange(80) == 7  # a row with no neighbours
+    if has_hub:
+        links[33, :] = links[:, 33] = True
+    is_present = np.arange(80) % 6 > 0
+    X = np.where(is_present[:, None], rng.normal(size=(80, 3)), 1e20).astype(dtype)
+    values, weights, ridges = rng.dirichlet(np.ones(4), 80).astype(dtype), rng.dirichlet(np.ones(3)), np.full(3, 0.01)
+    with Rows(path.put(X), path.put(is_present * 1.0)) as rows:
+        windows = layout_windows(layout_of(None, scipy.sparse.csr_array(links), 1, rows))
+        guided = GuidedFilter(windows, rows.X, rows.origin, path.put(weights), path.put(ridges))
+        found = path.get(guided.apply(path.put(values)), dtype)
+    assert isinstance(guided.windows, Windows) != has_hub
+    members = [np.flatnonzero(row) for row in links[is_present][:, is_present]]
+    expected = literal_filter(X[is_present].astype(float), members, values[is_present].astype(float), weights, ridges)
+    assert_allclose(found[is_present], expected, atol=atol, rtol=0)
+    assert_array_equal(found[~is_present], values[~is_present])
+
+
+def test_a_hub_does_not_make_memory_grow_with_its_window():
+    X, graph = stripes((60, 60))[0], scipy.sparse.lil_array(grid_to_graph(60, 60))
+    graph[0, :100] = 1
+    model = GuidedFuzzyCMeans(3, connectivity=graph.tocsr(), n_init=1, random_state=0).fit(X)
+    assert peak_bytes(lambda: model.fit(X)) < 2000 * len(X)
+
+
+def test_a_graph_keeps_the_window_means_where_blocks_would_pass_the_memory_limit():
+    X = stripes()[0]
+    model = GuidedFuzzyCMeans(3, connectivity=grid_to_graph(24, 30), n_init=1, random_state=0)
+    expected = model.fit(X).memberships_
+    with backend.config(memory_limit=600_000):
+        assert_allclose(model.fit(X).memberships_, expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("radius", [1, 3])
 def test_the_noise_is_estimated_for_each_feature(radius):
     rows = Rows(np.random.default_rng(0).normal(0, [1, 5, 0], (40_000, 3)))
     size = (2 * radius + 1) ** 2
-    found = noise_variances(WindowMean(layout_of((200, 200), None, radius, rows)), rows.X, rows.origin)
+    found = noise_variances(layout_windows(layout_of((200, 200), None, radius, rows)), rows.X, rows.origin)
     assert_allclose(found, np.array([1, 25, 0]) * (size - 1) / size, rtol=0.05)
 
 
@@ -131,15 +170,15 @@ def test_a_grid_and_a_graph_exclude_each_other():
 def test_the_noise_is_judged_without_blank_regions(background, n_blank_lines):
     noisy = np.random.default_rng(0).normal(3, 0.5, (60, 80))
     rows = Rows(np.r_[np.full((n_blank_lines, 80), background), noisy].reshape(-1, 1))
-    mean = WindowMean(layout_of((n_blank_lines + 60, 80), None, 2, rows))
-    assert noise_variances(mean, rows.X, rows.origin) == pytest.approx([0.25 * 24 / 25], rel=0.1)
+    windows = layout_windows(layout_of((n_blank_lines + 60, 80), None, 2, rows))
+    assert noise_variances(windows, rows.X, rows.origin) == pytest.approx([0.25 * 24 / 25], rel=0.1)
 
 
 def test_a_drawing_with_fine_detail_has_no_noise():
     page = np.ones((60, 80))
     page[10:40, 10:70] = np.random.default_rng(0).random((30, 60)) > 0.2
     rows = Rows(page.reshape(-1, 1))
-    assert noise_variances(WindowMean(layout_of(page.shape, None, 2, rows)), rows.X, rows.origin) == [0]
+    assert noise_variances(layout_windows(layout_of(page.shape, None, 2, rows)), rows.X, rows.origin) == [0]
 
 
 def test_an_image_of_another_shape_is_filtered_on_its_own_grid(path):

@@ -5,7 +5,8 @@ data, so a few are tried on a sample, and the one whose walk falls most clearly 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from operator import add, itemgetter
+from operator import add, attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,58 +33,94 @@ from gpuclust._runtime.arrays import Array, HostArray, as_float64, to_host
 from gpuclust._runtime.linalg import eigenvectors
 from gpuclust._runtime.tiles import fold_tiles
 
-MOST_LANDMARKS = 512
-LANDMARK_ITERATIONS, TRIAL_ITERATIONS = 3, 30
-SAMPLE_ROWS_PER_LANDMARK = 16
+MOST_LANDMARKS = 512  # more follow finer shapes, but each row is compared with all of them
+LANDMARK_ITERATIONS = 3  # of k-means; landmarks need only spread along the rows, so more would gain little
+TRIAL_ITERATIONS = 30  # of the k-means that splits a trial's landmarks into parts; more judge it better, and slower
+SAMPLE_ROWS_PER_LANDMARK = 16  # for the trials; more judge the bandwidths more steadily, and slower
 RANKS = 3, 5, 7  # of a `Bandwidth`; low ones follow thin curves, and high ones bridge sparse patches
 CAP = 30  # times the mean squared distance of a landmark's rows; in a dense group, gaps are seldom wider
 LEAST_GROUP = 5  # rows within its cap, for a landmark to have one; fewer are strays, and no part of their own
 LEAST_LEAK = 1e-3  # a smaller chance of leaving a part counts as none, or stray rows would make the best parts
 
 
+class _Trial(NamedTuple):
+    """One scaling and bandwidth that was tried."""
+
+    score: float  # how fast the walk's next mode fades, over how often it leaves one of its k parts; higher is better
+    feature_map: FeatureMap
+
+
+class _Modes(NamedTuple):
+    """The k slowest modes of the walk between landmarks."""
+
+    projection: HostArray  # from a row's chances of stepping to each landmark to its value in each mode
+    next_decay: float  # the share of the next slowest mode that fades in one step
+
+
 def fit_diffusion(rows: Rows, feature_weights: Array, variances: Array, k: int, rng: np.random.Generator) -> FeatureMap:
-    count = min(max(min(MOST_LANDMARKS, rows.n_rows // 2), 2 * k), rows.n_rows)
-    size = SAMPLE_ROWS_PER_LANDMARK * count
-    sample = rows if rows.n_rows <= size else weighted_sample(rows, size, k, rng)
-    scalings = unit_variance_scales(feature_weights, variances), rows.xp.sqrt(feature_weights) / rows.xp.sqrt(variances)
-    trials = (trial for scales in scalings for trial in _trials(sample, rows.origin, scales, count, k, rng))
-    best = max(trials, key=itemgetter(0))[1]
+    """Return the map to k diffusion features, with the scaling and the bandwidth that best split the rows in k."""
+    n_landmarks = min(max(min(MOST_LANDMARKS, rows.n_rows // 2), 2 * k), rows.n_rows)
+    sample_size = SAMPLE_ROWS_PER_LANDMARK * n_landmarks
+    sample = rows if rows.n_rows <= sample_size else weighted_sample(rows, sample_size, k, rng)
+    as_given = unit_variance_scales(feature_weights, variances)
+    standardized = rows.xp.sqrt(feature_weights) / rows.xp.sqrt(variances)
+    trials = (
+        trial
+        for scales in (as_given, standardized)
+        for trial in _trials(sample, rows.origin, scales, n_landmarks, k, rng)
+    )
+    best = max(trials, key=attrgetter("score")).feature_map
     if sample is rows:
         return best
+    # The sample chose the walk, but its modes come from all the rows.
     chances = similarities("diffusion", best)
-    products = _fold_products(rows, count, lambda tile: [chances(tile)])[0]
-    return best | {"projection": rows.on_device(_slow_modes(products, k)[1])}
+    (flows,) = _landmark_flows(rows, n_landmarks, lambda tile: [chances(tile)])
+    return best | {"projection": rows.on_device(_slow_modes(flows, k).projection)}
 
 
 def _trials(
-    rows: Rows, origin: Array, scales: Array, count: int, k: int, rng: np.random.Generator
-) -> Iterator[tuple[float, FeatureMap]]:
-    """Yield each bandwidth's score and map. The score is how much sooner the walk leaves a further part than its k."""
+    rows: Rows, origin: Array, scales: Array, n_landmarks: int, k: int, rng: np.random.Generator
+) -> Iterator[_Trial]:
+    """Place landmarks among the rows under one scaling of the features, and yield a trial for each bandwidth."""
     points = Rows((as_float64(rows.X) - origin) * scales, rows.weights)
-    seeds = spread_rows(points, count, rng, n_trials=1)  # among so many seeds, rounding would choose between trials
-    landmarks = lloyd(
-        assigned(points, len(seeds)), points.take(np.array(seeds)), LANDMARK_ITERATIONS, 0, EUCLIDEAN
-    ).centers
+    landmarks = _place_landmarks(points, n_landmarks, rng)
     targets = Targets(landmarks)
     bandwidths = [*map(Bandwidth, RANKS), Bandwidth(RANKS[-1], _caps(points, landmarks))]
-    flows = _fold_products(points, count, lambda tile: step_chances(targets.squared_distances(tile), bandwidths))
-    for (rank, caps), products in zip(bandwidths, flows, strict=True):
-        next_leak, projection = _slow_modes(products, k)
-        arrays = {"projection": rows.on_device(projection), "rank": rows.on_device(np.array([rank]))}
-        feature_map = {"origin": origin, "scales": scales, "landmarks": landmarks} | arrays
-        feature_map |= {} if caps is None else {"caps": caps}
-        embedded = Rows(
-            features("diffusion", feature_map, landmarks / scales + origin), rows.on_device(products.sum(1))
-        )
-        search = Search(
-            k, Starts("k-means++", 1, rng if caps is None else 0), EUCLIDEAN, TRIAL_ITERATIONS, 0.0, refines=True
-        )
-        parts = PreparedCenters(search.cluster(embedded).centers).nearest(embedded.X)
-        yield round((next_leak + LEAST_LEAK) / (_leak(products, to_host(parts), k) + LEAST_LEAK), 6), feature_map
+    all_flows = _landmark_flows(
+        points, n_landmarks, lambda tile: step_chances(targets.squared_distances(tile), bandwidths)
+    )
+    for (rank, caps), flows in zip(bandwidths, all_flows, strict=True):
+        modes = _slow_modes(flows, k)
+        feature_map = {
+            "origin": origin,
+            "scales": scales,
+            "landmarks": landmarks,
+            "projection": rows.on_device(modes.projection),
+            "rank": rows.on_device(np.array([rank])),
+        }
+        if caps is not None:
+            feature_map["caps"] = caps
+        embedded = features("diffusion", feature_map, landmarks / scales + origin)
+        parts = _split(Rows(embedded, rows.on_device(flows.sum(axis=1))), k, rng if caps is None else 0)
+        score = (modes.next_decay + LEAST_LEAK) / (_leak(flows, parts, k) + LEAST_LEAK)
+        yield _Trial(round(score, 6), feature_map)  # or the last bits would choose between equal trials
+
+
+def _place_landmarks(points: Rows, count: int, rng: np.random.Generator) -> Array:
+    """Return the centres of a short run of k-means."""
+    seeds = spread_rows(points, count, rng, n_trials=1)  # among so many seeds, rounding would choose between trials
+    start = points.take(np.array(seeds))
+    return lloyd(assigned(points, len(seeds)), start, LANDMARK_ITERATIONS, 0, EUCLIDEAN).centers
+
+
+def _split(embedded: Rows, k: int, random_state: np.random.Generator | int) -> HostArray:
+    """Return the label of each embedded landmark, from k-means with k clusters."""
+    search = Search(k, Starts("k-means++", 1, random_state), EUCLIDEAN, TRIAL_ITERATIONS, 0.0, refines=True)
+    return to_host(PreparedCenters(search.cluster(embedded).centers).nearest(embedded.X))
 
 
 def _caps(points: Rows, landmarks: Array) -> Array:
-    """Return the widest gap for each landmark's rows, from how closely the landmarks follow the rows there.
+    """Return the widest gap that each landmark's rows may take as their bandwidth, from how near to it they lie.
 
     A small, far group has few landmarks. Its rows' next ones lie in another group, and would set a bandwidth that
     reaches that far.
@@ -97,24 +134,30 @@ def _caps(points: Rows, landmarks: Array) -> Array:
     return points.on_device(np.where((n_within >= LEAST_GROUP) & (caps > 0), caps, np.inf))
 
 
-def _fold_products(rows: Rows, count: int, chances: Callable[[Array], Iterable[Array]]) -> HostArray:
-    """For each set of chances, the weight that flows between each two landmarks through the rows."""
+def _landmark_flows(rows: Rows, n_landmarks: int, chances: Callable[[Array], Iterable[Array]]) -> HostArray:
+    """Return, for each of some walks, the matrix of the weight that flows between two landmarks through the rows.
 
-    def tile_products(part: slice) -> Array:
-        roots = 1.0 if rows.weights is None else rows.xp.sqrt(rows.weights[part])[:, None]
-        return rows.xp.stack([(tile := shares * roots).T @ tile for shares in chances(rows.X[part, :])])
+    `chances` takes a tile of rows, and gives for each walk their chances of stepping to each landmark.
+    """
 
-    return to_host(fold_tiles(tile_products, add, rows.X, 64 * count + 32 * rows.n_features, count // 2))
+    def tile_flows(part: slice) -> Array:
+        root_weights = 1.0 if rows.weights is None else rows.xp.sqrt(rows.weights[part])[:, None]
+        weighted = (shares * root_weights for shares in chances(rows.X[part, :]))
+        return rows.xp.stack([shares.T @ shares for shares in weighted])
 
-
-def _slow_modes(products: HostArray, k: int) -> tuple[float, HostArray]:
-    """How fast the walk's next mode fades, and the projection onto its k slowest."""
-    roots = np.sqrt(products.sum(axis=1))[:, None]  # each row's chances sum to 1, so these are the landmarks' shares
-    values, vectors = eigenvectors(products / roots / roots.T, k + 1)
-    return 1 - float(np.append(values, 0)[k]), vectors[:, :k] / roots
+    return to_host(fold_tiles(tile_flows, add, rows.X, 64 * n_landmarks + 32 * rows.n_features, n_landmarks // 2))
 
 
-def _leak(products: HostArray, parts: HostArray, k: int) -> float:
-    """The chance that a step leaves its part, as a mean over the parts."""
-    kept = np.bincount(parts, np.sum(products, axis=1, where=parts[:, None] == parts), k)
-    return 1 - float(np.mean(kept / np.maximum(np.bincount(parts, products.sum(axis=1), k), 1e-300)))
+def _slow_modes(flows: HostArray, k: int) -> _Modes:
+    """Return the k slowest modes of the walk that has these flows between its landmarks."""
+    roots = np.sqrt(flows.sum(axis=1))[:, None]  # each row's chances sum to 1, so the sums are the landmarks' weights
+    values, vectors = eigenvectors(flows / roots / roots.T, k + 1)
+    next_value = float(values[k]) if len(values) > k else 0.0
+    return _Modes(projection=vectors[:, :k] / roots, next_decay=1 - next_value)
+
+
+def _leak(flows: HostArray, parts: HostArray, k: int) -> float:
+    """Return the chance that a step leaves its part, as a mean over the k parts. `parts` labels the landmarks."""
+    staying = np.bincount(parts, np.sum(flows, axis=1, where=parts[:, None] == parts), k)
+    totals = np.bincount(parts, flows.sum(axis=1), k)
+    return 1 - float(np.mean(staying / np.maximum(totals, 1e-300)))

@@ -17,92 +17,112 @@ from gpuclust._runtime.linalg import column_products, eigenvectors, mean_and_var
 from gpuclust._runtime.tiles import fill_by_tiles
 
 KERNELS = "rbf", "diffusion"
-RBF_LANDMARKS = 128
+RBF_LANDMARKS = 128  # more approximate the kernel better, and each adds a feature to every row
 LEAST_EIGENVALUE = 1e-6  # of the largest; smaller ones would only amplify rounding
 
 FeatureMap = dict[str, Array]
+"""A kernel's arrays. `(x - origin) * scales` brings a row among the "landmarks", and "projection" takes its
+similarities to them to its features. The diffusion kernel adds its bandwidth's "rank", and perhaps "caps".
+"""
 
 
 class Bandwidth(NamedTuple):
     """How far the diffusion kernel's walk steps from a row."""
 
-    rank: int  # it follows the gap between the row's second nearest landmark and the one of this rank, counted from 0
-    caps: Array = None  # by a row's nearest landmark, the most that a gap between squared distances counts for
+    rank: int  # the width is the gap from a row's second nearest landmark to the one of this rank, counted from 0
+    caps: Array = None  # for each landmark, the largest gap in squared distance for the rows that are nearest to it
 
 
 def fit_rbf(rows: Rows, feature_weights: Array, variances: Array, width: float, rng: np.random.Generator) -> FeatureMap:
-    """Nyström features, on landmarks drawn evenly."""
-    xp, picked = rows.xp, rows.take(rng.choice(rows.n_rows, min(RBF_LANDMARKS, rows.n_rows), replace=False))
+    """Return the map to the Nyström features of a Gaussian kernel, with rows drawn uniformly as landmarks.
+
+    The kernel's squared width is `width` times the total variance of the weighted features.
+    """
+    size = min(RBF_LANDMARKS, rows.n_rows)
+    picked = rows.take(rng.choice(rows.n_rows, size, replace=False))
     scales = unit_variance_scales(feature_weights, variances) / math.sqrt(width)
     feature_map = {"origin": rows.origin, "scales": scales, "landmarks": (as_float64(picked) - rows.origin) * scales}
-    to_landmarks, size = similarities("rbf", feature_map), picked.shape[0]
+    to_landmarks = similarities("rbf", feature_map)
     bytes_per_row = 64 * size + 32 * rows.n_features
-    among = fill_by_tiles(lambda part: to_landmarks(picked[part, :]), picked, bytes_per_row, xp.float64, (size,))
-    values, vectors = eigenvectors(to_host(among))
+    gram = fill_by_tiles(lambda part: to_landmarks(picked[part, :]), picked, bytes_per_row, rows.xp.float64, (size,))
+    values, vectors = eigenvectors(to_host(gram))
     kept = values > LEAST_EIGENVALUE * values[0]
     return feature_map | {"projection": rows.on_device(vectors[:, kept] / np.sqrt(values[kept]))}
 
 
 def unit_variance_scales(feature_weights: Array, variances: Array) -> Array:
-    """Factors for the features, after which the rows' total variance is 1."""
+    """Return a factor for each feature that applies its weight, and brings the rows' total variance to 1."""
     xp = namespace(variances)
     return xp.sqrt(feature_weights) / xp.sqrt(xp.sum(feature_weights * variances))
 
 
 def features(kernel: str, feature_map: FeatureMap, X: Array) -> Array:
+    """Return the rows' features under a fitted kernel, in X's dtype. Diffusion features have unit length."""
     to_landmarks = similarities(kernel, feature_map)
     projection = feature_map["projection"]
 
     def tile_features(rows: slice) -> Array:
         projected = to_landmarks(X[rows, :]) @ projection
-        return projected if kernel == "rbf" else unit_rows(projected)
+        return projected if kernel == "rbf" else _unit_rows(projected)
 
     return fill_by_tiles(tile_features, X, 64 * projection.shape[0] + 32 * X.shape[1], X.dtype, projection.shape[1:])
 
 
 def safe_kernel_exponent(kernel: str, mapped: Rows, n_features: int, k: int) -> float:
-    """An m that follows the features' effective dimension."""
+    """Return an m at which the centres don't collapse, from the effective dimension of a kernel's features.
+
+    `mapped` holds those features, and `n_features` is the number that the rows had before.
+    """
     if kernel == "diffusion":
         return safe_exponent(k)
-    scatter = to_host(column_products(mapped.X, mapped.weights, mean_and_variance(mapped.X, mapped.weights)[0]))
+    mean, _ = mean_and_variance(mapped.X, mapped.weights)
+    scatter = to_host(column_products(mapped.X, mapped.weights, mean))
+    # This is 1 / d for rows that spread evenly over d dimensions.
     concentration = np.sum(scatter * scatter) / np.trace(scatter) ** 2 if scatter.any() else 1.0
     return min(safe_exponent(n_features), 1 + float(concentration))
 
 
 def similarities(kernel: str, feature_map: FeatureMap) -> Callable[[Array], Array]:
-    """From a tile of rows to their similarity to each landmark."""
+    """Return a function that gives a tile of rows their similarity to each landmark, under this kernel."""
     landmarks = Targets(feature_map["landmarks"])
     rank = int(feature_map["rank"][0]) if kernel == "diffusion" else 0
 
     def of_tile(tile: Array) -> Array:
         squared = landmarks.squared_distances((as_float64(tile) - feature_map["origin"]) * feature_map["scales"])
-        return (
-            landmarks.xp.exp(-squared)
-            if kernel == "rbf"
-            else next(step_chances(squared, [Bandwidth(rank, feature_map.get("caps"))]))
-        )
+        if kernel == "rbf":
+            return landmarks.xp.exp(-squared)
+        return next(step_chances(squared, [Bandwidth(rank, feature_map.get("caps"))]))
 
     return of_tile
 
 
 def step_chances(squared: Array, bandwidths: Iterable[Bandwidth]) -> Iterator[Array]:
-    """Yield, for each bandwidth, the chances of a step from each row to each landmark."""
+    """Yield, for each bandwidth, the chances of a step from each row to each landmark, given their squared distances.
+
+    A row's two nearest landmarks are equally likely, unless a cap parts them. Beyond those, the chance falls by a
+    factor of e for each quarter of the bandwidth's gap.
+    """
     xp = namespace(squared)
     ranked = xp.sort(squared, axis=1, stable=False)
+
+    def at_rank(rank: int) -> Array:
+        return ranked[:, min(rank, squared.shape[1] - 1)][:, None]
+
     for rank, caps in bandwidths:
-        nearest, second, ranking = (ranked[:, min(place, squared.shape[1] - 1)][:, None] for place in (0, 1, rank))
-        gaps = ranking - second
+        second = at_rank(1)
+        gaps = at_rank(rank) - second
         if caps is not None:
             own_caps = xp.take(caps, xp.argmin(squared, axis=1))[:, None]
-            second = xp.minimum(second, nearest + own_caps)
-            gaps = xp.minimum(ranking - second, own_caps)
-        steps = xp.where(squared > second, squared - second, 0.0) / (-0.25 * gaps - 1e-12)
-        shares = xp.exp(xp.where(steps > -60, steps, -60.0))
+            second = xp.minimum(second, at_rank(0) + own_caps)
+            gaps = xp.minimum(at_rank(rank) - second, own_caps)
+        exponents = xp.where(squared > second, squared - second, 0.0) / (-0.25 * gaps - 1e-12)
+        shares = xp.exp(xp.where(exponents > -60, exponents, -60.0))  # so that every landmark can be reached
         shares /= xp.sum(shares, axis=1, keepdims=True)
         yield shares
 
 
-def unit_rows(values: Array) -> Array:
+def _unit_rows(values: Array) -> Array:
+    """Return the rows scaled to unit length. A row of zeros stays as it is."""
     xp = namespace(values)
     lengths = xp.sqrt(xp.sum(values * values, axis=1, keepdims=True))
     return values / xp.where(lengths > 0, lengths, 1.0)

@@ -1,71 +1,206 @@
-"""The guided filter: in each window, memberships are replaced by a ridge fit to the features.
+"""The guided filter (He, Sun and Tang, 2010), and its use on memberships."""
 
-That is a fixed linear map W. It is kept as a Gram block for each window, so a pass is free of the feature count.
-"""
-
-from collections.abc import Callable
+from typing import NamedTuple
 
 from gpuclust._algorithms.fuzzy.loop import sweep_over
+from gpuclust._algorithms.fuzzy.windows import GraphWindows, LayoutWindows, centered_column
 from gpuclust._data.in_memory import Rows
 from gpuclust._ops.fuzzy import FuzzySums, Windows, as_memberships, membership_sums, smooth
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, device_of, namespace, take_rows, to_host
+from gpuclust._runtime.arrays import (
+    Array,
+    HostArray,
+    as_float64,
+    cast,
+    device_of,
+    item_size,
+    namespace,
+    take_rows,
+    to_host,
+)
 from gpuclust._runtime.linalg import mean_and_variance
+from gpuclust._runtime.memory import fits_memory, require_memory, tile_rows
 from gpuclust._runtime.progress import progress
-from gpuclust._runtime.tiles import fill_by_tiles
+from gpuclust._runtime.threads import spans
+from gpuclust._runtime.tiles import fill_by_tiles, run_tiles
 
-MOST_AUTO_PASSES = 30
-KEPT_VARIANCE = 0.6  # "auto" smooths for as long as this share of the memberships' variance is left
+MOST_AUTO_PASSES = 30  # more would smooth further along a cluster, but each costs time in every iteration
+KEPT_VARIANCE = 0.6  # of the memberships' variance, by passes="auto"; less smooths more, and blurs clusters together
+WINDOW_BYTES_PER_SLOT = 49  # a padded window's members, and the portable path's results for a few clusters
+MOST_BLOCK_MEMORY = 4  # times that of the window means; more gives more graphs the quicker Gram blocks
+MOST_TEMPORARY_BYTES = 3 << 27  # of the window means, on all threads together; more keeps more threads busy
 
 
 class GuidedFilter:
-    def __init__(self, X: Array, windows: Windows, feature_weights: Array, ridges: Array) -> None:
-        self.xp = xp = namespace(X)
-        self.windows, size = windows, windows.members.shape[1]
+    """A linear map that smooths values within windows, but keeps the edges that a guide shows.
 
-        def blocks(rows: slice) -> Array:
-            in_use = as_float64(windows.in_use[rows, :])[:, :, None]
-            counts = xp.sum(in_use, axis=1, keepdims=True)
-            offsets = as_float64(take_rows(X, windows.members[rows, :])) - as_float64(X[rows, :])[:, None, :]
-            offsets = (offsets - xp.sum(offsets, axis=1, keepdims=True) / counts) * in_use
-            variances = xp.sum(offsets * offsets, axis=1, keepdims=True) / counts
-            guides = xp.concat([in_use, offsets * xp.sqrt(feature_weights) / xp.sqrt(variances + ridges)], axis=2)
-            return guides @ xp.matrix_transpose(guides) / counts
+    In window k, the values u get a ridge fit to each feature f of the guide x. Each row then takes the mean of its
+    fitted values in all its windows, with feature f counted by its weight w_f:
 
-        self.blocks = fill_by_tiles(blocks, X, 16 * size * (size + 2 * X.shape[1]), X.dtype, (size, size))
+        a_kf = cov_k(x_f, u) / (var_k(x_f) + ridge_f)
+        u'_j = mean over the windows k that hold j of [mean_k(u) + sum_f w_f a_kf (x_jf - mean_k(x_f))]
+
+    The map is stored in one of two ways. Small windows get a Gram block each, which takes their values straight to the
+    fitted values, so that a pass costs the same for any number of features. On a grid, and on a graph whose blocks
+    would be too large, a pass takes the window means above for each feature in turn.
+
+    `windows` come from mutual neighbours, a graph or a grid. A row that they mask keeps its values. `origin` is a point
+    among the guide's rows. `feature_weights`, which sum to 1, and `ridges` have an entry for each feature.
+    """
+
+    def __init__(
+        self, windows: Windows | LayoutWindows, guide: Array, origin: Array, feature_weights: Array, ridges: Array
+    ) -> None:
+        if isinstance(windows, GraphWindows) and _claim_room_for_blocks(windows, guide):
+            windows = windows.padded()
+        self.windows = windows
+        if isinstance(windows, Windows):
+            self._blocks = _gram_blocks(windows, guide, feature_weights, ridges)
+        else:
+            self._features = _guide_features(windows, guide, origin, feature_weights, ridges)
 
     def apply(self, values: Array) -> Array:
-        """W @ values."""
-        return smooth(self.windows, self.blocks, values)
+        """Return each column of `values` after one pass of the filter."""
+        if isinstance(self.windows, Windows):
+            return smooth(self.windows, self._blocks, values)
+        return _apply_by_means(self.windows, self._features, values)
+
+    def filter_memberships(self, memberships: Array, passes: int) -> Array:
+        """Return the memberships after one or more passes, clipped at 0 and scaled so that each row sums to 1 again."""
+        for _ in range(passes):
+            memberships = self.apply(memberships)
+        return as_memberships(memberships)
 
 
-def choose_passes(apply: Callable[[Array], Array], memberships: Array, weights: Array | None) -> int:
-    def spread(values: Array) -> float:
-        return float(namespace(values).sum(mean_and_variance(values, weights)[1]))
+def block_bytes_per_row(window_size: int, guide: Array) -> int:
+    """Return the memory that filtering by Gram blocks takes for each row, with windows padded to this size."""
+    return window_size * (window_size * item_size(guide) + WINDOW_BYTES_PER_SLOT)
 
-    least = KEPT_VARIANCE * spread(memberships)
+
+def _claim_room_for_blocks(windows: GraphWindows, guide: Array) -> bool:
+    """Return whether a graph's Gram blocks are small enough to use. If they are, check that the device has room.
+
+    One hub pads every window to its own size, so the blocks are weighed against what the window means would need. The
+    answer doesn't depend on the free memory, because it decides the last bits of the results.
+    """
+    n_rows, n_features = guide.shape
+    block_bytes = n_rows * block_bytes_per_row(windows.largest_size(), guide)
+    mean_bytes = n_rows * (16 * n_features + _temporary_bytes_per_value(windows))
+    fits_as_cache = fits_memory(2 * block_bytes)  # caches may take a quarter of a `memory_limit`
+    if block_bytes > MOST_BLOCK_MEMORY * mean_bytes or not fits_as_cache:
+        return False
+    require_memory(block_bytes, f"The guided filter on {n_rows:,} rows", guide)
+    return True
+
+
+def _gram_blocks(windows: Windows, guide: Array, feature_weights: Array, ridges: Array) -> Array:
+    """Return, for each window, the square matrix that takes its members' values to their fitted values.
+
+    That is Z Zᵀ over the number of members. Z has a column of ones, and for each feature the members' offsets from
+    their mean, times sqrt(weight / (variance + ridge)). Its rows for the slots that are not in use are 0.
+    """
+    xp = namespace(guide)
+    size = windows.members.shape[1]
+
+    def tile_blocks(rows: slice) -> Array:
+        in_use = as_float64(windows.in_use[rows, :])[:, :, None]
+        counts = xp.sum(in_use, axis=1, keepdims=True)
+        # Offsets from the window's own row lose no digits, and are 0 in unused slots, which repeat that row.
+        offsets = as_float64(take_rows(guide, windows.members[rows, :])) - as_float64(guide[rows, :])[:, None, :]
+        offsets = (offsets - xp.sum(offsets, axis=1, keepdims=True) / counts) * in_use
+        variances = xp.sum(offsets * offsets, axis=1, keepdims=True) / counts
+        Z = xp.concat([in_use, offsets * xp.sqrt(feature_weights) / xp.sqrt(variances + ridges)], axis=2)
+        return Z @ xp.matrix_transpose(Z) / counts
+
+    return fill_by_tiles(tile_blocks, guide, 16 * size * (size + 2 * guide.shape[1]), guide.dtype, (size, size))
+
+
+class _GuideFeatures(NamedTuple):
+    """What filtering by window means keeps of the guide. The lists have a float64 column for each feature."""
+
+    guide: Array
+    origin: Array
+    means: list[Array]  # over each window, measured from the origin
+    gains: list[Array]  # weight / (variance + ridge), which turns a window's covariance into a weighted slope
+
+
+def _guide_features(
+    windows: LayoutWindows, guide: Array, origin: Array, feature_weights: Array, ridges: Array
+) -> _GuideFeatures:
+    """Return the statistics of each of the guide's features over each window."""
+    features = _GuideFeatures(guide, origin, means=[], gains=[])
+    for feature in range(guide.shape[1]):
+        means, variances = windows.mean_and_variance(centered_column(guide, origin, feature))
+        features.means.append(means)
+        features.gains.append(feature_weights[feature] / (variances + ridges[feature]))
+    return features
+
+
+def _temporary_bytes_per_value(windows: LayoutWindows) -> int:
+    """Return the working memory that a pass by window means takes for each value that it filters."""
+    return 64 + 16 * windows.terms_per_row
+
+
+def _apply_by_means(windows: LayoutWindows, features: _GuideFeatures, values: Array) -> Array:
+    """Return the filtered values in their own dtype, working on a few columns at a time to bound the memory."""
+    result = windows.xp.empty_like(values)
+
+    def fill(columns: slice) -> None:
+        result[:, columns] = cast(_fitted_values(windows, features, as_float64(values[:, columns])), values.dtype)
+
+    column_bytes = _temporary_bytes_per_value(windows) * values.shape[0]
+    parts = spans(values.shape[1], tile_rows(values, column_bytes))
+    part_bytes = column_bytes * parts[0].stop
+    for wave in spans(len(parts), max(1, MOST_TEMPORARY_BYTES // part_bytes)):
+        run_tiles(fill, values, parts[wave], part_bytes)
+    return result
+
+
+def _fitted_values(windows: LayoutWindows, features: _GuideFeatures, values: Array) -> Array:
+    """Fit a line in each window to float64 values, and return each row's mean over the lines of its windows."""
+    value_means = windows.mean(values)
+    intercepts = windows.xp.asarray(value_means, copy=True)
+    result = windows.xp.zeros_like(value_means)
+    for feature, (feature_means, gains) in enumerate(zip(features.means, features.gains, strict=True)):
+        column = centered_column(features.guide, features.origin, feature)
+        slopes = windows.mean(column * values)
+        slopes -= feature_means * value_means
+        slopes *= gains
+        intercepts -= slopes * feature_means
+        result += windows.mean(slopes) * column
+    return windows.where_present(result + windows.mean(intercepts), values)
+
+
+def choose_passes(guided_filter: GuidedFilter, memberships: Array, weights: Array | None) -> int:
+    """Return the most passes that keep `KEPT_VARIANCE` of the memberships' variance, from 1 to `MOST_AUTO_PASSES`."""
+
+    def total_variance(values: Array) -> float:
+        _, variances = mean_and_variance(values, weights)
+        return float(namespace(values).sum(variances))
+
+    least_variance = KEPT_VARIANCE * total_variance(memberships)
     passes = 1
     with progress("choosing passes", MOST_AUTO_PASSES) as advance:
         for count in range(1, MOST_AUTO_PASSES + 1):
-            memberships = apply(memberships)
-            passes = count if spread(memberships) >= least else passes
+            memberships = guided_filter.apply(memberships)
+            if total_variance(memberships) >= least_variance:
+                passes = count
             advance()
     return passes
 
 
 class FilteredSweep:
-    """A `Sweep` whose memberships are smoothed before they weigh the rows."""
+    """A `Sweep` of fuzzy c-means whose memberships are filtered before they weigh the rows."""
 
-    def __init__(self, rows: Rows, k: int, smooth: Callable[[Array], Array], passes: int) -> None:
+    def __init__(self, rows: Rows, k: int, guided_filter: GuidedFilter, passes: int) -> None:
         self.rows = rows
         self.origin = to_host(rows.origin)
-        self.smooth = smooth
+        self.guided_filter = guided_filter
         self.passes = passes
-        self.raw = sweep_over(rows, k)
+        self.unfiltered = sweep_over(rows, k)
         self.memberships = rows.xp.zeros((rows.n_rows, k), dtype=rows.X.dtype, device=device_of(rows.X))
 
     def step(self, centers: HostArray, m: float, scales: HostArray) -> FuzzySums:
-        smoothed = self.raw.shares(centers, m, scales)
-        for _ in range(self.passes):
-            smoothed = self.smooth(smoothed)
-        earlier, self.memberships = self.memberships, as_memberships(smoothed)
+        earlier = self.memberships
+        unfiltered = self.unfiltered.shares(centers, m, scales)
+        self.memberships = self.guided_filter.filter_memberships(unfiltered, self.passes)
         return membership_sums(self.rows.X, self.rows.weights, self.origin, self.memberships, earlier, m)

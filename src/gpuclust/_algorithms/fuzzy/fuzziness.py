@@ -13,30 +13,39 @@ from gpuclust._runtime.linalg import column_products, eigenvectors, mean_and_var
 from gpuclust._runtime.progress import warn
 
 COLLAPSED_COSINE = 0.99  # two clusters whose memberships agree this well are one
-MOST_SAMPLE_ROWS, LEAST_SAMPLE_ROWS = 20_000, 500
-MOST_SAMPLE_WORK = 2e9  # rows times features squared
+MOST_SAMPLE_ROWS = 20_000  # for choosing m and detecting a collapse; more are steadier and slower
+LEAST_SAMPLE_ROWS = 500  # for choosing m, however many features there are; fewer overstate the top eigenvalue
+MOST_SAMPLE_WORK = 2e9  # rows times features squared; it shrinks the sample to bound the time on wide rows
 
 
 def check_exponent(m: Any) -> float | None:
+    """Check the user's m, and return it as a float, or None for "auto"."""
     return None if isinstance(m, str) and m == "auto" else check_real(m, "m, if not 'auto',", above=1)
 
 
 def safe_exponent(n_dimensions: int) -> float:
-    """In d dimensions, all centres collapsing onto the mean is stable only for m above d / (d - 2)."""
+    """Return an m, at most 2, at which the centres don't all collapse onto the mean of rows in this many dimensions.
+
+    In d dimensions, that collapse is stable only for m above d / (d - 2), which is more than 1 + 2 / d.
+    """
     return min(2.0, 1 + 2 / max(n_dimensions, 1))
 
 
 def exponents_to_try(rows: Rows, safe_m: float) -> list[float]:
-    """Halfway to where all centres collapse, and then nearer the safe value, in case some do so sooner."""
+    """Return the candidates for m="auto", largest first and ending with `safe_m`.
+
+    The first is halfway from 1 to where all centres collapse, and at most 2. Each next one is half as far from 1, in
+    case some centres collapse sooner.
+    """
     if safe_m == 2:
         return [safe_m]
     share = _largest_direction_share(rows)
-    graded = 2.0 if share >= 1 / 3 else (1 + 1 / (1 - 2 * share)) / 2
-    return [m for m in (graded, (1 + graded) / 2, (3 + graded) / 4) if m > safe_m] + [safe_m]
+    first = 2.0 if share >= 1 / 3 else (1 + 1 / (1 - 2 * share)) / 2
+    return [m for m in (first, (1 + first) / 2, (3 + first) / 4) if m > safe_m] + [safe_m]
 
 
 def _largest_direction_share(rows: Rows) -> float:
-    """The top eigenvalue λ of the mean of uuᵀ, for the centred rows' unit vectors u.
+    """Return the top eigenvalue λ of the mean of uuᵀ, for the unit vectors u of a sample of the centred rows.
 
     Collapse is stable from m = 1 / (1 - 2λ) on (Yu, Cheng and Huang, 2004).
     """
@@ -47,20 +56,25 @@ def _largest_direction_share(rows: Rows) -> float:
     offsets = X - mean_and_variance(X, weights)[0]
     squared = np.sum(offsets * offsets, axis=1)
     units = offsets * (np.sqrt(weights / weights.sum()) / np.sqrt(np.where(squared > 0, squared, 1)))[:, None]
-    return float(eigenvectors(column_products(units if len(X) >= X.shape[1] else units.T, None), 1)[0][0])
+    tall = units if len(X) >= X.shape[1] else units.T  # both have the same top eigenvalue, so take the smaller product
+    eigenvalues, _ = eigenvectors(column_products(tall, None), 1)
+    return float(eigenvalues[0])
 
 
 def collapse_sample(values: Array) -> Array:
+    """Return at most `MOST_SAMPLE_ROWS` evenly spaced rows, on which to look for a collapse."""
     return values[:: math.ceil(values.shape[0] / MOST_SAMPLE_ROWS), :]
 
 
 def has_collapsed(memberships: Array) -> bool:
+    """Return whether two clusters have nearly the same memberships, by the cosine between their columns."""
     products = to_host(column_products(collapse_sample(memberships), None))
     norms = np.sqrt(np.diag(products))
     return bool(np.triu(products > COLLAPSED_COSINE * np.outer(norms, norms), 1).any())
 
 
 def warn_if_collapsed(memberships: Array, m: float, safe_m: float) -> bool:
+    """Warn if m is above `safe_m` and two clusters have collapsed onto each other. Return whether it warned."""
     if collapsed := m > safe_m and has_collapsed(memberships):
         warn(
             f"m={m:g} is too large for this data: clusters have collapsed onto each other, and share the same "

@@ -5,14 +5,13 @@ from typing import Any, Self
 import numpy as np
 
 from gpuclust._algorithms.fuzzy import loop
-from gpuclust._algorithms.fuzzy.among_neighbors import fit_among_neighbors, memberships_near
 from gpuclust._algorithms.fuzzy.feature_maps import KERNELS, RBF_LANDMARKS, FeatureMap
+from gpuclust._algorithms.fuzzy.filter import block_bytes_per_row
 from gpuclust._algorithms.fuzzy.fuzziness import check_exponent
-from gpuclust._algorithms.fuzzy.guided_fit import Settings
+from gpuclust._algorithms.fuzzy.gf_fcm import Fit, Settings, fit_gf_fcm
 from gpuclust._algorithms.fuzzy.model import FuzzyModel
-from gpuclust._algorithms.fuzzy.neighborhoods import Layout, layout_of, masked_by, n_places
-from gpuclust._algorithms.fuzzy.on_layout import fit_on_layout, memberships_on_layout
-from gpuclust._algorithms.fuzzy.update import mean_square, new_centers
+from gpuclust._algorithms.fuzzy.prediction import memberships_near, memberships_on_layout
+from gpuclust._algorithms.fuzzy.windows import Layout, layout_of, masked_by, n_places
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count
 from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
@@ -35,77 +34,97 @@ from gpuclust._runtime.arrays import (
 )
 from gpuclust._runtime.memory import require_memory
 
-WINDOW_BYTES_PER_SLOT = 49  # the members, and the portable path's results for a few clusters
-LAYOUT_BYTES_PER_ROW, LAYOUT_BYTES_PER_VALUE = 160, 16
+LAYOUT_BYTES_PER_ROW = 160  # the float64 temporaries of the window means, on a grid or a graph
+LAYOUT_BYTES_PER_VALUE = 16  # the two float64 statistics that the filter keeps there for each row and feature
 
 
 class GuidedFuzzyCMeans(FuzzyModel):
-    """Fuzzy c-means whose memberships are smoothed among neighbours by a guided filter.
+    """Cluster samples by fuzzy c-means, with the memberships smoothed among neighbours by a guided filter.
 
-    This is a reconstruction of GF-FCM (IJFS 2023, doi 10.1007/s40815-023-01490-5) from the paper's
-    abstract and appendix. docs/gf-fcm.md says which parts are our choice, and which variant suits which data.
+    This is a reconstruction of GF-FCM (IJFS 2023, doi 10.1007/s40815-023-01490-5) from the paper's abstract and
+    appendix. The manual's page "GF-FCM" says which parts are our choice, and which variant suits which data.
+
+    The filter works within a window around each sample. Windows come from `grid` or `connectivity` if one is given, and
+    otherwise from nearest neighbours.
 
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters to find.
     weighted : bool, default=False
-        Learn a weight for each feature. It helps where many features are noise, and does not replace standardising.
-    kernel : {"rbf", "diffusion"}, optional
-        Cluster in a feature space. "diffusion" follows curved shapes; "rbf" separates a core from a shell.
-    grid : tuple of int, optional
-        The shape of an image, (H, W), or of a volume, (D, H, W), whose places are the rows of X in C order. Windows
-        are then boxes of places.
-    connectivity : sparse matrix of shape (n_samples, n_samples), optional
-        Or a graph, in which any nonzero entry links two rows. A window is then a row and those linked to it.
-    radius : int, optional
-        How many steps a window reaches: by default 2 on a grid, and 1 on a graph.
+        Whether to learn a weight for each feature. It helps where many features are noise, and does not replace
+        standardising.
+    kernel : {"rbf", "diffusion"}, default=None
+        The kernel in whose feature space to cluster, if any. "diffusion" follows curved shapes, and "rbf" separates a
+        core from a shell.
+    grid : tuple of int, default=None
+        The shape of an image, (H, W), or of a volume, (D, H, W), whose pixels are the samples in C order. Windows are
+        then boxes of pixels.
+    connectivity : sparse matrix of shape (n_samples, n_samples), default=None
+        A graph, in place of `grid`, in which any nonzero entry links two samples both ways. A window is then a sample
+        and those within `radius` links of it.
+    radius : int, default=None
+        The number of steps that a window reaches: by default 2 on a grid, and 1 on a graph. It needs `grid` or
+        `connectivity`.
     metric : {"euclidean", "cosine"}, default="euclidean"
-        Under "cosine", rows and centres are scaled to unit length.
+        The distance between samples. Under "cosine", samples and centroids are scaled to unit length.
     n_neighbors : int, default=10
-        With no grid or graph, a row's window is itself and those of its nearest rows that count it among theirs.
+        With no grid or graph, a sample's window is itself and those of this many nearest neighbours that count it among
+        theirs.
     eps : float or "auto", default="auto"
-        The filter's ridge, as a share of each feature's variance. Larger values smooth more across edges. "auto" is
-        0.01, or follows the noise on a grid or a graph.
+        The filter's ridge penalty, as a share of each feature's variance. Larger values smooth more across edges.
+        "auto" is 0.01, or follows the estimated noise on a grid or a graph.
     passes : int or "auto", default=1
-        Passes of the filter in each iteration. 0 is plain fuzzy c-means. "auto" takes as many, up to
-        30, as keep 60% of the memberships' variance.
+        The number of passes of the filter each time the memberships are smoothed. 0 is plain fuzzy c-means. "auto"
+        takes as many, up to 30, as keep 60% of the memberships' variance.
     entropy : float, default=0.5
-        With `weighted`, smaller values make the weights more uneven.
+        The strength of the entropy penalty on the feature weights, with `weighted`. Smaller values make the weights
+        more uneven.
     m : float or "auto", default="auto"
-        The fuzziness, above 1. "auto" is as for `FuzzyCMeans`, or follows the kernel's dimension.
+        The fuzziness, above 1. Near 1 the memberships are almost hard, and larger values make them more even. "auto"
+        goes halfway from 1 to where the centroids collapse onto the mean, and at most to 2. With a kernel, it follows
+        the dimension of the kernel's features.
     width : float, default=1.0
         The "rbf" kernel's squared width, as a multiple of the data's total variance.
     n_init : int, default=5
-        k-means++ starts, ranked before the filter is switched on.
+        The number of k-means++ starts. The one that reaches the lowest objective without the filter is kept.
     max_iter : int, default=300
-        The most iterations without the filter.
+        The most iterations for each start, without the filter.
     max_filter_iter : int or "auto", default="auto"
         The most iterations that follow with the filter. "auto" is 50. On a grid or a graph it is none, because the
-        centres there already come from filtered rows.
+        centroids there already come from denoised samples.
     tol : float, default=1e-3
-        Stop once no membership changes by this much.
-    random_state : int, Generator or RandomState, optional
-    device : {"cpu", "cuda", "cuda:N", "auto"}, optional
-        Where to fit. By default, where the data lies. Results come back in the input's kind.
+        The iterations stop once no membership changes by this much.
+    random_state : int, Generator or RandomState, default=None
+        The seed or generator that draws the starting centroids and a kernel's landmarks. Pass an int for repeatable
+        results.
+    device : {"cpu", "cuda", "cuda:N", "auto"}, default=None
+        Where to fit. By default, where the data lies. Results come back in the same kind of array as the input.
 
     Attributes
     ----------
     memberships_ : array of shape (n_samples, n_clusters)
-        Non-negative, and each row sums to 1. Equal to `predict_proba(X)`.
+        Each training sample's filtered membership in each cluster. They are non-negative, and each sample's sum to 1.
+        Equal to ``predict_proba(X)``.
     labels_ : int32 array of shape (n_samples,)
-        The highest membership. Equal to `predict(X)`.
+        The cluster of each training sample's highest membership. Equal to ``predict(X)``.
     cluster_centers_ : float64 array of shape (n_clusters, n_features)
-        Means of X by membership ** m. With a kernel, they don't define the clusters.
+        The means of the samples, weighted by ``weight * membership ** m``. With a kernel, they don't define the
+        clusters.
     feature_weights_ : float64 array of shape (n_features,)
-        Only with `weighted`. They sum to 1, and a constant feature has 0.
+        The learned weight of each feature, set only with `weighted`. They sum to 1, and a constant feature has 0.
     m_ : float
+        The fuzziness that was used.
     metric_ : str
+        The metric of the fit, which the other methods use too.
     passes_ : int
+        The number of passes of the filter that was used.
     n_iter_ : int
-        Of the best start, and then with the filter.
+        The number of iterations of the best start, plus those with the filter.
     n_features_in_ : int
+        The number of features seen by `fit`.
     feature_names_in_ : array of shape (n_features,)
-        Only where X has string column names.
+        The names of the features seen by `fit`. It is set only where `X` has string column names.
 
     Examples
     --------
@@ -166,79 +185,149 @@ class GuidedFuzzyCMeans(FuzzyModel):
         self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X, of shape (n_samples, n_features).
+        """Find the clusters, and each sample's filtered memberships.
 
-        A row of weight 0 is absent, and is then labelled as new, or -1 if it holds NaN. With neither a grid nor a
-        graph, identical rows count as one, of their summed weight.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples to cluster. With neither a grid nor a graph, identical samples count as one, of their summed
+            weight.
+        y : None
+            Ignored. It is accepted for compatibility with scikit-learn.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A non-negative weight for each sample; by default, 1. A sample of weight 0 is in no window and moves no
+            centroid. It is labelled as a new sample would be, or -1 if it holds NaN.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is out of range, there are more clusters than samples, or a sample of positive weight holds
+            NaN or infinity.
+        MemoryError
+            If the fit needs more memory than the device has, or than `memory_limit` allows.
         """
         settings = self._settings()
         rng = random_generator(self.random_state)
         with self._training_points(X, sample_weight) as rows:
-            xp, k = rows.xp, check_cluster_count(self.n_clusters, rows)
+            k = check_cluster_count(self.n_clusters, rows)
             layout = layout_of(self.grid, self.connectivity, self.radius, rows)
             _require_room(rows, k, settings, has_layout=bool(layout))
-            origin = rows.long_origin()
-            exact = rows.seen_from(origin)
-            is_varying = exact.varying_features()
-            (varying,) = xp.nonzero(is_varying if xp.any(is_varying) else ~is_varying)
-            kept = Rows(_columns(exact.X, varying), rows.weights)
-            found = (
-                fit_on_layout(kept, layout, k, settings, rng) if layout else fit_among_neighbors(kept, k, settings, rng)
-            )
 
-            memberships, metric = found.memberships, metric_named(self.metric)
-            sums = membership_sums(rows.X, rows.weights, to_host(rows.origin), memberships, memberships, found.m)
-            rows.check_resolved(mean_square(sums))
-            exact.check_resolved(mean_square(sums), least_steps=1 / VALUE_ACCURACY)
-            arrays = (
-                found.arrays
-                | {"varying": varying}
-                | ({} if origin is None else {"long_origin": rows.xp.concat(list(origin))})
-            )
-            labels = _highest(memberships)
-            loop.warn_if_unused(rows.present(labels), k)
-            centers = new_centers(sums, where_empty=sums.origin)
-            learned = {"feature_weights_": _with_zeros(found.feature_weights, varying, rows)} if self.weighted else {}
-            self._store_fit(
-                rows,
-                memberships_=rows.row_result(memberships),
-                labels_=rows.row_result(labels),
-                cluster_centers_=rows.result(metric.project(centers, centers)),
-                m_=found.m,
-                metric_=metric.name,
-                passes_=found.passes,
-                n_iter_=found.n_iter,
-                _kernel=found.kernel,
-                _fitted={name: rows.result(array) for name, array in arrays.items()},
-                **learned,
-            )
+            origin = rows.long_origin()
+            shifted = rows.seen_from(origin)  # integers too long for float64 are exact when measured from among them
+            varying = _varying_features(shifted)
+            fit = fit_gf_fcm(Rows(_columns(shifted.X, varying), rows.weights), layout, k, settings, rng)
+
+            sums = membership_sums(rows.X, rows.weights, to_host(rows.origin), fit.memberships, fit.memberships, fit.m)
+            rows.check_resolved(loop.mean_square(sums))
+            shifted.check_resolved(loop.mean_square(sums), least_steps=1 / VALUE_ACCURACY)
+            self._store(rows, fit, loop.new_centers(sums, where_empty=sums.origin), varying, origin)
         return self
 
-    def predict(self, X: Any, *, grid: Any = None, connectivity: Any = None, sample_weight: Any = None) -> Array:
-        """Return each row's highest membership, as int32 of shape (n_samples,).
+    def _store(self, rows: Rows, fit: Fit, centers: Array, varying: Array, origin: LongPoints | None) -> None:
+        """Label the rows and set the fitted attributes, for a fit to the `varying` features measured from `origin`."""
+        labels = _highest(fit.memberships)
+        loop.warn_if_unused(rows.present(labels), len(centers))
+        arrays = fit.arrays | {"varying": varying}
+        if origin is not None:
+            arrays["long_origin"] = rows.xp.concat(list(origin))
+        learned = {"feature_weights_": _with_zeros(fit.feature_weights, varying, rows)} if self.weighted else {}
+        metric = metric_named(self.metric)
+        self._store_fit(
+            rows,
+            memberships_=rows.row_result(fit.memberships),
+            labels_=rows.row_result(labels),
+            cluster_centers_=rows.result(metric.project(centers, centers)),
+            m_=fit.m,
+            metric_=metric.name,
+            passes_=fit.passes,
+            n_iter_=fit.n_iter,
+            _kernel=fit.kernel,
+            _fitted={name: rows.result(array) for name, array in arrays.items()},
+            **learned,
+        )
 
-        The other arguments are for a model that was fitted on a grid or a graph, and are as for `predict_proba`.
+    def predict(self, X: Any, *, grid: Any = None, connectivity: Any = None, sample_weight: Any = None) -> Array:
+        """Assign each sample to the cluster of its highest membership.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples to label.
+        grid : tuple of int, default=None
+            The shape of the image or volume that `X` holds. By default, `X` must lie on the grid or graph of the fit.
+            ``grid=()`` says that the samples have no places, so that they are not filtered. Only for a model that was
+            fitted with `grid` or `connectivity`.
+        connectivity : sparse matrix of shape (n_samples, n_samples), default=None
+            The graph that links the samples of `X`, in place of `grid`. Only for a model that was fitted with `grid` or
+            `connectivity`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Samples of weight 0 are masked: they are in no window, and may hold NaN. On the grid or graph of the fit,
+            the default is the fit's mask.
+
+        Returns
+        -------
+        int32 array of shape (n_samples,)
+            The index of each sample's cluster.
+
+        Raises
+        ------
+        ValueError
+            If the model was fitted on a grid or a graph, and `X` has another number of samples and no `grid` or
+            `connectivity` of its own. Also if it was fitted on neither, and one is passed.
         """
         with self._new_points(X, self._mask_for(X, grid, connectivity, sample_weight)) as rows:
             return rows.row_result(_highest(self._memberships(rows, grid, connectivity)))
 
     def predict_proba(self, X: Any, *, grid: Any = None, connectivity: Any = None, sample_weight: Any = None) -> Array:
-        """Return each row's memberships, of shape (n_samples, n_clusters).
+        """Compute each sample's membership in each cluster.
 
-        After a fit on a grid or a graph, X must lie on the same one, unless you pass its own `grid` or `connectivity`.
-        `grid=()` says that the rows have no places, so that they are not filtered. Rows with a `sample_weight` of 0 are
-        masked. On the grid or the graph of the fit, the default is the fit's mask.
+        After a fit on a grid or a graph, the samples are denoised and their memberships filtered, as in the fit.
+        Otherwise each gets the memberships that the centroids give, plus what the filter did to its nearest training
+        sample.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples to share among the clusters.
+        grid : tuple of int, default=None
+            The shape of the image or volume that `X` holds. By default, `X` must lie on the grid or graph of the fit.
+            ``grid=()`` says that the samples have no places, so that they are not filtered. Only for a model that was
+            fitted with `grid` or `connectivity`.
+        connectivity : sparse matrix of shape (n_samples, n_samples), default=None
+            The graph that links the samples of `X`, in place of `grid`. Only for a model that was fitted with `grid` or
+            `connectivity`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Samples of weight 0 are masked: they are in no window, and may hold NaN. On the grid or graph of the fit,
+            the default is the fit's mask.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            The memberships. They are non-negative, and each sample's sum to 1.
+
+        Raises
+        ------
+        ValueError
+            If the model was fitted on a grid or a graph, and `X` has another number of samples and no `grid` or
+            `connectivity` of its own. Also if it was fitted on neither, and one is passed.
         """
         with self._new_points(X, self._mask_for(X, grid, connectivity, sample_weight)) as rows:
             return rows.row_result(self._memberships(rows, grid, connectivity))
 
     def _mask_for(self, X: Any, grid: Any, connectivity: Any, sample_weight: Any) -> Any:
-        """Return the given weights, or else the fit's mask if X lies in the places of the fit."""
+        """Return the given weights, or else the fit's mask if X is taken to lie on the fit's own grid or graph."""
         self._check_fitted()
         mask = self._fitted.get("is_present")
         if mask is None or any(given is not None for given in (grid, connectivity, sample_weight)):
             return sample_weight
-        return mask if (X.shape[0] if hasattr(X, "shape") else len(X)) == mask.shape[0] else None
+        n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        return mask if n_rows == mask.shape[0] else None
 
     def _memberships(self, rows: Rows, grid: Any = None, connectivity: Any = None) -> Array:
         k = self.memberships_.shape[1]
@@ -249,11 +338,15 @@ class GuidedFuzzyCMeans(FuzzyModel):
         if (origin := fitted.get("long_origin")) is not None:
             rows = rows.seen_from(LongPoints(origin[:1, :], origin[1:, :]))
         X = _columns(rows.X, fitted["varying"])
-        if "rows" not in fitted:
+        if "rows" not in fitted:  # only a fit among nearest neighbours keeps its rows
             layout = self._layout_for(rows, fitted, grid, connectivity)
             return memberships_on_layout(X, layout, fitted, self._kernel, self.m_, self.passes_)
         if grid is not None or connectivity is not None:
             raise ValueError("This model was fitted with no grid or connectivity, so new rows can't have one.")
+        return self._memberships_near(X, rows, fitted)
+
+    def _memberships_near(self, X: Array, rows: Rows, fitted: FeatureMap) -> Array:
+        """Return the memberships of X, the new rows' varying features, by way of their nearest training rows."""
 
         def known(places: Array) -> Array:
             """Return the memberships of some of the distinct training rows."""
@@ -268,11 +361,12 @@ class GuidedFuzzyCMeans(FuzzyModel):
         return memberships_near(X, fitted, self._kernel, self.m_, index, known)
 
     def _layout_for(self, rows: Rows, fitted: FeatureMap, grid: Any, connectivity: Any) -> Layout:
-        """Return the places of new rows: those that are given, or else those of the fit."""
+        """Return the new rows' grid or graph: the one that is given, none for `grid=()`, or else that of the fit."""
         if isinstance(grid, tuple) and not grid and connectivity is None:
             return {}
         if grid is not None or connectivity is not None:
-            return layout_of(grid, connectivity, int(fitted["radius"][0]) if "radius" in fitted else self.radius, rows)
+            radius = int(fitted["radius"][0]) if "radius" in fitted else self.radius
+            return layout_of(grid, connectivity, radius, rows)
         if rows.n_rows != n_places(fitted):
             name = "grid" if "grid" in fitted else "connectivity"
             raise ValueError(
@@ -282,57 +376,74 @@ class GuidedFuzzyCMeans(FuzzyModel):
         return masked_by(rows, fitted)
 
     def _migrate_from_format_3(self) -> None:
-        """On a grid or a graph, `max_filter_iter` used to be ignored, as "auto" now is. Elsewhere "auto" is 50."""
+        """Set `max_filter_iter` to "auto" where format 3 meant that: at 50, and on a layout, where it had no effect."""
         if self.max_filter_iter == 50 or self.grid is not None or self.connectivity is not None:
             self.max_filter_iter = "auto"
 
     def _migrate_from_format_1(self) -> None:
+        """Add the diffusion kernel's bandwidth, which format 1 fixed and did not store."""
         super()._migrate_from_format_1()
         if self._kernel == "diffusion":
             self._fitted["rank"] = np.array([7])
 
     def _settings(self) -> Settings:
+        """Check the parameters that don't depend on X, and return them."""
         if self.weighted not in (True, False):
             raise ValueError(f"weighted must be True or False, got {self.weighted!r}.")
         if self.kernel not in (None, *KERNELS):
             raise ValueError(f"kernel must be None, 'rbf' or 'diffusion', got {self.kernel!r}.")
-        numbers: dict[str, Any] = {
-            name: check_real(getattr(self, name), name, above=0) for name in ("entropy", "width")
-        }
-        for name in ("n_neighbors", "n_init", "max_iter"):
-            numbers[name] = check_count(getattr(self, name), name)
         return Settings(
             weighted=self.weighted,
             kernel=self.kernel,
+            entropy=check_real(self.entropy, "entropy", above=0),
+            width=check_real(self.width, "width", above=0),
+            n_neighbors=check_count(self.n_neighbors, "n_neighbors"),
+            n_init=check_count(self.n_init, "n_init"),
+            max_iter=check_count(self.max_iter, "max_iter"),
             m=check_exponent(self.m),
             eps=None if self.eps == "auto" else check_real(self.eps, "eps, if not 'auto',", above=0),
-            passes=None if self.passes == "auto" else check_count(self.passes, "passes, if not 'auto',", least=0),
-            max_filter_iter=None
-            if self.max_filter_iter == "auto"
-            else check_count(self.max_filter_iter, "max_filter_iter, if not 'auto',"),
+            passes=_count_or_auto(self.passes, "passes", least=0),
+            max_filter_iter=_count_or_auto(self.max_filter_iter, "max_filter_iter", least=1),
             tol=check_real(self.tol, "tol", at_least=0),
-            **numbers,
         )
 
 
+def _count_or_auto(value: Any, name: str, least: int) -> int | None:
+    """Check an integer parameter and return it, or None for "auto"."""
+    return None if value == "auto" else check_count(value, f"{name}, if not 'auto',", least=least)
+
+
+def _varying_features(rows: Rows) -> Array:
+    """Return the numbers of the features that are not constant, or of all features if none varies."""
+    is_varying = rows.varying_features()
+    (numbers,) = rows.xp.nonzero(is_varying if rows.xp.any(is_varying) else ~is_varying)
+    return numbers
+
+
 def _columns(X: Array, chosen: Array) -> Array:
+    """Return the chosen columns of X, without a copy if those are all of them."""
     return X if chosen.shape[0] == X.shape[1] else contiguous(namespace(X).take(X, chosen, axis=1))
 
 
 def _highest(memberships: Array) -> Array:
+    """Return the cluster of each row's highest membership, as int32."""
     xp = namespace(memberships)
     return xp.astype(xp.argmax(memberships, axis=1), xp.int32)
 
 
 def _with_zeros(weights: Array, varying: Array, rows: Rows) -> Array:
+    """Return a weight for every feature: these for the `varying` ones, and 0 for the constant ones."""
     everywhere = np.zeros(rows.n_features)
     everywhere[to_host(varying)] = to_host(weights)
     return rows.result(everywhere)
 
 
 def _require_room(rows: Rows, k: int, settings: Settings, has_layout: bool) -> None:
-    window = 0 if settings.passes == 0 or has_layout else min(settings.n_neighbors + 1, rows.n_rows)
-    values = window * window + 2 * rows.n_features + 6 * k + RBF_LANDMARKS * (settings.kernel == "rbf")
-    size = rows.n_rows * (values * item_size(rows.X) + window * WINDOW_BYTES_PER_SLOT)
-    size += has_layout * rows.n_rows * (LAYOUT_BYTES_PER_ROW + LAYOUT_BYTES_PER_VALUE * rows.n_features)
-    require_memory(size, f"The guided filter on {rows.n_rows:,} rows", rows.X)
+    """Raise MemoryError if the fit would need more memory than it may use."""
+    values_per_row = 2 * rows.n_features + 6 * k + (RBF_LANDMARKS if settings.kernel == "rbf" else 0)
+    bytes_per_row = values_per_row * item_size(rows.X)
+    if has_layout:
+        bytes_per_row += LAYOUT_BYTES_PER_ROW + LAYOUT_BYTES_PER_VALUE * rows.n_features
+    elif settings.passes != 0:
+        bytes_per_row += block_bytes_per_row(min(settings.n_neighbors + 1, rows.n_rows), rows.X)
+    require_memory(rows.n_rows * bytes_per_row, f"The guided filter on {rows.n_rows:,} rows", rows.X)

@@ -1,5 +1,6 @@
-"""The one loop: memberships from centres, then centres from memberships."""
+"""Fuzzy c-means: its formulas for memberships, centres and feature weights, and the loop that alternates them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,29 +10,80 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._algorithms.fuzzy.fuzziness import collapse_sample, has_collapsed
-from gpuclust._algorithms.fuzzy.update import new_centers, share_out
 from gpuclust._algorithms.kmeans.starts import Starts
 from gpuclust._data.in_memory import Rows
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._index.points import LongPoints
 from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._ops.fuzzy import FuzzySums, FuzzySweep, Sweep, fuzzy_sweep
-from gpuclust._ops.shared.rounding import median_row
+from gpuclust._ops.shared.rounding import LEAST_RATIO, median_row
 from gpuclust._runtime.arrays import Array, HostArray, contiguous, namespace, to_host
 from gpuclust._runtime.progress import progress, warn
 
 Reweigh = Callable[[FuzzySums], tuple[HostArray, float]]
-"""From a pass's sums to new feature weights, and the objective that they reach."""
+"""A function that takes a pass's sums, and returns new feature weights and the objective that they reach."""
 
 
 @dataclass(frozen=True)
 class Solution:
+    """Where one run of fuzzy c-means ended."""
+
     centers: HostArray
-    feature_weights: HostArray
+    feature_weights: HostArray  # the factor on each feature's squared differences
     m: float
     objective: float
     n_iter: int
     converged: bool
+
+
+def share_out(squared: Array, m: float) -> Array:
+    """Return each row's memberships, in proportion to its squared distances to the centres ** (-1 / (m - 1)).
+
+    A row that lies on centres is shared among those alone.
+    """
+    xp = namespace(squared)
+    # Ratios to the nearest centre lie in [0, 1], so no power of them overflows.
+    nearest = xp.min(squared, axis=1, keepdims=True)
+    ratios = xp.where(squared > nearest, nearest / xp.where(squared > 0, squared, 1.0), 1.0)
+    shares = xp.where(ratios > LEAST_RATIO, ratios, 0.0) ** (1 / (m - 1))
+    return shares / xp.sum(shares, axis=1, keepdims=True)
+
+
+def new_centers(sums: FuzzySums, where_empty: HostArray) -> HostArray:
+    """Return each cluster's mean of the rows by weight * membership ** m, or `where_empty` if those are all 0."""
+    return np.where(sums.masses[:, None] > 0, sums.origin + _mean_offsets(sums), where_empty)
+
+
+def _mean_offsets(sums: FuzzySums) -> HostArray:
+    """Return the new centres, measured from the origin of the sums. An empty cluster gets 0."""
+    return sums.sums / np.where(sums.masses > 0, sums.masses, 1.0)[:, None]
+
+
+def _dispersions(sums: FuzzySums) -> HostArray:
+    """Return, for each feature, the sum over rows and clusters of weight * membership ** m * (x - new centre)²."""
+    return sums.squares - np.sum(sums.sums * _mean_offsets(sums), axis=0)
+
+
+def mean_square(sums: FuzzySums) -> float:
+    """Return the rows' mean squared distance from the new centres, by weight * membership ** m."""
+    total_mass = float(sums.masses.sum())
+    return max(float(_dispersions(sums).sum()), 0) / total_mass if total_mass > 0 else 0.0
+
+
+def entropy_weights(variances: HostArray, total_weight: float, entropy: float) -> Reweigh:
+    """Return the update for entropy-regularised feature weights, which favours the features that the clusters explain.
+
+    The weights are softmax(-R / entropy), where R is the share of each feature's variance that is left unexplained.
+    """
+
+    def reweigh(sums: FuzzySums) -> tuple[HostArray, float]:
+        unexplained = _dispersions(sums) / (total_weight * variances)
+        least = np.min(unexplained)
+        shares = np.exp((least - unexplained) / entropy)
+        objective = float(least) - entropy * math.log(float(np.sum(variances * shares) / np.sum(variances)))
+        return shares / np.sum(shares), objective
+
+    return reweigh
 
 
 def alternate(
@@ -44,14 +96,19 @@ def alternate(
     reweigh: Reweigh | None = None,
     metric: Metric = EUCLIDEAN,
 ) -> Solution:
-    """Iterate until no membership changes by `tol`."""
+    """Update the memberships and the centres in turn, until no membership changes by `tol` or `max_iter` is reached.
+
+    With `reweigh`, the feature weights are updated too.
+    """
     n_iter = 0
     converged = False
     with progress("fuzzy c-means", max_iter) as advance:
         while n_iter < max_iter and not converged:
             sums = sweep.step(centers, m, np.sqrt(feature_weights))
             centers = metric.project(new_centers(sums, where_empty=centers), centers)
-            feature_weights, objective = reweigh(sums) if reweigh else (feature_weights, sums.objective)
+            objective = sums.objective
+            if reweigh:
+                feature_weights, objective = reweigh(sums)
             converged = n_iter > 0 and float(sums.change) < tol
             n_iter += 1
             advance()
@@ -68,12 +125,12 @@ def best_of_starts(
     reweigh: Reweigh | None = None,
     metric: Metric = EUCLIDEAN,
 ) -> Solution:
-    """The best solution at the first exponent that keeps all clusters apart, or else at the last."""
+    """Return the best start's solution at the first m in `exponents` that keeps clusters apart, or else at the last."""
     sweep = sweep_over(rows, k)
-    equal = np.full(rows.n_features, 1 / rows.n_features if reweigh else 1.0)
+    equal_weights = np.full(rows.n_features, 1 / rows.n_features if reweigh else 1.0)
 
     def solve(m: float, centers: Array) -> Solution:
-        return alternate(sweep, to_host(centers), equal, m, max_iter, tol, reweigh, metric)
+        return alternate(sweep, to_host(centers), equal_weights, m, max_iter, tol, reweigh, metric)
 
     for m in exponents:
         best = starts.best(rows, k, partial(solve, m), attrgetter("objective"), metric)
@@ -83,16 +140,18 @@ def best_of_starts(
 
 
 def _keeps_clusters_apart(rows: Rows, found: Solution) -> bool:
+    """Return whether no two clusters have collapsed onto each other, judged on a sample of the rows."""
     sample = contiguous(collapse_sample(rows.present(rows.X)))
     return not has_collapsed(memberships(sample, found.centers, found.m, found.feature_weights))
 
 
 def sweep_over(rows: Rows, k: int) -> FuzzySweep:
+    """Return the pass over the rows that turns k centres into memberships, and sums for the next centres."""
     return fuzzy_sweep(rows.X, rows.weights, k, to_host(rows.origin), share_out)
 
 
 def memberships(X: Array, centers: Array, m: float, feature_weights: Array | None = None) -> Array:
-    """Return the memberships that these centres give to some rows, or without feature weights to `LongPoints`."""
+    """Return the memberships that these centres give to the rows X. `LongPoints` take no feature weights."""
     if isinstance(X, LongPoints):
         return share_out(PreparedCenters(centers).distances(X) ** 2, m)
     centers = to_host(centers)
@@ -112,12 +171,14 @@ def memberships_and_objective(rows: Rows, found: Solution) -> tuple[Array, float
 
 
 def warn_if_unfinished(solution: Solution, cap_name: str) -> None:
+    """Warn if the iterations ran out, naming the parameter `cap_name` that limited them."""
     if not solution.converged:
         message = f"Memberships were still changing after {solution.n_iter} iterations. Raise {cap_name} or tol."
         warn(message, ConvergenceWarning)
 
 
 def warn_if_unused(labels: Array, k: int) -> None:
+    """Warn if some of the k clusters label no row."""
     if (n_used := namespace(labels).unique_values(labels).shape[0]) < k:
         message = f"Only {n_used} of {k} clusters are the highest membership of any row. Try fewer clusters."
         warn(message, ConvergenceWarning)
