@@ -218,3 +218,11 @@ def test_max_filter_iter_moves_the_centres_with_the_filter_on(path, variant):
     assert_array_equal(path.get(model.predict_proba(path.put(X))), path.get(model.memberships_))
     with pytest.warns(ConvergenceWarning, match="Raise max_filter_iter"):
         fitted(path, X, grid=(24, 30), max_filter_iter=1, **variant)
+
+
+@pytest.mark.parametrize("contrast", [0, 1e-30])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_fit_on_a_blank_image_gives_memberships_to_any_other(path, contrast):
+    blank = contrast * np.random.default_rng(0).random((120, 2))
+    model = GuidedFuzzyCMeans(2, grid=(12, 10), random_state=0).fit(path.put(blank))
+    assert_allclose(path.get(model.predict_proba(path.put(blank + 0.1))), 0.5, atol=1e-6)

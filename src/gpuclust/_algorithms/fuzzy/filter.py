@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuclust._algorithms.fuzzy.loop import sweep_over
-from gpuclust._algorithms.fuzzy.windows import GraphWindows, LayoutWindows, centered_column
+from gpuclust._algorithms.fuzzy.windows import GraphWindows, LayoutWindows, centered_column, rounding_of_variances
 from gpuclust._data.in_memory import Rows
 from gpuclust._ops.fuzzy import FuzzySums, Windows, as_memberships, membership_sums, smooth
 from gpuclust._runtime.arrays import (
@@ -129,9 +129,12 @@ def _guide_features(
     """Return the statistics of each of the guide's features over each window."""
     features = _GuideFeatures(guide, origin, means=[], gains=[])
     for feature in range(guide.shape[1]):
-        means, variances = windows.mean_and_variance(centered_column(guide, origin, feature))
+        column = centered_column(guide, origin, feature)
+        means, variances = windows.mean_and_variance(column)
+        # A fit's ridge may be too small for new rows, and would then magnify their rounding.
+        ridge = max(float(ridges[feature]), rounding_of_variances(windows, column))
         features.means.append(means)
-        features.gains.append(feature_weights[feature] / (variances + ridges[feature]))
+        features.gains.append(feature_weights[feature] / (variances + ridge))
     return features
 
 

@@ -3,12 +3,11 @@
 import numpy as np
 import scipy.special
 
-from gpuclust._algorithms.fuzzy.windows import LayoutWindows, centered_column
+from gpuclust._algorithms.fuzzy.windows import LayoutWindows, centered_column, rounding_of_variances
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, cast, to_host
 
 NOISE_QUANTILE = 0.25  # of the windows' variances; flatter windows hold less besides noise, but there are fewer
 NOISE_SAMPLE = 1 << 16  # the most windows that the quantile is taken from; more are steadier and slower
-ROUNDING = 2.0**-52  # of the largest square, for each term of a running total
 BACKGROUND_SHARE = 0.3  # of the values in detailed regions; noise would not leave so many equal
 
 
@@ -34,9 +33,7 @@ def _flat_variance(windows: LayoutWindows, column: Array) -> float:
     """
     xp = windows.xp
     _, variances = windows.mean_and_variance(column)
-    largest_square = float(xp.max(windows.where_present(column * column, 0.0)))
-    rounding = ROUNDING * windows.longest_total * largest_square
-    is_blank = windows.where_present(as_float64(variances <= rounding), 0.0)
+    is_blank = windows.where_present(as_float64(variances <= rounding_of_variances(windows, column)), 0.0)
     is_judged = windows.where_present(xp.ones_like(is_blank), 0.0) > 0
     n_present = int(xp.count_nonzero(is_judged))
     n_blank = int(xp.count_nonzero(is_blank))

@@ -239,3 +239,9 @@ def _graph(connectivity: Any, radius: int, n_rows: int) -> Layout:
 def centered_column(X: Array, origin: Array, feature: int) -> Array:
     """Return one feature less its origin, as a float64 column. Running totals of it then lose few digits."""
     return as_float64(X[:, feature : feature + 1]) - origin[feature]
+
+
+def rounding_of_variances(windows: LayoutWindows, column: Array) -> float:
+    """Return the most that rounding adds to a window's variance of this column."""
+    largest_square = float(windows.xp.max(windows.where_present(column * column, 0.0)))
+    return math.ulp(1.0) * windows.longest_total * largest_square

@@ -1,4 +1,4 @@
-// The passes of fuzzy c-means, and the guided filter's smoothing. The formulas are those of _algorithms/fuzzy/update.py
+// The passes of fuzzy c-means, and the guided filter's smoothing. The formulas are those of _algorithms/fuzzy/loop.py
 // and _ops/portable/fuzzy.py.
 
 // Turns each row's distances, which arrive in `memberships`, into its memberships. It writes the row's part of the
