@@ -12,11 +12,12 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, HDBSCAN, backend
-from gpuclust._algorithms.density.spanning_tree import core_distances, spanning_tree
+from gpuclust._algorithms.density.spanning_tree import cores_for_spanning_tree, spanning_tree
 from gpuclust._index import repeats
 from gpuclust._index.table import TableIndex
 from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.cpu import scan
+from gpuclust._runtime.arrays import map_arrays, to_host
 
 
 def mixed_densities(n=60, seed=0):
@@ -38,9 +39,11 @@ def prim_lengths(lengths):
 
 def check_tree(put, X, k):
     squared, index = squared_distances(X, X), TreeIndex(put(X))
-    expected_cores, cores = np.sort(squared, axis=1)[:, k - 1], core_distances(index, None, k)
+    expected_cores = np.sort(squared, axis=1)[:, k - 1]
+    cores, nearest = cores_for_spanning_tree(index, None, k)
     assert_array_equal(backend.to_device(cores, "cpu"), expected_cores)
-    reach, edges = np.maximum(squared, np.maximum.outer(expected_cores, expected_cores)), spanning_tree(index, cores)
+    reach = np.maximum(squared, np.maximum.outer(expected_cores, expected_cores))
+    edges = map_arrays(to_host, spanning_tree(index, cores, nearest))
     assert_array_equal(edges.lengths, prim_lengths(reach))
     assert_array_equal(edges.lengths, reach[edges.firsts, edges.seconds])
     links = coo_array((np.ones(len(X) - 1), (edges.firsts, edges.seconds)), (len(X),) * 2)

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuclust._index.distance_tables import Table
 from gpuclust._index.points import LongPoints, SearchPoints
-from gpuclust._index.protocol import BallSearch, EdgeSearch, Pairs, require_room_for_neighbors
+from gpuclust._index.protocol import BallSearch, EdgeSearch, NearestRows, Pairs, require_room_for_neighbors
 from gpuclust._index.table import TableIndex
 from gpuclust._index.tree import TreeBalls, TreeIndex
 from gpuclust._ops.shared.exact import two_sum
@@ -160,7 +160,9 @@ class LongIntegerIndex:
             count *= 4
         return placed_like(squared, asking.X), placed_like(rows, asking.X)
 
-    def edge_search(self, floors: Array) -> EdgeSearch:
+    n_nearest_for_edges = 0
+
+    def edge_search(self, floors: Array, nearest: NearestRows | None = None) -> EdgeSearch:
         index = self._tree if self._moved.blur == 0 else self._table(self.points)
         return index.edge_search(floors)
 

@@ -8,7 +8,8 @@ import math
 from typing import NamedTuple, Protocol
 
 from gpuclust._index.points import SearchPoints
-from gpuclust._runtime.arrays import Array, HostArray, namespace
+from gpuclust._ops.forests import Edges
+from gpuclust._runtime.arrays import Array, namespace
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.threads import long_step
 
@@ -30,13 +31,11 @@ class Pairs(NamedTuple):
         return long_step(lambda: Pairs(*(x if x is None else x[chosen] for x in self)), chosen)
 
 
-class ShortestEdges(NamedTuple):
-    """Each component's shortest edge to another component."""
+class NearestRows(NamedTuple):
+    """The nearest rows of each of an index's own rows, as `k_nearest` returns them."""
 
-    firsts: HostArray  # the row at which it starts
-    seconds: HostArray  # the row at which it ends
-    lengths: HostArray
-    reached: HostArray  # the component of that row
+    squared: Array
+    rows: Array
 
 
 class BallSearch(Protocol):
@@ -72,10 +71,13 @@ class EdgeSearch(Protocol):
     An edge's length is its squared distance, or either end's floor if that is more. Any of equal edges may be found.
     """
 
-    def shortest_edges(self, skipped: int) -> ShortestEdges:
-        """Return each component's shortest edge. The skipped component is given one that reaches itself."""
+    def shortest_edges(self, skipped: int) -> tuple[Edges, Array]:
+        """Return each component's shortest edge, and the int32 component that it reaches, on the floors' device.
 
-    def merge(self, numbers: HostArray, n_components: int) -> None:
+        The skipped component is given an edge that reaches itself.
+        """
+
+    def merge(self, numbers: Array, n_components: int) -> None:
         """Give each component a new int32 number, so that those with one number become one component."""
 
 
@@ -105,8 +107,15 @@ class NeighborIndex(Protocol):
         Ties go to the lowest index. Where a graph stores fewer than k, the rest are infinity and -1.
         """
 
-    def edge_search(self, floors: Array) -> EdgeSearch:
-        """Prepare the search for a minimum spanning tree, with a floor under the length of each row's edges."""
+    @property
+    def n_nearest_for_edges(self) -> int:
+        """How many of each row's nearest rows are worth passing to `edge_search`. It may be 0."""
+
+    def edge_search(self, floors: Array, nearest: NearestRows | None = None) -> EdgeSearch:
+        """Prepare the search for a minimum spanning tree, with a floor under the length of each row's edges.
+
+        A row whose shortest edge is sure to lead to one of its `nearest` rows need not search.
+        """
 
 
 def require_room_for_neighbors(queries: SearchPoints, k: int) -> None:

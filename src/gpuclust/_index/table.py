@@ -1,6 +1,7 @@
 """The index that compares each query with every row, on a table of distances. A row's position is its own number."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -8,8 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from gpuclust._index.distance_tables import FARTHEST, Table
 from gpuclust._index.points import SearchPoints
-from gpuclust._index.protocol import BYTES_PER_PAIR, Pairs, ShortestEdges, exactly_summable, require_room_for_neighbors
+from gpuclust._index.protocol import BYTES_PER_PAIR, NearestRows, Pairs, exactly_summable, require_room_for_neighbors
 from gpuclust._index.repeats import find_repeats
+from gpuclust._ops.forests import Edges
 from gpuclust._ops.shared.tree import NONE
 from gpuclust._runtime.arrays import Array, HostArray, map_arrays, placed_like, to_host
 from gpuclust._runtime.memory import fits_memory, require_memory, tile_rows, tiles_at_once
@@ -23,6 +25,8 @@ MOST_KEPT_PAIRS = 1 << 23  # a radius search keeps up to this many pairs for its
 
 class TableIndex:
     """A `NeighborIndex` on a table of the distances to these points. Results go to the points' device."""
+
+    n_nearest_for_edges = 0
 
     def __init__(self, table: Table, points: SearchPoints, labels: Array = None) -> None:
         self.table = table
@@ -47,8 +51,8 @@ class TableIndex:
             values, rows = self._k_nearest(k, asking)
         return placed_like(values, self.points.X), placed_like(rows, self.points.X)
 
-    def edge_search(self, floors: Array) -> "TableEdges":
-        return TableEdges(self.table, self._queries(None), to_host(floors))
+    def edge_search(self, floors: Array, nearest: NearestRows | None = None) -> "TableEdges":
+        return TableEdges(self.table, self._queries(None), floors)
 
     def _k_nearest(self, k: int, queries: SearchPoints) -> tuple[HostArray, HostArray]:
         """Return the values and the rows of each query's k nearest, on the host, without looking for repeats."""
@@ -169,15 +173,16 @@ class TableEdges:
     A component that has nothing in reach gets an edge of infinite length to the skipped one.
     """
 
-    def __init__(self, table: Table, points: SearchPoints, floors: HostArray) -> None:
+    def __init__(self, table: Table, points: SearchPoints, floors: Array) -> None:
         self.table = table
         self.points = points
-        self.floors = floors
+        self.like = floors
+        self.floors = floors = to_host(floors)
         self.components = np.arange(len(floors), dtype=np.int32)
         self.lengths = floors.copy()  # no edge from this row to another component is shorter
         self.partners = np.arange(len(floors))  # the row that an edge of that length reaches
 
-    def shortest_edges(self, skipped: int) -> ShortestEdges:
+    def shortest_edges(self, skipped: int) -> tuple[Edges, Array]:
         components = self.components
         limits, _ = self._shortest_known()
         # A row searches again if its partner has joined its component, and it might still beat that component's best.
@@ -188,10 +193,10 @@ class TableEdges:
         seconds = np.where(lengths < np.inf, self.partners[firsts], firsts[skipped])
         reached = components[seconds]
         reached[skipped] = skipped
-        return ShortestEdges(firsts, seconds, lengths, reached)
+        return map_arrays(partial(placed_like, other=self.like), (Edges(lengths, firsts, seconds), reached))
 
-    def merge(self, numbers: HostArray, n_components: int) -> None:
-        self.components = numbers[self.components]
+    def merge(self, numbers: Array, n_components: int) -> None:
+        self.components = to_host(numbers)[self.components]
 
     def _shortest_known(self) -> tuple[HostArray, HostArray]:
         """Return the length of each component's shortest edge so far, and the row at which it starts."""

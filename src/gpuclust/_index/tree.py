@@ -1,22 +1,23 @@
 """The index for dense rows: a k-d tree, searched by the kernels of whichever path suits the rows."""
 
-import math
 from functools import cached_property
 
 import numpy as np
 
-from gpuclust._index.protocol import BYTES_PER_PAIR, Pairs, ShortestEdges, exactly_summable, require_room_for_neighbors
+from gpuclust._index.protocol import BYTES_PER_PAIR, NearestRows, Pairs, exactly_summable, require_room_for_neighbors
 from gpuclust._index.repeats import find_repeats
+from gpuclust._index.tree_edges import TreeEdges
 from gpuclust._ops.neighbors import Kernels, tree_distances
 from gpuclust._ops.paths import kernels_for
 from gpuclust._ops.shared.points import Points
-from gpuclust._ops.shared.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WIDE_FEATURES, Balls, Outside, Tree
-from gpuclust._runtime.arrays import Array, HostArray, item_size, namespace, placed_like, row_numbers, to_host
+from gpuclust._ops.shared.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WIDE_FEATURES, Balls, Tree
+from gpuclust._runtime.arrays import Array, item_size, namespace
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import fill_by_tiles, take
 
 INDEX_BYTES_PER_ROW = 64  # what an index takes besides its copy of the rows
+NEAREST_FOR_EDGES = 16  # among wide rows; more spare more searches for edges, but take longer to find
 TYPICAL_COMPARISONS = 512  # the rows that each query meets where a tree prunes well; it only steers the choice of path
 
 
@@ -51,9 +52,13 @@ class TreeIndex:
         places = query_tree.position_of if repeats is None else take(query_tree.position_of, repeats.places)
         return take(distances, places), take(indices, places)
 
-    def edge_search(self, floors: Array) -> "TreeEdges":
+    @property
+    def n_nearest_for_edges(self) -> int:
+        return NEAREST_FOR_EDGES if self.points.X.shape[1] >= WIDE_FEATURES else 0
+
+    def edge_search(self, floors: Array, nearest: NearestRows | None = None) -> TreeEdges:
         rows, _ = self.prepare()
-        return TreeEdges(rows, floors)
+        return TreeEdges(rows.kernels, rows.tree, floors, nearest)
 
     def prepare(self, queries: Points | Array = None) -> tuple["_Sorted", Tree]:
         """Return the tree of the index's rows and the tree of the queries, in one dtype and on one path.
@@ -99,7 +104,7 @@ class _Sorted:
     @cached_property
     def labels(self) -> tuple[Array, Array]:
         """The labels by position, and the least label under each node."""
-        labels = _by_position(self.tree, self._labels_by_row, padding=NONE)
+        labels = self.tree.by_position(self._labels_by_row, padding=NONE)
         return labels, self.tree.node_least(labels)
 
     @cached_property
@@ -124,7 +129,7 @@ class TreeBalls:
         if weights is None:
             weights, node_weights = self.rows.unit_weights
         else:
-            weights = _by_position(self.balls.tree, exactly_summable(weights, enough), padding=0)
+            weights = self.balls.tree.by_position(exactly_summable(weights, enough), padding=0)
             node_weights = self.balls.tree.node_sums(weights)
         totals = self.kernels.weigh_within(self.balls, weights, node_weights, float(enough))
         totals[self.balls.queries.X.shape[0] :] = 0
@@ -164,45 +169,6 @@ class TreeBalls:
         return take(values, self.balls.queries.position_of)
 
 
-class TreeEdges:
-    """An `EdgeSearch` on a tree."""
-
-    def __init__(self, rows: _Sorted, floors: Array) -> None:
-        self.kernels = rows.kernels
-        self.tree = rows.tree
-        self.xp = xp = namespace(floors)
-        self.floors = _by_position(self.tree, floors, padding=math.inf)
-        self.node_floors = self.tree.node_least(self.floors, math.inf)
-        self.lengths = xp.asarray(self.floors, copy=True)  # no edge from this position to another component is shorter
-        self.partners = xp.full_like(self.tree.order, -1)  # the position that an edge of that length reaches
-        self.n_components = self.tree.X.shape[0]
-        positions = xp.astype(row_numbers(self.floors), xp.int32)
-        self.components = xp.where(positions < self.n_components, positions, -1)
-
-    def shortest_edges(self, skipped: int) -> ShortestEdges:
-        xp = self.xp
-        node_components = self.tree.node_roots(self.components)
-        outside = Outside(self.floors, self.node_floors, self.components, node_components, self.lengths, self.partners)
-        starts = self.kernels.shortest_edges(self.tree, outside, self.n_components, skipped)
-        # The skipped component has no edge, so any valid position stands in for its ends.
-        starts[skipped] = 0
-        ends = xp.take(self.partners, starts)
-        ends[skipped] = 0
-        edges = ShortestEdges(
-            firsts=to_host(xp.take(self.tree.order, starts)),
-            seconds=to_host(xp.take(self.tree.order, ends)),
-            lengths=to_host(xp.take(self.lengths, starts)),
-            reached=to_host(xp.take(self.components, ends)),
-        )
-        edges.reached[skipped] = skipped
-        return edges
-
-    def merge(self, numbers: HostArray, n_components: int) -> None:
-        n = self.tree.X.shape[0]
-        self.components[:n] = self.xp.take(placed_like(numbers, self.components), self.components[:n])
-        self.n_components = n_components
-
-
 def _as_points(rows: Points | Array) -> Points:
     return rows if isinstance(rows, Points) else Points(rows)
 
@@ -219,10 +185,3 @@ def _build_tree(kernels: Kernels, points: Points) -> Tree:
         # The boxes were made from rounded quotients, so they are widened to hold the exact ones.
         return tree._replace(lows=tree.lows - UNIT_ROUNDING, highs=tree.highs + UNIT_ROUNDING)
     return tree
-
-
-def _by_position(tree: Tree, values: Array, padding: float) -> Array:
-    """Return per-row values in the tree's order, with `padding` at the positions that hold no row."""
-    arranged = take(values, tree.order)
-    arranged[tree.X.shape[0] :] = padding
-    return arranged

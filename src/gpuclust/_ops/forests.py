@@ -1,184 +1,61 @@
-"""Serial union-find loops over the edges of a spanning tree, on the host.
+"""The contract for work on the edges of a graph: joining components, and condensing a spanning tree.
 
-They are plain Python that the CPU path can compile. So they allocate nothing, and call only the functions in `STEPS`.
+The portable path does it in parallel array steps, which also serve a card. The CPU path has serial union-find loops,
+which are several times quicker there.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
-from gpuclust._ops.paths import module_on, path_name
-from gpuclust._runtime.arrays import HostArray
-from gpuclust._runtime.threads import long_step
+from gpuclust._ops.paths import kernels_for
+from gpuclust._runtime.arrays import Array
 
-PYTHON_WORK = 128  # what a step in Python costs, as a number of rows compared
+ARRAY_WORK = 128  # what the array steps cost for each item, as a number of rows compared
 
 
-class Sets(NamedTuple):
-    """The union-find of `condense`: the sets of rows that the edges so far have joined.
+class Edges(NamedTuple):
+    """Edges between rows: the ith joins the rows `firsts[i]` and `seconds[i]`, which are int32."""
 
-    A row *waits* until its set is heavy enough to be a cluster. A set's waiting rows form a circular linked list.
-    """
-
-    parents: HostArray  # by row
-    sizes: HostArray  # by root: the set's weight
-    cluster_of: HostArray  # by root: the set's cluster, or -1
-    next_waiting: HostArray  # by row: the next one in its list
-    last_waiting: HostArray  # by root: any row in the set's list, or -1 if none waits
-    met: HostArray  # (clusters, 2): a row and the number of each cluster whose set was joined at the current level
+    lengths: Array
+    firsts: Array
+    seconds: Array
 
 
-class RowEntries(NamedTuple):
-    """By row, the first cluster that it enters as the level rises, and the level at which it does."""
+class Joined(NamedTuple):
+    """The sets that are left when each item has been joined to its partner."""
 
-    clusters: HostArray  # -1 until it enters one
-    levels: HostArray
-
-
-class Clusters(NamedTuple):
-    """By cluster, its parent, and the level at which it forms as the level rises."""
-
-    parents: HostArray  # -1 until it has one
-    levels: HostArray
+    numbers: Array  # of each item's set, as int32, counted from 0 in any order
+    n_sets: int
+    is_needed: Array  # whether each item's link is one of a forest that spans the sets; the others would close cycles
 
 
-def run(loop: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `join_all` or `condense` with these arguments, compiled if that is worth it, and return its result.
+class CondensedTree(NamedTuple):
+    """HDBSCAN's condensed tree, with its clusters numbered in any order. Numbers are int32."""
 
-    The length of the first argument is taken as the number of steps that the loop will make.
-    """
-    if path_name("forests", arguments[0][:, None], PYTHON_WORK) == "cpu":
-        loop = getattr(module_on("cpu", "forests"), loop.__name__)
-    return long_step(lambda: loop(*arguments), arguments[0])
-
-
-def find_root(parents: HostArray, item: int) -> int:
-    """Return the root of an item's set, and halve the path to it."""
-    parent = parents[item]
-    while parent != item:
-        grandparent = parents[parent]
-        parents[item] = grandparent
-        item = grandparent
-        parent = parents[item]
-    return item
+    parents: Array  # by cluster; -1 for the root
+    levels: Array  # by cluster: the level at which it forms, as the level rises
+    row_clusters: Array  # by row: the first cluster that it enters
+    row_levels: Array  # by row: the level at which it does
 
 
-def join_all(partners: HostArray, parents: HostArray, is_new: HostArray, numbers: HostArray) -> int:
-    """Join each item to its partner in the union-find `parents`, and return the number of sets that are left.
+class Kernels(Protocol):
+    """What each path's `forests` module must define."""
 
-    `is_new` gets whether each item and its partner were still apart. `numbers` gets each item's set, counted from 0 in
-    the order of the sets' lowest items.
-    """
-    for item in range(len(partners)):
-        mine = find_root(parents, item)
-        theirs = find_root(parents, partners[item])
-        is_new[item] = mine != theirs
-        parents[max(mine, theirs)] = min(mine, theirs)
-    count = 0
-    for item in range(len(partners)):
-        if parents[item] == item:
-            numbers[item] = count
-            count += 1
-        else:
-            numbers[item] = numbers[parents[item]]  # a parent is lower, so it has its number already
-    return count
+    def join_partners(self, partners: Array) -> Joined:
+        """Join each item to the item `partners[i]`, which is int32, and may be the item itself."""
+
+    def lowest_connected(self, n_items: int, firsts: Array, seconds: Array) -> Array:
+        """Return the lowest item in each item's connected component, as int32, given the int32 ends of the links."""
+
+    def condense(self, edges: Edges, cores: Array, weights: Array, least_size: float) -> CondensedTree:
+        """Return the condensed tree of a minimum spanning tree, whose edges come shortest first.
+
+        As the *level* rises, the edges of that length are added together. A set of connected rows is a cluster once it
+        weighs `least_size`, and a row that weighs so much alone is one from its core distance on. Where several
+        clusters meet, a new one forms as their parent. Sums of the weights must be exact, and reach `least_size` in
+        all.
+        """
 
 
-def condense(
-    lengths: HostArray,
-    firsts: HostArray,
-    seconds: HostArray,
-    least_size: float,
-    sets: Sets,
-    rows: RowEntries,
-    clusters: Clusters,
-) -> int:
-    """Build HDBSCAN's condensed tree from the leaves up, in `rows` and `clusters`, and return the number of clusters.
-
-    The edges from `firsts` to `seconds` come shortest first, and those of one length, a *level*, are added together. A
-    set of rows is a cluster once it weighs `least_size`. A parent is numbered after its children.
-    """
-    count = 0
-    start = 0
-    while start < len(lengths):
-        level = lengths[start]
-        n_met = 0
-        stop = start
-        while stop < len(lengths) and lengths[stop] == level:
-            n_met = _join_sets(sets, firsts[stop], seconds[stop], n_met)
-            stop += 1
-        if n_met:
-            count = _merge_clusters(sets, n_met, level, clusters, count)
-        for edge in range(start, stop):
-            root = find_root(sets.parents, firsts[edge])
-            if sets.sizes[root] >= least_size and sets.last_waiting[root] >= 0:
-                count = _admit_waiting_rows(sets, root, level, rows, clusters, count)
-        start = stop
-    return count
-
-
-def _join_sets(sets: Sets, first: int, second: int, n_met: int) -> int:
-    """Join the sets of two rows, and move their clusters to `sets.met`, which has `n_met`. Return its new length."""
-    kept = find_root(sets.parents, first)
-    hung = find_root(sets.parents, second)
-    if kept == hung:
-        return n_met
-    if sets.sizes[kept] < sets.sizes[hung]:
-        kept, hung = hung, kept
-    for root in (kept, hung):
-        cluster = sets.cluster_of[root]
-        if cluster >= 0:
-            sets.met[n_met, 0] = root
-            sets.met[n_met, 1] = cluster
-            sets.cluster_of[root] = -1
-            n_met += 1
-    sets.parents[hung] = kept
-    sets.sizes[kept] += sets.sizes[hung]
-
-    mine = sets.last_waiting[kept]
-    theirs = sets.last_waiting[hung]
-    if mine >= 0 and theirs >= 0:  # swapping two links makes one circular list of two
-        sets.next_waiting[mine], sets.next_waiting[theirs] = sets.next_waiting[theirs], sets.next_waiting[mine]
-    sets.last_waiting[kept] = max(mine, theirs)
-    return n_met
-
-
-def _merge_clusters(sets: Sets, n_met: int, level: float, clusters: Clusters, count: int) -> int:
-    """Give the first `n_met` clusters of `sets.met` back to their sets, and return the new count of clusters.
-
-    A cluster that is alone in its set goes on. Several in one set become the children of one new cluster.
-    """
-    first_new = count
-    for index in range(n_met):
-        root = find_root(sets.parents, sets.met[index, 0])
-        child = sets.met[index, 1]
-        held = sets.cluster_of[root]
-        if held < 0:
-            sets.cluster_of[root] = child
-        elif held >= first_new:  # the set's new parent exists already
-            clusters.parents[child] = held
-        else:
-            clusters.parents[held] = count
-            clusters.parents[child] = count
-            clusters.levels[count] = level
-            sets.cluster_of[root] = count
-            count += 1
-    return count
-
-
-def _admit_waiting_rows(sets: Sets, root: int, level: float, rows: RowEntries, clusters: Clusters, count: int) -> int:
-    """Put a set's waiting rows in its cluster, which is a new one if it has none. Return the new count of clusters."""
-    if sets.cluster_of[root] < 0:
-        clusters.levels[count] = level
-        sets.cluster_of[root] = count
-        count += 1
-    cluster = sets.cluster_of[root]
-    row = sets.last_waiting[root]
-    while rows.clusters[row] < 0:  # until the list comes back to its start
-        rows.clusters[row] = cluster
-        rows.levels[row] = level
-        row = sets.next_waiting[row]
-    sets.last_waiting[root] = -1
-    return count
-
-
-STEPS = (find_root, _join_sets, _merge_clusters, _admit_waiting_rows)  # the CPU path compiles these into the loops
+def kernels_like(items: Array) -> Kernels:
+    """Return the kernels for work on as many items as this vector has, on its device."""
+    return kernels_for("forests", items[:, None], ARRAY_WORK)

@@ -19,9 +19,17 @@ from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import is_sparse
 
 if TYPE_CHECKING:
-    from gpuclust._ops import distances, fuzzy, nearest, neighbors, seeding, sums
+    from gpuclust._ops import distances, forests, fuzzy, nearest, neighbors, seeding, sums
 
-    Path = tuple[nearest.Kernels, sums.Kernels, seeding.Kernels, distances.Kernels, fuzzy.Kernels, neighbors.Kernels]
+    Path = tuple[
+        nearest.Kernels,
+        sums.Kernels,
+        seeding.Kernels,
+        distances.Kernels,
+        fuzzy.Kernels,
+        neighbors.Kernels,
+        forests.Kernels,
+    ]
     """What a path must offer. mypy checks each path's modules against this."""
 
 # Work is counted in multiply-adds. The portable path does a few thousand million in a second.

@@ -4,11 +4,14 @@ A *table of sums* has a row for each label, which holds its weighted sum of rows
 a `Binning` describes.
 """
 
+from collections.abc import Callable
+from functools import reduce
+from operator import add
 from typing import NamedTuple, Protocol
 
 from gpuclust._ops.distances import magnitudes_of, squared_distance_to_own
 from gpuclust._ops.paths import kernels_for
-from gpuclust._ops.shared.exact import Binning, Totals, binning_for
+from gpuclust._ops.shared.exact import FLOAT64_BITS, Binning, Totals, binning_for, bins_for, split
 from gpuclust._runtime.arrays import Array, device_of, item_size, namespace, placed_like
 
 MEAN_WORK = 64  # multiply-adds that each value of a mean costs
@@ -61,6 +64,17 @@ def totals_by_label(values: Array, weights: Array | None, labels: Array, n_label
     """Return each label's sum of weight times value. The values are float64, and none is negative."""
     kernels: Kernels = kernels_for("sums", values[:, None], n_labels)
     return kernels.totals_by_label(values if weights is None else values * weights, labels, n_labels)
+
+
+def order_free_sums(terms: Array, sum_exactly: Callable[[Array], Array]) -> Array:
+    """Return sums of some float64 terms that have the same bits on every device, and stay on the terms' own.
+
+    `sum_exactly` may add in any order, as `sums_at` does. It is called on each bin's pieces, which add without
+    rounding.
+    """
+    bins = bins_for(*magnitudes_of(terms).exponents(FLOAT64_BITS), terms.shape[0])
+    coarsest_first = [sum_exactly(pieces) for pieces in split(terms, bins)]
+    return reduce(add, reversed(coarsest_first))
 
 
 def binning_of(X: Array, weights: Array | None) -> Binning:

@@ -1,6 +1,11 @@
 """Sorting rows by label, and what the array API can do only through a sort."""
 
-from gpuclust._runtime.arrays import Array, device_of, namespace
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuclust._runtime.arrays import Array, device_of, namespace, to_host
 from gpuclust._runtime.tiles import fold_tiles
 
 SAMPLE_ROWS = 4096  # in `largest_values`; a larger sample takes longer to sort, but leaves fewer candidates
@@ -72,15 +77,40 @@ def largest_values(values: Array, count: int) -> tuple[Array, Array]:
 
 
 def sum_by_label(values: Array, labels: Array, n_labels: int) -> Array:
-    """Return the sum of each label's values. Every label must have a row."""
+    """Return the sum of each label's values, added in the same order on every device."""
+    return fold_by_label(namespace(values).add, values, labels, n_labels, 0.0)
+
+
+def fold_by_label(
+    combine: Callable[[Array, Array], Array], values: Array, labels: Array, n_labels: int, empty: float
+) -> Array:
+    """Return each label's values reduced by `combine`, or `empty` if it has none. `empty` must change no result."""
     xp = namespace(values)
+    if values.shape[0] == 0:
+        return xp.full(n_labels, empty, dtype=values.dtype, device=device_of(values))
     order, starts = sort_by_label(labels, n_labels)
     groups = xp.take(labels, order)
-    sums = xp.take(values, order)
+    folded = xp.take(values, order)
     reach = 1
-    # Each round doubles the stretch of its group that a row has summed, until the group's first row has it all.
-    # Differences of one running total would be simpler, but would lose a small group's digits after a large one.
-    while reach < sums.shape[0] and xp.any(same := groups[reach:] == groups[:-reach]):
-        sums[:-reach] = sums[:-reach] + xp.where(same, sums[reach:], 0.0)
+    # Each round doubles the stretch of its group that a row has folded, until the group's first row has it all.
+    # For sums, differences of one running total would be simpler, but would lose a small group's digits.
+    while reach < folded.shape[0] and xp.any(same := groups[reach:] == groups[:-reach]):
+        folded[:-reach] = combine(folded[:-reach], xp.where(same, folded[reach:], empty))
         reach *= 2
-    return xp.take(sums, starts[:-1])
+    has_rows = starts[:-1] < starts[1:]
+    return xp.where(has_rows, xp.take(folded, xp.where(has_rows, starts[:-1], 0)), empty)
+
+
+def ranks_among(is_marked: Array) -> Array:
+    """Return each marked item's place among the marked ones, as int32. Others get that of the last one before."""
+    xp = namespace(is_marked)
+    return xp.cumulative_sum(xp.astype(is_marked, xp.int32), dtype=xp.int32) - 1
+
+
+def quantile(values: Array, share: float) -> float:
+    """Return the value under which this share of the values lies, interpolated as by `numpy.quantile`."""
+    if isinstance(values, np.ndarray):
+        return float(np.quantile(values, share))  # which needs no full sort
+    place = share * (values.shape[0] - 1)
+    pair = to_host(namespace(values).sort(values, stable=False)[math.floor(place) : math.ceil(place) + 1])
+    return float(np.quantile(pair, place % 1))

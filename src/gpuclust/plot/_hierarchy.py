@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._algorithms.density.hdbscan import HDBSCAN
 from gpuclust._algorithms.density.hierarchy import Hierarchy
-from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust.plot._style import COLORS, GREY, axes
 
 MOST_CLUSTERS = 150  # only this many of the largest are drawn; more would be thinner than a pixel
@@ -56,12 +56,12 @@ def hierarchy(model: HDBSCAN, *, ax: Any = None) -> Any:
         raise TypeError(f"plot.hierarchy takes a fitted gpuclust.HDBSCAN, got {type(model).__name__}.")
     check_is_fitted(model)
     ax = axes(ax)
-    tree = _with_finite_levels(Hierarchy(*model._hierarchy))
-    sizes = tree.with_descendants(tree.own_sums())
+    tree = _with_finite_levels(Hierarchy(*map(to_host, model._hierarchy)))
+    sizes = tree.sizes()
     shown = np.sort(np.argsort(sizes, kind="stable")[-MOST_CLUSTERS:])
     bottom, top = _level_range(tree, shown)
     middles = _middles(tree, sizes)
-    labels = _cluster_labels(tree, model._chosen)
+    labels = _cluster_labels(tree, to_host(model._chosen))
 
     holders = _shown_holders(tree, shown)
     has_children = np.isin(np.arange(len(sizes)), tree.parents[shown])
@@ -121,7 +121,7 @@ def _middles(tree: Hierarchy, sizes: HostArray) -> HostArray:
     Children lie side by side within their parent's width, with the rest of that width shared out as equal gaps.
     """
     n_children = np.bincount(tree.parents[:-1], minlength=len(sizes))
-    gaps = tree.own_sums() / (n_children + 1)
+    gaps = tree.own_sizes() / (n_children + 1)
     starts = np.zeros(len(sizes))
     free = np.zeros(len(sizes))  # where the unused part of each cluster's width starts
     for child, parent in reversed(list(enumerate(tree.parents[:-1].tolist()))):

@@ -3,7 +3,7 @@
 Throughout, `labels` and `weights` have an item for each row. Noise has the label -1 and the weight 0.
 """
 
-import numpy as np
+from itertools import pairwise
 
 from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
@@ -11,36 +11,37 @@ from gpuclust._index.table import sums_by_group
 from gpuclust._model.metrics import Metric
 from gpuclust._ops.distances import Measure, distance_sums
 from gpuclust._ops.sums import label_moments
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, row_numbers
+from gpuclust._runtime.arrays import Array, as_float64, namespace, row_numbers, to_host
 from gpuclust._runtime.progress import progress
+from gpuclust._runtime.sorting import sort_by_label
 
 
-def centroids(rows: Rows, metric: Metric, labels: HostArray, weights: HostArray) -> Array:
+def centroids(rows: Rows, metric: Metric, labels: Array, weights: Array) -> Array:
     """Return each cluster's weighted mean of its rows. Under haversine, that is their mean on the sphere."""
     is_haversine = metric.measure == Measure.ARC
     rows = rows if is_haversine else rows.on_used_columns()
     X = metric.points(rows.X) if is_haversine else rows.X
-    scaled_weights = rows.on_device(weights / (weights.max() or 1))
-    moments = label_moments(X, scaled_weights, rows.on_device(labels + 1), int(labels.max()) + 2)
+    scaled_weights = weights / (float(rows.xp.max(weights)) or 1)
+    moments = label_moments(X, scaled_weights, labels + 1, int(rows.xp.max(labels)) + 2)
     means = moments.means[1:, :]  # the first is that of the noise
     return metric.as_rows(means) if is_haversine else rows.columns.widened(means)
 
 
-def medoids(rows: Rows, metric: Metric, labels: HostArray, weights: HostArray) -> Array:
+def medoids(rows: Rows, metric: Metric, labels: Array, weights: Array) -> Array:
     """Return each cluster's member that has the least weighted sum of distances to the other members."""
-    order = np.argsort(labels, kind="stable")
-    order = order[weights[order] > 0]
-    starts = labels[order].searchsorted(np.arange(labels.max() + 1))
-    clusters = np.split(order, starts)[1:]
+    xp = rows.xp
+    n_clusters = int(xp.max(labels)) + 1
+    order, starts = sort_by_label(xp.where(weights > 0, labels, -1), n_clusters)
     whole = metric.exact_rows(rows).whole
-    chosen = []
-    with progress("medoids", len(clusters)) as advance:
-        for members in clusters:
-            scaled_weights = rows.on_device(weights[members] / weights[members].max())
-            sums = _sums_of_distances(whole.take(rows.on_device(members)), scaled_weights, metric)
-            chosen.append(members[int(rows.xp.argmin(sums))])
+    chosen = [order[:0]]
+    with progress("medoids", n_clusters) as advance:
+        for start, stop in pairwise(to_host(starts).tolist()):
+            members = order[start:stop]
+            member_weights = xp.take(weights, members)
+            sums = _sums_of_distances(whole.take(members), member_weights / xp.max(member_weights), metric)
+            chosen.append(xp.take(members, xp.argmin(sums, axis=0, keepdims=True)))
             advance()
-    return as_float64(rows.take(np.array(chosen, np.int64)))
+    return as_float64(rows.whole.values_at(xp.concat(chosen)))
 
 
 def _sums_of_distances(members: Block, weights: Array, metric: Metric) -> Array:

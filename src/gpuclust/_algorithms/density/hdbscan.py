@@ -4,25 +4,26 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClusterMixin
 
 from gpuclust._algorithms.density import hierarchy
 from gpuclust._algorithms.density.centers import centroids, medoids
 from gpuclust._algorithms.density.reachability import LinkedRows, Reachability, link_rows
-from gpuclust._algorithms.density.selection import Selection, select_clusters
-from gpuclust._algorithms.density.spanning_tree import Edges
+from gpuclust._algorithms.density.selection import Selection, born_above, leaves, most_stable, select_clusters
 from gpuclust._data.distances import most_in_reach
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_choice, check_count, check_distance, check_real, with_jobs
 from gpuclust._index.protocol import NeighborIndex
 from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for
 from gpuclust._model.metrics import PRECOMPUTED, Metric, any_metric
-from gpuclust._runtime.arrays import Array, HostArray, map_arrays, placed_like, to_host
+from gpuclust._ops import forests
+from gpuclust._ops.forests import Edges
+from gpuclust._runtime.arrays import Array, HostArray, current_device, device_of, map_arrays, namespace, placed_like
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.scatter import sums_at
+from gpuclust._runtime.sorting import ranks_among
 
-HOST_BYTES_PER_ROW = 200  # for the spanning tree and the hierarchy, which are held on the host
+BYTES_PER_ROW = 200  # for the spanning tree and the hierarchy
 
 
 class HDBSCAN(ClusterMixin, IndexedEstimator):
@@ -117,9 +118,9 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
     _metric_params: dict[str, Any] | None
     # These three are plain containers, so that a pickle names no private class.
     _reachability: dict[str, Any]  # the fields of a `Reachability`
-    _edges: tuple[HostArray, ...]  # the fields of the spanning tree's `Edges`
-    _hierarchy: tuple[HostArray, ...]  # the fields of a `Hierarchy`
-    _chosen: HostArray  # the hierarchy's cluster for each label
+    _edges: tuple[Array, ...]  # the fields of the spanning tree's `Edges`
+    _hierarchy: tuple[Array, ...]  # the fields of a `Hierarchy`
+    _chosen: Array  # the hierarchy's cluster for each label
     _rows: Array  # the rows in the index; with precomputed distances, a column of zeros that stands in for them
     _residuals: Array  # the error of rounding integers past 2**53 to `_rows`, or None
     _row_hashes: HostArray | None  # lets `predict` recognise fitted rows where their distances alone can't
@@ -197,8 +198,8 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             total = rows.at_given_weights(rows.total_weight)
             # The root must be a cluster even if it is too light to be selected, in whatever order weights are added.
             condensing_size = min(least_size, total * (1 - 1e-9))
-            tree = hierarchy.condensed(linked.edges, linked.core_levels, _host_weights(rows), condensing_size)
-            is_chosen = self._choose(tree) if total >= least_size else np.zeros(len(tree.parents), bool)
+            tree = hierarchy.condensed(linked.edges, linked.core_levels, _given_weights(rows), condensing_size)
+            is_chosen = self._choose(tree) & (total >= least_size)
             selection = select_clusters(tree, is_chosen, self.cluster_selection_epsilon)
             self._store(rows, metric, linked, tree, selection)
         return self
@@ -209,8 +210,6 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         """Replace the fitted state."""
         labels = selection.labels
         members = linked.member_rows
-        member_labels = labels[linked.members]
-        reach_by_label = np.append(selection.reaches, -1.0)  # noise picks the last, which no level is under
         if members is None:
             indexed_rows = np.zeros((len(linked.members), 1))
             residuals = None
@@ -231,9 +230,9 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             _edges=tuple(linked.edges),
             _hierarchy=tuple(tree),
             _chosen=selection.clusters,
-            _present_labels=rows.result(member_labels),
-            _reaches=rows.result(reach_by_label[member_labels]),
-            **self._centers(rows, metric, labels, selection.strengths * _host_weights(rows)),
+            _present_labels=rows.result(rows.xp.take(labels, linked.members)),
+            _reaches=rows.result(rows.xp.take(selection.reaches, linked.members)),
+            **self._centers(rows, metric, labels, selection.strengths * _given_weights(rows)),
         )
         if members is not None:  # cache the fit's index, so that `predict` need not build it again
             self._index_for(rows, lambda: linked.index, private=(self._rows,))
@@ -264,7 +263,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             levels, partners = reachability.links(index, metric, queries_for(index, metric, rows.whole))
             labels = xp.take(rows.on_device(self._present_labels), partners)
             reaches = xp.take(rows.on_device(self._reaches), partners)
-            labels = xp.where(rows.on_device(levels) <= reaches, labels, -1)
+            labels = xp.where(levels <= reaches, labels, -1)
             return rows.result(self._with_known_labels(rows, metric, self._row_hashes, labels))
 
     def _new_index(self, rows: Rows, metric: Metric) -> NeighborIndex:
@@ -296,7 +295,9 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         cut = check_distance(cut_distance, "cut_distance")
         least_size = check_count(min_cluster_size, "min_cluster_size")
         any_metric(self._metric, self._metric_params).check_reach(cut, "cut_distance")
-        labels = _labels_at_cut(Edges(*self._edges), hierarchy.Hierarchy(*self._hierarchy), cut, least_size)
+        edges = Edges(*self._edges)
+        with current_device(edges.lengths):
+            labels = _labels_at_cut(edges, hierarchy.Hierarchy(*self._hierarchy), cut, least_size)
         return placed_like(labels, self.labels_)
 
     def _check_choices(self, metric: Metric) -> None:
@@ -314,18 +315,18 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         check_choice(self.store_centers, "store_centers", (None, "centroid", "medoid", "both"))
         check_choice(self.copy, "copy", (True, False, "warn"))
 
-    def _choose(self, tree: hierarchy.Hierarchy) -> HostArray:
+    def _choose(self, tree: hierarchy.Hierarchy) -> Array:
         """Return whether each cluster of the hierarchy is selected."""
         allows_root = self.allow_single_cluster
         if self.cluster_selection_method == "eom":
-            is_chosen = hierarchy.most_stable(tree, allows_root, self.max_cluster_size or math.inf)
+            is_chosen = most_stable(tree, allows_root, self.max_cluster_size or math.inf)
         else:
-            is_chosen = hierarchy.leaves(tree, allows_root)
+            is_chosen = leaves(tree, allows_root)
         if self.cluster_selection_epsilon:
-            return hierarchy.born_above(tree, is_chosen, self.cluster_selection_epsilon, allows_root)
+            return born_above(tree, is_chosen, self.cluster_selection_epsilon, allows_root)
         return is_chosen
 
-    def _centers(self, rows: Rows, metric: Metric, labels: HostArray, weights: HostArray) -> dict[str, Array]:
+    def _centers(self, rows: Rows, metric: Metric, labels: Array, weights: Array) -> dict[str, Array]:
         """Return the fitted attributes that `store_centers` asks for, by name."""
         centers = {}
         if self.store_centers in ("centroid", "both"):
@@ -341,7 +342,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
 
 def _check_size(rows: Rows, metric: Metric, min_samples: int) -> None:
     """Refuse rows that are too many for the memory, or too few for any of them to have a core distance."""
-    require_memory(HOST_BYTES_PER_ROW * rows.n_rows, f"The hierarchy of {rows.n_rows:,} rows", on=None)
+    require_memory(BYTES_PER_ROW * rows.n_rows, f"The hierarchy of {rows.n_rows:,} rows", rows.X)
     total = rows.at_given_weights(rows.total_weight)
     if total < max(min_samples, 2):
         size = f"n_samples={rows.n_rows}" if rows.weights is None else f"a total sample_weight of {total:g}"
@@ -353,19 +354,20 @@ def _check_size(rows: Rows, metric: Metric, min_samples: int) -> None:
         )
 
 
-def _host_weights(rows: Rows) -> HostArray:
-    """Return each row's weight as the user gave it, or 1 if none was given, as a NumPy array."""
-    return np.ones(rows.n_rows) if rows.weights is None else to_host(rows.at_given_weights(rows.weights))
+def _given_weights(rows: Rows) -> Array:
+    """Return each row's weight as the user gave it, or 1 if none was given."""
+    if rows.weights is None:
+        return rows.xp.ones(rows.n_rows, dtype=rows.xp.float64, device=device_of(rows.X))
+    return rows.at_given_weights(rows.weights)
 
 
-def _labels_at_cut(edges: Edges, tree: hierarchy.Hierarchy, cut: float, least_size: int) -> HostArray:
+def _labels_at_cut(edges: Edges, tree: hierarchy.Hierarchy, cut: float, least_size: int) -> Array:
     """Label the components that the edges shorter than `cut` form. Those that weigh under `least_size` get -1."""
-    n = len(tree.weights)
-    n_kept = edges.lengths.searchsorted(cut)
-    links = coo_array((np.ones(n_kept, bool), (edges.firsts[:n_kept], edges.seconds[:n_kept])), (n, n))
-    _, components = connected_components(links, directed=False)
-    is_cluster = np.bincount(components, tree.weights) >= least_size
+    xp = namespace(tree.weights)
+    n = tree.weights.shape[0]
+    n_kept = int(xp.count_nonzero(edges.lengths < cut))
+    roots = forests.kernels_like(tree.weights).lowest_connected(n, edges.firsts[:n_kept], edges.seconds[:n_kept])
+    is_cluster = sums_at(roots, tree.weights, n) >= least_size
     if least_size > 1:  # a heavy row alone is a cluster only if it is core
-        is_cluster &= (np.bincount(components) > 1) | (np.bincount(components, tree.row_levels) < cut)
-    label_of_component = np.where(is_cluster, np.cumsum(is_cluster) - 1, -1).astype(np.int32)
-    return label_of_component[components]
+        is_cluster &= (sums_at(roots, None, n) > 1) | (tree.row_levels < cut)
+    return xp.take(xp.where(is_cluster, ranks_among(is_cluster), -1), roots)

@@ -7,12 +7,9 @@ that an index works with.
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from gpuclust._algorithms.density.spanning_tree import (
-    Edges,
     Neighbors,
-    core_distances,
+    cores_for_spanning_tree,
     from_nearest_weighing,
     shortest_first,
     spanning_tree,
@@ -24,7 +21,9 @@ from gpuclust._index.points import SearchPoints
 from gpuclust._index.protocol import NeighborIndex, exactly_summable
 from gpuclust._index.repeats import Repeats
 from gpuclust._model.metrics import Metric
-from gpuclust._runtime.arrays import Array, HostArray, map_arrays, namespace, row_numbers, take_rows, to_host
+from gpuclust._ops.forests import Edges
+from gpuclust._runtime.arrays import Array, map_arrays, namespace, row_numbers, take_rows
+from gpuclust._runtime.scatter import written_at
 
 
 class Reachability(NamedTuple):
@@ -43,11 +42,12 @@ class Reachability(NamedTuple):
         """Return a copy whose arrays are on the device of these rows."""
         return map_arrays(rows.on_device, self)
 
-    def levels(self, metric: Metric, lengths: Array) -> HostArray:
-        """Return the levels, on the host, of edges of these squared lengths."""
-        return metric.from_squares(to_host(lengths)) / self.alpha
+    def levels(self, metric: Metric, lengths: Array) -> Array:
+        """Return the levels of edges of these squared lengths."""
+        distances = metric.from_squares(lengths)
+        return distances if self.alpha == 1 else distances / self.alpha
 
-    def links(self, index: NeighborIndex, metric: Metric, queries: SearchPoints) -> tuple[HostArray, Array]:
+    def links(self, index: NeighborIndex, metric: Metric, queries: SearchPoints) -> tuple[Array, Array]:
         """Return the lowest level at which each query links to a row of the index, and that row.
 
         The candidates are the query's nearest rows, up to a total weight of `2 * min_samples`. A query that is a copy
@@ -81,11 +81,11 @@ class LinkedRows:
     """
 
     index: NeighborIndex
-    members: HostArray  # the numbers of the rows of positive weight, less any repeats that were merged
+    members: Array  # the numbers of the rows of positive weight, less any repeats that were merged
     member_rows: Block | None  # a copy of those rows, or None if the distances are precomputed
     reachability: Reachability
     edges: Edges  # their lengths are levels
-    core_levels: HostArray  # each row's core distance, as a level
+    core_levels: Array  # each row's core distance, as a level
 
 
 def link_rows(rows: Rows, metric: Metric, min_samples: int, alpha: float) -> LinkedRows:
@@ -104,14 +104,15 @@ def link_rows(rows: Rows, metric: Metric, min_samples: int, alpha: float) -> Lin
             weights = repeats.totals(weights)
         index = metric.index(metric.search_points(member_rows))
 
-    floors = metric.stretched(core_distances(index, weights, min_samples), alpha)
+    cores, nearest = cores_for_spanning_tree(index, weights, min_samples)
+    floors = metric.stretched(cores, alpha)
     reachability = Reachability(floors, weights, min_samples, alpha)
-    lengths, firsts, seconds = spanning_tree(index, floors)
+    lengths, firsts, seconds = spanning_tree(index, floors, nearest)
     edges = Edges(reachability.levels(metric, lengths), firsts, seconds)
 
-    members = to_host(present if repeats is None else rows.xp.take(present, repeats.firsts))
+    members = present if repeats is None else rows.xp.take(present, repeats.firsts)
     linked = LinkedRows(index, members, member_rows, reachability, edges, reachability.levels(metric, floors))
-    return linked if len(members) == rows.n_rows else _with_other_rows(linked, rows, metric, to_host(present), repeats)
+    return linked if members.shape[0] == rows.n_rows else _with_other_rows(linked, rows, metric, present, repeats)
 
 
 def _index_of_distances(rows: Rows, metric: Metric, present: Array) -> NeighborIndex:
@@ -121,29 +122,31 @@ def _index_of_distances(rows: Rows, metric: Metric, present: Array) -> NeighborI
 
 
 def _with_other_rows(
-    linked: LinkedRows, rows: Rows, metric: Metric, present: HostArray, repeats: Repeats | None
+    linked: LinkedRows, rows: Rows, metric: Metric, present: Array, repeats: Repeats | None
 ) -> LinkedRows:
     """Extend a spanning tree of the index's members to all the rows, and number its ends by row.
 
     A repeat is attached to its first copy, at that one's core distance. A row of weight 0 is attached where a new row
     would be, or at an infinite level if it is blank. `present` lists the rows of positive weight.
     """
+    xp = rows.xp
     members = linked.members
-    partners = np.empty(rows.n_rows, np.int64)  # for each row, the place in the index of the member it joins
-    partners[present] = np.arange(len(present)) if repeats is None else to_host(repeats.places)
-    levels = np.empty(rows.n_rows)
-    levels[present] = linked.core_levels[partners[present]]
-    if len(present) < rows.n_rows:
-        (absent,) = rows.xp.nonzero(rows.weights == 0)
+    all_rows = row_numbers(rows.X)
+    places = row_numbers(present) if repeats is None else repeats.places
+    partners = written_at(xp.zeros_like(all_rows), present, places)  # the place in the index of the member it joins
+    levels = xp.take(linked.core_levels, partners)
+    if present.shape[0] < rows.n_rows:
+        (absent,) = xp.nonzero(rows.weights == 0)
         queries = metric.query_points(rows.whole.take(absent))
         absent_levels, absent_partners = linked.reachability.links(linked.index, metric, queries)
-        absent = to_host(absent)
-        levels[absent] = absent_levels
-        partners[absent] = to_host(absent_partners)
+        levels = written_at(levels, absent, absent_levels)
+        partners = written_at(partners, absent, absent_partners)
     if rows.is_blank is not None:
-        levels[to_host(rows.is_blank)] = np.inf
-    others = np.flatnonzero(members[partners] != np.arange(rows.n_rows))
-    among_members = Edges(linked.edges.lengths, members[linked.edges.firsts], members[linked.edges.seconds])
-    to_others = Edges(levels[others], others, members[partners[others]])
-    edges = shortest_first(among_members, to_others)
-    return replace(linked, edges=edges, core_levels=levels)
+        levels = xp.where(rows.is_blank, xp.inf, levels)
+
+    partner_rows = xp.take(members, partners)
+    is_other = partner_rows != all_rows
+    lengths, firsts, seconds = linked.edges
+    among_members = Edges(lengths, xp.take(members, firsts), xp.take(members, seconds))
+    to_others = Edges(levels[is_other], all_rows[is_other], partner_rows[is_other])
+    return replace(linked, edges=shortest_first(among_members, to_others), core_levels=levels)

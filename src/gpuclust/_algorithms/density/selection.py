@@ -1,53 +1,126 @@
-"""Turn a choice of clusters from HDBSCAN's hierarchy into labels and membership strengths."""
+"""Choosing clusters from HDBSCAN's hierarchy, and turning that choice into labels and membership strengths."""
 
 from typing import NamedTuple
 
-import numpy as np
-
-from gpuclust._algorithms.density.hierarchy import Hierarchy, at_most_one
-from gpuclust._runtime.arrays import HostArray
+from gpuclust._algorithms.density.hierarchy import Hierarchy, at_most_one, stabilities
+from gpuclust._runtime.arrays import Array, namespace, row_numbers
+from gpuclust._runtime.pointers import chain_ends
+from gpuclust._runtime.scatter import least_at, sums_at, written_at
+from gpuclust._runtime.sorting import ranks_among, sum_by_label
 
 
 class Selection(NamedTuple):
     """A flat clustering that was taken from a hierarchy."""
 
-    labels: HostArray  # by row: its label, or -1 for noise
-    strengths: HostArray  # by row: how firmly it is in its cluster, from 0 to 1
-    clusters: HostArray  # by label: its cluster in the hierarchy
-    reaches: HostArray  # by label: the highest level at which a row is in it
+    labels: Array  # by row: its label, or -1 for noise
+    strengths: Array  # by row: how firmly it is in its cluster, from 0 to 1
+    reaches: Array  # by row: the highest level at which a row is in its cluster, or -1 for noise
+    clusters: Array  # by label: its cluster in the hierarchy
 
 
-def select_clusters(tree: Hierarchy, is_chosen: HostArray, epsilon: float) -> Selection:
+def most_stable(tree: Hierarchy, allows_root: bool, most_size: float) -> Array:
+    """Return whether each cluster is chosen by excess of mass: the disjoint clusters with the most stability in all.
+
+    No cluster that weighs more than `most_size` is chosen, and the root only if that is allowed.
+    """
+    xp = namespace(tree.deaths)
+    sizes = tree.sizes()
+    own = stabilities(tree, sizes)
+    is_allowed = (sizes <= most_size) & ((tree.parents >= 0) | bool(allows_root))
+    best_below = _best_below(tree.parents, xp.where(is_allowed, own, 0.0), xp.zeros_like(own))
+    return tree.without_nested(is_allowed & (own >= best_below))
+
+
+def _best_below(parents: Array, own: Array, settled: Array) -> Array:
+    """Return the greatest stability that each cluster's descendants can have in all, if the chosen ones are disjoint.
+
+    A cluster's *best* is its `own` stability or the sum of its children's bests, whichever is more. `settled` holds
+    that sum over the children that have been taken out of this tree.
+
+    A *twig* is a path that runs down to a leaf without branching. All twigs are solved at once and taken out. That at
+    least halves the number of leaves, and the rest of the tree is solved in the same way.
+    """
+    xp = namespace(own)
+    count = own.shape[0]
+    clusters = xp.astype(row_numbers(parents), xp.int32)
+    n_children = sums_at(parents[:-1], None, count)
+    has_one_child = n_children == 1
+    only_children = xp.where(has_one_child, least_at(parents[:-1], clusters[:-1], count, count), clusters)
+    ends, bests = _bests_along_paths(only_children, own, settled)
+    below = settled + xp.where(has_one_child, xp.take(bests, only_children), 0.0)
+
+    is_left = xp.take(n_children, ends) > 0  # its path ends at a branch, so it is on no twig
+    if not xp.any(is_left):
+        return below
+    tops_twig = ~is_left & xp.take(is_left, parents)
+    settled = settled + sum_by_label(bests[tops_twig], parents[tops_twig], count)
+    new_parents = xp.where(parents < 0, -1, xp.take(ranks_among(is_left), parents))
+    below[is_left] = _best_below(new_parents[is_left], own[is_left], settled[is_left])
+    return below
+
+
+def _bests_along_paths(downwards: Array, own: Array, settled: Array) -> tuple[Array, Array]:
+    """Return where each cluster's path of only children ends, and the cluster's best if that end is a leaf.
+
+    `downwards` points to a cluster's only child, or else to itself. A stretch of a path turns the best x of the cluster
+    under it into `max(floor, x + gain)`. Two such stretches make another, so their length doubles with each step.
+    """
+    xp = namespace(own)
+    is_end = downwards == row_numbers(downwards)
+    floors = xp.where(is_end, 0.0, own)  # an end's stretch is empty
+    gains = xp.where(is_end, 0.0, settled)
+    while xp.any((further := xp.take(downwards, downwards)) != downwards):
+        floors = xp.maximum(floors, xp.take(floors, downwards) + gains)
+        gains = gains + xp.take(gains, downwards)
+        downwards = further
+    return downwards, xp.maximum(floors, xp.take(xp.maximum(own, settled), downwards) + gains)
+
+
+def leaves(tree: Hierarchy, allows_root: bool) -> Array:
+    """Return whether each cluster is a leaf. A root that never splits is one only if that is allowed."""
+    return (sums_at(tree.parents[:-1], None, tree.n_clusters) == 0) & ((tree.parents >= 0) | bool(allows_root))
+
+
+def born_above(tree: Hierarchy, is_chosen: Array, epsilon: float, allows_root: bool) -> Array:
+    """Return a choice of clusters in which each one born under `epsilon` gives way to its first ancestor born above it.
+
+    If the root isn't allowed, the climb stops at a child of the root.
+    """
+    xp = namespace(is_chosen)
+    births = tree.births
+    may_climb = (births <= epsilon) & ((tree.parents < tree.n_clusters - 1) | bool(allows_root))
+    ends = chain_ends(xp.where(may_climb, tree.parents, row_numbers(births)))
+    is_reached = written_at(xp.zeros_like(is_chosen), ends[is_chosen & (births < epsilon)], True)
+    return tree.without_nested(is_chosen | is_reached)
+
+
+def select_clusters(tree: Hierarchy, is_chosen: Array, epsilon: float) -> Selection:
     """Label the rows of the chosen clusters. Labels are numbered by their first rows of positive weight.
 
     `epsilon` is `cluster_selection_epsilon`. It matters here only if the root is chosen.
     """
-    # The arrays that are by cluster have one more item at the end, which the -1 of a noise row picks.
-    reaches = np.append(np.nextafter(tree.births, 0), -1.0)
+    xp = namespace(is_chosen)
+    births = tree.births
+    reaches = xp.nextafter(births, xp.zeros_like(births))
     # The root has no birth, so it keeps the rows within epsilon, or else only those that stay to its end. No row is
     # in it at an infinite level.
-    root = len(tree.parents) - 1
-    reaches[root] = min(epsilon or tree.deaths[root], reaches[root])
-    holders = tree.holders(is_chosen)[tree.row_clusters]
-    holders[tree.row_levels > reaches[holders]] = -1
+    reaches[-1] = min(epsilon or float(tree.deaths[-1]), float(reaches[-1]))
+    holders = xp.take(tree.holders(is_chosen), tree.row_clusters)
+    row_reaches = xp.take(reaches, holders)
+    is_noise = (holders < 0) | (tree.row_levels > row_reaches)
 
-    clusters = _in_order_of_first_rows(tree, holders)
-    label_of = np.full(len(reaches), -1, np.int32)
-    label_of[clusters] = np.arange(len(clusters))
-    labels = label_of[holders]
-    deaths = np.append(tree.deaths[clusters], 0)
-    strengths = at_most_one(deaths[labels], tree.row_levels) * (labels >= 0)
-    return Selection(labels, strengths, clusters, reaches[clusters])
+    clusters = _in_order_of_first_rows(holders, ~is_noise & (tree.weights > 0), tree.n_clusters)
+    label_of = written_at(xp.full_like(tree.parents, -1), clusters, xp.astype(row_numbers(clusters), xp.int32))
+    labels = xp.where(is_noise, -1, xp.take(label_of, holders))
+    is_noise = labels < 0
+    strengths = xp.where(is_noise, 0.0, at_most_one(xp.take(tree.deaths, holders), tree.row_levels))
+    return Selection(labels, strengths, xp.where(is_noise, -1.0, row_reaches), clusters)
 
 
-def _in_order_of_first_rows(tree: Hierarchy, holders: HostArray) -> HostArray:
-    """Return the clusters that hold a row of positive weight, in order of the first such row.
-
-    `holders` gives each row's cluster, or -1 for noise.
-    """
-    n_rows = len(holders)
-    present = np.flatnonzero(tree.weights)[::-1]  # backwards, so that each cluster's first row is written last
-    first_rows = np.full(len(tree.parents) + 1, n_rows)  # noise writes to the extra item
-    first_rows[holders[present]] = present
-    clusters = np.flatnonzero(first_rows[:-1] < n_rows)
-    return clusters[first_rows[clusters].argsort()]
+def _in_order_of_first_rows(holders: Array, is_counted: Array, n_clusters: int) -> Array:
+    """Return the clusters that hold a counted row, in order of the first such row. `holders` has each row's cluster."""
+    xp = namespace(holders)
+    n_rows = holders.shape[0]
+    rows = xp.astype(xp.nonzero(is_counted)[0], xp.int32)
+    first_rows = least_at(xp.take(holders, rows), rows, n_clusters, n_rows)
+    return xp.take(holders, xp.sort(first_rows[first_rows < n_rows], stable=False))

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from gpuclust._index.points import SearchPoints
-from gpuclust._index.protocol import NeighborIndex
+from gpuclust._index.protocol import NearestRows, NeighborIndex
 from gpuclust._ops import forests
-from gpuclust._runtime.arrays import Array, HostArray, device_of, joined, namespace, take_rows
+from gpuclust._ops.forests import Edges
+from gpuclust._runtime.arrays import Array, cast, device_of, joined, namespace, take_rows
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.progress import progress
+from gpuclust._runtime.scatter import sums_at
 from gpuclust._runtime.settings import settings
 from gpuclust._runtime.threads import long_step, spans
 from gpuclust._runtime.tiles import take
@@ -23,14 +23,6 @@ BYTES_PER_NEIGHBOR = 96  # memory for one neighbour of one query, with all that 
 SPARE_SHARE = 0.25
 # The factor by which k grows for queries whose k nearest weighed too little. More takes fewer, but larger, searches.
 GROWTH = 4
-
-
-class Edges(NamedTuple):
-    """Edges between rows: the ith joins the rows `firsts[i]` and `seconds[i]`."""
-
-    lengths: HostArray
-    firsts: HostArray
-    seconds: HostArray
 
 
 class Neighbors(NamedTuple):
@@ -72,11 +64,13 @@ def from_nearest_weighing(
     enough: int,
     queries: SearchPoints | None,
     summarise: Callable[[Neighbors], tuple[Array, ...]],
+    least_count: int = 0,
 ) -> tuple[Array, ...]:
     """Find each query's nearest rows up to a total weight of `enough`, and return what `summarise` makes of them.
 
-    `summarise` gets the neighbours of a batch of queries, and returns vectors with an item for each. It may get more
-    neighbours than are needed, or too few if no more are in reach. If `queries` is None, they are the index's own rows.
+    `summarise` gets the neighbours of a batch of queries, and returns arrays with a row for each. It gets at least
+    `least_count` neighbours, and may get more than are needed, or too few if no more are in reach. If `queries` is
+    None, they are the index's own rows.
 
     The number of neighbours to search for follows from the weights, so the work doesn't depend on their unit. Queries
     whose neighbours turn out to weigh too little are searched again with more.
@@ -85,15 +79,18 @@ def from_nearest_weighing(
     n = index.points.n_rows
 
     def search(k: int, asking: SearchPoints | None) -> list[Array]:
-        """Return the summaries of the k nearest rows, followed by a mask of the queries that need more rows."""
+        """Return the summaries of the k nearest rows. With weights, a mask of the queries that need more follows."""
         parts = []
         for squared, rows in nearest_in_batches(index, k, asking):
             found = _with_weights(squared, rows, weights)
-            needs_more = (found.running_weights[:, -1] < float(enough)) & (squared[:, -1] < xp.inf) & (k < n)
-            parts.append((*summarise(found), needs_more))
+            parts.append(summarise(found))
+            if weights is not None:
+                parts[-1] += ((found.running_weights[:, -1] < float(enough)) & (squared[:, -1] < xp.inf) & (k < n),)
         return [joined(list(column)) for column in zip(*parts, strict=True)]
 
-    k = min(enough if weights is None else _usual_count(weights, enough), n)
+    k = min(max(enough if weights is None else _usual_count(weights, enough), least_count), n)
+    if weights is None:
+        return tuple(search(k, queries))
     *summaries, needs_more = search(k, queries)
     while xp.any(needs_more):
         k = min(GROWTH * k, n)
@@ -130,37 +127,59 @@ def core_distances(
 
     If all the rows weigh less, it is the one that holds them all. If `queries` is None, they are the index's own rows.
     """
-    if weights is not None:
-        return from_nearest_weighing(index, weights, enough, queries, lambda found: (found.radii_holding(enough),))[0]
-    batches = nearest_in_batches(index, min(enough, index.points.n_rows), queries)
-    return joined([namespace(squared).asarray(squared[:, -1], copy=True) for squared, _ in batches])
+    return _cores_and_nearest(index, weights, enough, queries, n_kept=0)[0]
 
 
-def spanning_tree(index: NeighborIndex, cores: Array) -> Edges:
+def cores_for_spanning_tree(
+    index: NeighborIndex, weights: Array | None, enough: int
+) -> tuple[Array, NearestRows | None]:
+    """Return the squared core distances of the index's rows, and their nearest rows if those would spare searches."""
+    cores, squared, rows = _cores_and_nearest(index, weights, enough, None, index.n_nearest_for_edges)
+    return cores, NearestRows(squared, rows) if rows.shape[1] else None
+
+
+def _cores_and_nearest(
+    index: NeighborIndex, weights: Array | None, enough: int, queries: SearchPoints | None, n_kept: int
+) -> tuple[Array, ...]:
+    """Return each query's squared core distance, and the squared distances and numbers of its `n_kept` nearest rows."""
+    xp = namespace(index.points.X)
+    n_kept = min(n_kept, index.points.n_rows)
+
+    def summarise(found: Neighbors) -> tuple[Array, ...]:
+        last = min(enough, found.rows.shape[1]) - 1
+        cores = found.squared[:, last] if weights is None else found.radii_holding(enough)
+        kept = cores, found.squared[:, :n_kept], found.rows[:, :n_kept]
+        return tuple(xp.asarray(x, copy=True) for x in kept)  # a view would keep the whole batch
+
+    return from_nearest_weighing(index, weights, enough, queries, summarise, least_count=n_kept)
+
+
+def spanning_tree(index: NeighborIndex, cores: Array, nearest: NearestRows | None = None) -> Edges:
     """Return the edges of the minimum spanning tree under mutual reachability, shortest first, by Borůvka's method.
 
     `cores` are the rows' squared core distances. In each round every component takes its shortest edge to another,
     except the largest component: its search would cost most, and the others' edges reach it anyway.
     """
-    search = index.edge_search(cores)
-    sizes = np.ones(cores.shape[0])  # of each component
-    found = [Edges(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32))]
-    with progress("spanning tree", len(sizes).bit_length() // 2 + 1) as advance:
-        while len(sizes) > 1:
-            shortest = search.shortest_edges(skipped=int(sizes.argmax()))
-            parents = np.arange(len(sizes), dtype=np.int32)
-            is_new = np.empty(len(sizes), bool)  # whether each edge joins two components that were still apart
-            numbers = np.empty(len(sizes), np.int32)  # of the component that each one becomes part of
-            n_components = forests.run(forests.join_all, shortest.reached, parents, is_new, numbers)
-            found.append(Edges(shortest.lengths[is_new], shortest.firsts[is_new], shortest.seconds[is_new]))
-            search.merge(numbers, n_components)
-            sizes = np.bincount(numbers, sizes)
+    xp = namespace(cores)
+    search = index.edge_search(cores, nearest)
+    sizes = xp.ones_like(cores)  # of each component
+    no_rows = xp.astype(cores[:0], xp.int32)
+    found = [Edges(cores[:0], no_rows, no_rows)]
+    with progress("spanning tree", sizes.shape[0].bit_length() // 2 + 1) as advance:
+        while sizes.shape[0] > 1:
+            shortest, reached = search.shortest_edges(skipped=int(xp.argmax(sizes)))
+            merged = forests.kernels_like(reached).join_partners(reached)
+            (needed,) = xp.nonzero(merged.is_needed)
+            found.append(Edges(*(xp.take(x, needed) for x in shortest)))
+            search.merge(merged.numbers, merged.n_sets)
+            sizes = sums_at(merged.numbers, sizes, merged.n_sets)
             advance()
     return shortest_first(*found)
 
 
 def shortest_first(*parts: Edges) -> Edges:
     """Return the edges of all the parts, in order of length."""
-    lengths, firsts, seconds = map(np.concatenate, zip(*parts, strict=True))
-    order = long_step(lengths.argsort, lengths)
-    return Edges(take(lengths, order), take(firsts.astype(np.int32), order), take(seconds.astype(np.int32), order))
+    xp = namespace(parts[0].lengths)
+    lengths, firsts, seconds = (xp.concat(field) for field in zip(*parts, strict=True))
+    order = long_step(lambda: xp.argsort(lengths, stable=False), lengths)
+    return Edges(take(lengths, order), take(cast(firsts, xp.int32), order), take(cast(seconds, xp.int32), order))

@@ -7,14 +7,17 @@ import numpy as np
 from gpuclust._algorithms.density.hierarchy import Hierarchy, condensed
 from gpuclust._algorithms.density.modes import find_modes, scores_of_cuts
 from gpuclust._algorithms.density.spacing import Spacing, spacing_without_copies
-from gpuclust._algorithms.density.spanning_tree import Edges, core_distances, spanning_tree
+from gpuclust._algorithms.density.spanning_tree import core_distances, spanning_tree
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count
 from gpuclust._index.points import SearchPoints
 from gpuclust._index.protocol import exactly_summable
 from gpuclust._model.metrics import Metric, metric_named
-from gpuclust._runtime.arrays import Array, HostArray, namespace, row_numbers, to_host
+from gpuclust._ops.forests import Edges
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, placed_like, row_numbers, to_host
+from gpuclust._runtime.linalg import weighted_mean
 from gpuclust._runtime.progress import warn
+from gpuclust._runtime.sorting import quantile
 
 LEAST_NEIGHBORS = 4  # with fewer, core distances say too little about the density
 N_CUTS = 512  # how many values of eps are scored; more gives a finer choice
@@ -119,7 +122,7 @@ def _tempered(weights: Array | None, k: int, only_count_copies: bool) -> Array |
     if weights is None:
         return None
     xp = namespace(weights)
-    typical = max(float(np.median(to_host(weights))), 1)
+    typical = max(quantile(weights, 0.5), 1)
     if only_count_copies and typical == 1:
         return None
     weights = xp.where(weights < typical * k / 3, weights / typical, k / 3)
@@ -129,12 +132,13 @@ def _tempered(weights: Array | None, k: int, only_count_copies: bool) -> Array |
 def _best_cut(spacing: Spacing, weights: Array | None, k: int) -> float:
     """Return the distance between points at which one cut of the hierarchy shows its modes best."""
     index = spacing.index
+    xp = namespace(spacing.last)
     squared_cores = spacing.last if weights is None else core_distances(index, weights, k)
     edges = spanning_tree(index, squared_cores)
-    edges = edges._replace(lengths=np.sqrt(edges.lengths))
-    cores = np.sqrt(to_host(squared_cores))
-    masses = np.ones(len(cores)) if weights is None else to_host(weights)
-    tree = condensed(edges, cores, masses, min(k, masses.sum() / 2))
+    edges = edges._replace(lengths=xp.sqrt(edges.lengths))
+    cores = xp.sqrt(squared_cores)
+    masses = xp.ones_like(cores) if weights is None else weights
+    tree = condensed(edges, cores, masses, min(k, float(xp.sum(masses)) / 2))
     is_mode = find_modes(tree, k, _intrinsic_dimension(spacing, k))
 
     cuts = _candidate_cuts(tree, is_mode, cores)
@@ -143,7 +147,7 @@ def _best_cut(spacing: Spacing, weights: Array | None, k: int) -> float:
     good = np.flatnonzero(scores >= NEARLY_BEST * scores.max())
     best = good[len(good) // 2]
 
-    noise = np.average(cores > cuts[best], weights=masses)
+    noise = weighted_mean(as_float64(cores > float(cuts[best])), weights)
     if shown[best] < LEAST_SCORE or noise > MOST_NOISE:
         warn(
             f"No single eps serves X, whose groups differ in density: the best shows {shown[best]:.0%} of them, and "
@@ -161,31 +165,39 @@ def _intrinsic_dimension(spacing: Spacing, k: int) -> float:
 
     Among evenly spread rows, the jth neighbour's distance to the power of the dimension grows in proportion to j.
     """
-    log_growth = np.mean(np.log(to_host(spacing.last)) - np.log(to_host(spacing.middle))) / 2
+    xp = namespace(spacing.last)
+    log_growth = float(xp.mean(xp.log(spacing.last) - xp.log(spacing.middle))) / 2
     log_growth_on_a_line = np.sum(1 / np.arange(k // 2, k - 1))
     return float(np.clip(log_growth_on_a_line / max(log_growth, 1e-9), 1, spacing.index.points.X.shape[1]))
 
 
-def _candidate_cuts(tree: Hierarchy, is_mode: HostArray, cores: HostArray) -> HostArray:
+def _candidate_cuts(tree: Hierarchy, is_mode: Array, cores: Array) -> HostArray:
     """Return increasing distances to try, from where 1% of the rows are core to where the last mode merges."""
-    lowest = np.quantile(cores, 0.01)
+    lowest = quantile(cores, 0.01)
     is_one_group = is_mode[-1]  # the mode is then the root, which never merges
-    highest = 2 * np.quantile(tree.row_levels, 0.99) if is_one_group else tree.births[is_mode].max()
+    highest = 2 * quantile(tree.row_levels, 0.99) if is_one_group else float(namespace(cores).max(tree.births[is_mode]))
     return np.geomspace(lowest, max(highest, lowest), N_CUTS)
 
 
-def _share_of_modes(tree: Hierarchy, is_mode: HostArray, edges: Edges, cores: HostArray, cuts: HostArray) -> HostArray:
+def _share_of_modes(tree: Hierarchy, is_mode: Array, edges: Edges, cores: Array, cuts: HostArray) -> HostArray:
     """Return, for each cut, the number of modes that are still apart over the number of DBSCAN's clusters, up to 1."""
+    xp = namespace(cores)
+
+    def count_up_to_each_cut(distances: Array) -> HostArray:
+        return to_host(xp.searchsorted(xp.sort(distances, stable=False), placed_like(cuts, cores), side="right"))
+
     # Each core row starts as a cluster, and each edge of the spanning tree joins two.
-    n_clusters = np.sort(cores).searchsorted(cuts, "right") - edges.lengths.searchsorted(cuts, "right")
-    n_apart = is_mode.sum() - np.sort(tree.births[is_mode]).searchsorted(cuts, "right")
+    n_clusters = count_up_to_each_cut(cores) - count_up_to_each_cut(edges.lengths)
+    n_apart = int(xp.count_nonzero(is_mode)) - count_up_to_each_cut(tree.births[is_mode])
     return np.minimum(n_apart, n_clusters) / np.maximum(n_clusters, 1)
 
 
-def _last_join_of_cores(edges: Edges, cores: HostArray) -> float:
+def _last_join_of_cores(edges: Edges, cores: Array) -> float:
     """Return the distance above which DBSCAN has only one cluster."""
-    n_clusters_before = np.sort(cores).searchsorted(edges.lengths) - edges.lengths.searchsorted(edges.lengths)
-    return float(edges.lengths.max(where=n_clusters_before > 1, initial=0))
+    xp = namespace(cores)
+    lengths = edges.lengths
+    n_clusters_before = xp.searchsorted(xp.sort(cores, stable=False), lengths) - xp.searchsorted(lengths, lengths)
+    return float(xp.max(xp.where(n_clusters_before > 1, lengths, 0.0)))
 
 
 def k_distance_curve(X: Any, min_samples: int, metric: str) -> HostArray:

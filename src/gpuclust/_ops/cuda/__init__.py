@@ -1,7 +1,7 @@
 """The CUDA path: kernels for CuPy arrays, and the Python that launches them.
 
-The CUDA C++ is in kernels/, and `runtime.py` compiles each file on first use. The six modules named below implement
-the `Kernels` protocols of the modules with the same names in `gpuclust._ops`. The other modules serve those six.
+The CUDA C++ is in kernels/, and `runtime.py` compiles each file on first use. The modules named below implement
+the `Kernels` protocols of the modules with the same names in `gpuclust._ops`. The other modules serve those.
 
 Throughout, X has n rows of d features, and k is the number of centres. A "card" is a GPU, a "block" is a CUDA thread
 block, and the "reference" is the float64 arithmetic that defines every decision. A "filter" is quicker arithmetic with
@@ -11,7 +11,15 @@ an error bound, which leaves its close calls to the reference.
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpuclust._ops.cuda import distances, fuzzy, nearest, neighbors, seeding, sums
+    from gpuclust._ops.cuda import distances, forests, fuzzy, nearest, neighbors, seeding, sums
     from gpuclust._ops.paths import Path
 
-    _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors)  # makes mypy check them against the protocols
+    _: Path = (
+        nearest,
+        sums,
+        seeding,
+        distances,
+        fuzzy,
+        neighbors,
+        forests,
+    )  # so that mypy checks them

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.rounding import DifferenceError, difference_error
 from gpuclust._runtime.arrays import Array, device_of, namespace
+from gpuclust._runtime.tiles import take
 
 PANEL_ROWS = 16  # rows that kernels compare at once
 PADDED_ROWS = 256  # positions are padded to a multiple of this, a CUDA block, with copies of the last row
@@ -57,6 +58,12 @@ class Tree(NamedTuple):
     def error(self) -> DifferenceError:
         """The error bound for squared distances that are summed from differences between the rows in `panels`."""
         return difference_error(self.lows, self.points.has_divisors)
+
+    def by_position(self, values: Array, padding: float) -> Array:
+        """Return per-row values in the tree's order, with `padding` at the positions that hold no row."""
+        arranged = take(values, self.order)
+        arranged[self.X.shape[0] :, ...] = padding
+        return arranged
 
     def node_sums(self, values: Array) -> Array:
         """Return each node's sum of `values`, which has an entry for each position."""
