@@ -116,6 +116,12 @@ def tensor_path(request, monkeypatch):
     yield from _use_path(request.param, monkeypatch)
 
 
+@pytest.fixture(params=[CUPY_TUNED, CUPY_PLAIN])
+def walk_path(request, monkeypatch):
+    """The CUDA kernels, with tensor cores and without."""
+    yield from _use_path(request.param, monkeypatch)
+
+
 @pytest.fixture(params=[CUPY_TUNED])
 def cuda_path(request, monkeypatch):
     yield from _use_path(request.param, monkeypatch)

@@ -22,6 +22,7 @@ from bench.workloads import mixture
 from gpuclust import (
     DBSCAN,
     HDBSCAN,
+    PCA,
     GuidedFuzzyCMeans,
     KMeans,
     NearestNeighbors,
@@ -30,10 +31,13 @@ from gpuclust import (
 )
 from gpuclust._index.tree import TreeIndex
 from gpuclust._ops import cuda
+from gpuclust._ops.cuda import distance_sums as cuda_distance_sums
 from gpuclust._ops.cuda import f16, narrow, runtime, staged
-from gpuclust._ops.cuda import neighbors as walks
+from gpuclust._ops.cuda import products as cuda_products
 from gpuclust._ops.cuda.frames import CardFrame
+from gpuclust._ops.distances import Measure, distance_sums
 from gpuclust._ops.nearest import AssignmentOnBestPath, nearest_center
+from gpuclust._ops.products import fused_products
 from gpuclust._ops.shared.rounding import frame_of
 from gpuclust._ops.sums import binning_of, label_sums
 from gpuclust._runtime.tiles import fill_by_tiles
@@ -279,8 +283,8 @@ def test_the_widest_rows_and_the_most_centers(cuda_path, n, d, k):
 
 @pytest.mark.parametrize("d", [2, 40])
 def test_a_walk_in_several_launches(cuda_path, monkeypatch, d):
-    monkeypatch.setattr(walks, "LEAST_VALUES_PER_LAUNCH", 1)
-    monkeypatch.setattr(walks, "MOST_WORK_PER_LAUNCH", 1)
+    monkeypatch.setattr(runtime, "MOST_FLOAT32_WORK", 1)
+    monkeypatch.setattr(runtime, "multiprocessors", lambda _: 2)
     rows, squared = cuda_path.put(X[:, :d]), squared_distances(X[:, :d], X[:, :d])
     assert_array_equal(cuda_path.get(TreeIndex(rows).k_nearest(3)[1]), np.argsort(squared, kind="stable")[:, :3])
     radius = float(np.quantile(squared, 0.01))
@@ -306,6 +310,7 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
     monkeypatch.setattr(f16, "_is_trusted", {})
     monkeypatch.setattr(narrow, "LEAST_GRID_ROWS", 300)
     monkeypatch.setattr(narrow, "MOST_CELLS", {2: 300})
+    NearestNeighbors().fit(cuda_path.put(np.tile(X, 2))).kneighbors(cuda_path.put(np.tile(X[:5], 2)))
     for rows in (np.tile(X[:300], 4), X[:300], X[:300, :2]):
         there = cuda_path.put(rows)
         with monkeypatch.context() as without_hopper:
@@ -315,7 +320,8 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
         KMeans(260, init=rows[:260], max_iter=1).fit(there)
         GuidedFuzzyCMeans(2, n_init=1, tol=1, random_state=0).fit(there)
         DBSCAN(8.0).fit(there).predict(there, n_neighbors=2)
-        HDBSCAN().fit(there)
+        HDBSCAN().fit(there).predict(there)
+        PCA(2).fit(there)
         NearestNeighbors().fit(there).radius_neighbors()
         assert_allclose(
             cuda_path.get(silhouette_samples(there, model.labels_)),
@@ -324,6 +330,7 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
         )
     is_hopper = runtime.compute_capability(there) == staged.HOPPER_CAPABILITY
     files = [file for file in KERNEL_FILES if is_hopper or "hopper" not in file]
+    files = [file for file in files if runtime.compute_capability(there) >= 90 or "f64" not in file]
     assert launched == {name for file in files for name in parameter_types(runtime.source(file, "float"))}
 
 
@@ -340,3 +347,42 @@ def test_more_than_two_to_the_31_elements():
     model = KMeans(2, init=np.repeat([[0.5], [2.0]], 512, axis=1)).fit(rows)
     assert_array_equal(model.cluster_centers_.get()[:, -1], [0, 3])
     assert int(model.labels_.sum()) == 5 and model.inertia_ == 0
+
+
+@pytest.mark.parametrize("kind", ["plain", "two_far_groups", "duplicates"])
+def test_mirrored_distance_sums_are_those_of_all_pairs(tensor_path, monkeypatch, kind):
+    monkeypatch.setattr(cuda_distance_sums, "LEAST_MIRRORED_ROWS", 1)
+    monkeypatch.setattr(cuda_distance_sums, "QUERY_BATCH", 512)
+    rows = awkward_rows(kind, 1300, 20, np.float32)
+    groups = np.repeat(np.arange(4, dtype=np.int32), [700, 1, 299, 300])
+    sums = distance_sums(tensor_path.put(rows), None, tensor_path.put(groups), 4, Measure.CHORD, n_queries=1300)
+    assert sums.mirrors
+    expected = np.sqrt(squared_distances(rows, rows)) @ (groups[:, None] == np.arange(4))
+    assert_allclose(tensor_path.get(sums.from_rows(tensor_path.put(np.arange(1300)))), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("n", "d", "dtype"), [(700, 32, np.float32), (45, 129, np.float64), (300, 260, np.float32)])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_fused_products_have_float64s_accuracy(cuda_path, monkeypatch, n, d, dtype, is_weighted):
+    monkeypatch.setattr(cuda_products, "FULL_GRID", 2)
+    monkeypatch.setattr(cuda_products, "MOST_STRIPE_ROWS", 200)
+    rng = np.random.default_rng(0)
+    rows = (1e4 + rng.normal(size=(n, d))).astype(dtype)
+    weights = rng.choice([0, 0.3, 7], n) if is_weighted else np.ones(n)
+    origin = rows[0].astype(float)
+    found = fused_products(*map(cuda_path.put, (rows, origin, weights if is_weighted else None)))
+    if runtime.compute_capability(cuda_path.put(rows)) < 90:
+        assert found is None
+        return
+    offsets = rows - origin
+    assert_allclose(cuda_path.get(found[0]), weights @ offsets, atol=1e-10)
+    assert_allclose(cuda_path.get(found[1]), offsets.T * weights @ offsets, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(400, 256), (260, 300)])
+@pytest.mark.parametrize("count", [3, None])
+def test_pca_solved_on_the_card_is_that_of_the_host(cuda_path, shape, count):
+    rows = mixture(*shape, 5)
+    model, expected = PCA(count).fit(cuda_path.put(rows)), PCA(count).fit(rows)
+    assert_allclose(cuda_path.get(model.explained_variance_), expected.explained_variance_, rtol=1e-9, atol=1e-12)
+    assert_allclose(cuda_path.get(model.components_)[:3], expected.components_[:3], atol=1e-9)

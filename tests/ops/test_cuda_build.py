@@ -10,6 +10,8 @@ from gpuclust._ops.cuda import runtime
 
 
 def runs_on(file, card):
+    if "f64" in file:
+        return card >= 90
     return card == 90 if "hopper" in file else card >= 80 or "f16" not in file
 
 

@@ -1,11 +1,14 @@
 """How the CUDA path would load a card, from counts on the stand-in."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import standin
 from cards import needs_counts
 
 import gpuclust
+from bench.workloads import mixture, noise
 from gpuclust._index.tree import TreeIndex
 
 pytestmark = [needs_counts, pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")]
@@ -120,3 +123,85 @@ def test_later_seeds_measure_few_pairs_in_float64(cuda_path, d):
     scoring = [launch.work for launch in calls.launches if launch.name == "score_candidates"]
     _, float32, float64, _ = np.sum(scoring[100:], axis=0)
     assert float64 < 0.25 * float32
+
+
+@pytest.mark.parametrize("n_queries", [1, 300, 2500])
+@pytest.mark.parametrize(("n", "d"), [(2048, 384), (3000, 20), (5000, 3)])
+def test_a_batch_of_queries_takes_at_most_twenty_calls(cuda_path, n, d, n_queries):
+    X = mixture(n + n_queries, d, 20)
+    queries = cuda_path.put(X[n:] if d < 100 else X[n : n + 300])
+    neighbors = gpuclust.NearestNeighbors(n_neighbors=16).fit(cuda_path.put(X[:n]))
+    clusters = gpuclust.HDBSCAN(device="cpu").fit(cuda_path.put(X[:n])).set_params(device=None)
+    for ask in neighbors.kneighbors, clusters.predict:
+        ask(queries[:1])  # builds the index
+        assert calls_of(partial(ask, queries)).device_calls <= 20
+
+
+@pytest.mark.parametrize("kind", ["mixture", "noise", "tight groups", "cosine"])
+def test_a_wide_query_measures_few_rows_in_float64(walk_path, kind):
+    n, d, k, n_queries = 6000, 64, 16, 256
+    X = noise(n + n_queries, d) if kind == "noise" else mixture(n + n_queries, d, 4, 1e-3 if "tight" in kind else 1)
+    model = gpuclust.NearestNeighbors(n_neighbors=k, metric="cosine" if kind == "cosine" else "euclidean")
+    queries = walk_path.put(X[n:])
+    model.fit(walk_path.put(X[:n])).kneighbors(queries[:1])
+    launches = calls_of(lambda: model.kneighbors(queries)).launches
+    # The walks use float64 only to widen their radii. A distance is a subtraction, a product and a sum for each
+    # feature, after two conversions, and under cosine four divisions.
+    measured = sum(launch.work.float64 for launch in launches if launch.name in ("settle_candidates", "walk_exactly"))
+    assert k <= measured / (n_queries * d * (9 if kind == "cosine" else 5)) <= 3 * k
+
+
+def copied_bytes(work):
+    return sum(copy.n_bytes for copy in calls_of(work).copies if copy.direction in ("HD", "DH"))
+
+
+def weighted_hdbscan(X, labels):
+    model = gpuclust.HDBSCAN(cluster_selection_epsilon=1e-3).fit(X, sample_weight=labels * 1.0)
+    return model.predict(X), model.dbscan_clustering(0.1), model.set_params(cluster_selection_method="leaf").fit(X)
+
+
+def searches(X, labels):
+    model = gpuclust.NearestNeighbors(radius=0.02).fit(X)
+    return (
+        model.kneighbors(),
+        model.kneighbors_graph(X),
+        model.radius_neighbors_graph(mode="distance", sort_results=True),
+    )
+
+
+def fuzzy(X, labels):
+    options = {"n_init": 1, "max_iter": 2, "tol": 0, "random_state": 0}
+    guided = gpuclust.GuidedFuzzyCMeans(2, max_filter_iter=2, **options)
+    return gpuclust.FuzzyCMeans(2, **options).fit(X).predict_proba(X), guided.fit(X).predict(X)
+
+
+DENSE_CALLS = {
+    "k-means": lambda X, labels: k_means(X),
+    "stream": lambda X, labels: gpuclust.MiniBatchKMeans(3, random_state=0).partial_fit(X).partial_fit(X),
+    "DBSCAN": lambda X, labels: gpuclust.DBSCAN(0.05).fit(X).predict(X, n_neighbors=2),
+    "HDBSCAN": weighted_hdbscan,
+    "suggest_eps": lambda X, labels: gpuclust.suggest_eps(X, sample_weight=1.0 + labels),
+    "neighbors": searches,
+    "silhouette": lambda X, labels: gpuclust.silhouette_samples(X, labels),
+    "PCA": lambda X, labels: gpuclust.PCA(2).fit(X).score_samples(X),
+    "fuzzy": fuzzy,
+    "propagation": lambda X, labels: gpuclust.ClusterLabelPropagation(3, random_state=0).fit(X, labels - 1).predict(X),
+}
+
+
+@pytest.mark.parametrize("name", DENSE_CALLS)
+@pytest.mark.filterwarnings("ignore:No single eps")
+def test_no_copy_to_or_from_the_host_grows_with_the_rows(cuda_path, name):
+    """Even one byte for each row would show. A longer loop adds only a few small copies."""
+    copied = []
+    for n in 3000, 9000:
+        X, labels = cuda_path.put(mixture(n, 3, 3)), cuda_path.put(LABELS[:n])
+        copied.append(copied_bytes(partial(DENSE_CALLS[name], X, labels)))
+    assert copied[1] - copied[0] < (9000 - 3000) / 2
+
+
+def test_pca_reads_its_rows_twice(cuda_path):
+    X = cuda_path.put(random_rows(20_000, 32))
+    gpuclust.PCA(2).fit(X[:50])  # the first call also checks the card
+    calls = calls_of(lambda: gpuclust.PCA(2).fit(X))
+    assert sum(work.n_bytes for work in [launch.work for launch in calls.launches] + calls.library_work) < 3 * X.nbytes

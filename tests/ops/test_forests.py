@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from gpuclust._algorithms.density import selection
 from gpuclust._algorithms.density.hierarchy import Hierarchy, condensed, stabilities
 from gpuclust._ops import forests
+from gpuclust._ops.portable import subtrees
 from gpuclust._runtime.arrays import map_arrays, to_host
 
 SHAPES = ["random", "chain", "star", "comb"]
@@ -134,3 +135,13 @@ def test_the_most_stable_clusters_are_those_of_a_pass_from_the_leaves_up(path, s
     found = selection.most_stable(map_arrays(path.put, tree), allows_root, most_size)
     is_allowed = (tree.sizes() <= most_size) & ((parents >= 0) | allows_root)
     assert_array_equal(to_host(found), chosen_one_by_one(tree, is_allowed))
+
+
+def test_a_close_call_between_a_cluster_and_its_descendants_goes_the_same_way_on_every_path(path):
+    rng = np.random.default_rng(0)
+    parents = np.r_[np.full(30, 30), -1].astype(np.int32)
+    for _ in range(20):
+        values = rng.random(31)
+        values[-1] = values[:-1].sum()
+        found = forests.kernels_like(path.put(values)).beats_descendants(path.put(parents), path.put(values))
+        assert_array_equal(path.get(found), subtrees.beats_descendants(parents, values))

@@ -13,6 +13,7 @@ from gpuclust import backend
 from gpuclust._index import tree as neighbors
 from gpuclust._index.tree import TreeIndex
 from gpuclust._ops.cpu import listed, scan, scan_nearest
+from gpuclust._ops.cuda import k_nearest as cuda_k_nearest
 
 NUMPY = Path("numpy-tuned", np, "cpu")
 
@@ -136,3 +137,21 @@ def test_a_scan_whose_pairs_outgrow_their_memory_gives_way_to_the_walk(monkeypat
     monkeypatch.setattr(listed, "cache_bytes_per_row", lambda *_: 20)
     with backend.config(kernels="tuned"):
         check_radius_index(NUMPY, awkward_rows("plain", 1100, 20, np.float32), 0.2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("d", "k", "dtype"), [(50, 1, np.float32), (70, 40, np.float64), (128, 9, np.float32), (130, 5, np.float32)]
+)
+def test_k_nearest_among_enough_wide_rows_for_a_sweep(walk_path, kind, d, k, dtype):
+    X = awkward_rows(kind, 1100, d, dtype)
+    check_k_nearest(walk_path, X, queries_for(X, 40, dtype), k)
+
+
+@pytest.mark.parametrize("d", [3, 64])
+def test_k_nearest_in_small_batches_with_heaps_off_the_chip(walk_path, monkeypatch, d):
+    monkeypatch.setattr(cuda_k_nearest, "most_shared_bytes", lambda _: 0)
+    monkeypatch.setattr(cuda_k_nearest, "tile_rows", lambda *_: 1)
+    X = awkward_rows("plain", 600, d, np.float32)
+    X[:200] = X[0]  # too many ties for a list
+    check_k_nearest(walk_path, X, X, 6)

@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 from standin import build
-from standin.api import cusparse, devices, table, thrust
+from standin.api import cusolver, cusparse, devices, table, thrust
 from standin.availability import why_unavailable
 
 BINDINGS = ("cuda.bindings.cyruntime", "cuda.bindings.cydriver", "nvmath.bindings.cycublas")
@@ -38,6 +38,7 @@ def install(cards=2):
     sys.modules["cupy.cuda.thrust"] = thrust
     _import_cupy()
     sys.modules["cupyx.cusparse"] = importlib.import_module("cupyx").cusparse = cusparse
+    importlib.import_module("cupy.linalg").eigh = cusolver.eigh
     if build.SANITIZED:
         _prepare_for_sanitizer()
     _raise_original_errors()

@@ -9,12 +9,12 @@ import numpy as np
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_choice, check_count, check_distance, with_jobs
 from gpuclust._index.points import SearchPoints
-from gpuclust._index.protocol import NeighborIndex, Pairs
+from gpuclust._index.protocol import NeighborIndex, Pairs, without_self
 from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for
 from gpuclust._model.metrics import Metric, any_metric
-from gpuclust._runtime.arrays import Array, map_arrays, namespace, row_numbers, sparse_rows_like, to_host
+from gpuclust._runtime.arrays import Array, device_of, map_arrays, namespace, row_numbers, sparse_rows_like, to_host
 from gpuclust._runtime.memory import require_memory, tile_rows
-from gpuclust._runtime.tiles import fill_by_tiles, map_tiles, run_tiles
+from gpuclust._runtime.tiles import fill_by_tiles, run_tiles
 
 SORTING_BYTES_PER_PAIR = 64  # working memory for ordering a radius search's pairs by distance
 BYTES_PER_DISTANCE = 32  # working memory for converting a squared distance to the metric's units
@@ -199,7 +199,7 @@ class NearestNeighbors(IndexedEstimator):
         check_choice(mode, "mode", ("connectivity", "distance"))
         with with_jobs(self.n_jobs), self._queries(X) as rows:
             squared, indices = self._k_nearest(rows, X is None, n_neighbors)
-            starts = rows.on_device(np.arange(rows.n_rows + 1) * indices.shape[1])
+            starts = rows.xp.arange(rows.n_rows + 1, device=device_of(indices)) * indices.shape[1]
             squared = rows.xp.reshape(squared, (-1,))
             indices = rows.xp.reshape(indices, (-1,))
             return self._graph(rows, starts, indices, squared if mode == "distance" else None)
@@ -317,7 +317,7 @@ class NearestNeighbors(IndexedEstimator):
                 f"n_neighbors={k} is too many: row {is_short.argmax()} of the graph stores fewer. Build it with more "
                 "neighbours."
             )
-        return _without_self(squared, indices) if is_own else (squared, indices)
+        return without_self(squared, indices) if is_own else (squared, indices)
 
     def _within(
         self, rows: Rows, is_own: bool, radius: float | None, with_distances: bool, sort_results: bool
@@ -338,9 +338,9 @@ class NearestNeighbors(IndexedEstimator):
         pairs = index.within(squared_radius, queries).pairs(with_distances or sort_results)
         if is_own:
             pairs = pairs.where(pairs.owners != pairs.rows)
-        starts = rows.xp.searchsorted(pairs.owners, rows.on_device(np.arange(rows.n_rows + 1)))
+        starts = rows.xp.searchsorted(pairs.owners, rows.xp.arange(rows.n_rows + 1, device=device_of(pairs.owners)))
         if sort_results:
-            _sort_by_distance(pairs, to_host(starts))
+            _sort_by_distance(pairs, starts)
         return starts, pairs.rows, pairs.values if with_distances else None
 
     def _distances(self, rows: Rows, squared: Array) -> Array:
@@ -366,37 +366,17 @@ class NearestNeighbors(IndexedEstimator):
         return sparse_rows_like(rows.source, values, indices, starts, self.n_samples_fit_)
 
 
-def _without_self(squared: Array, indices: Array) -> tuple[Array, Array]:
-    """Remove each row from its own k + 1 nearest neighbours, and return the other k.
-
-    A row need not come first, since ties go to the lowest index. If its copies crowd it out, the last neighbour goes.
-    """
-    xp = namespace(indices)
-    own = row_numbers(indices)[:, None]
-    k = indices.shape[1] - 1
-    kept_squared = xp.empty_like(squared[:, :k])
-    kept_indices = xp.empty_like(indices[:, :k])
-
-    def fill(part: slice) -> None:
-        is_itself = indices[part, :-1] == own[part, :]
-        is_before = xp.cumulative_sum(xp.astype(is_itself, xp.int8), axis=1, dtype=xp.int8) == 0
-        kept_squared[part, :] = xp.where(is_before, squared[part, :-1], squared[part, 1:])
-        kept_indices[part, :] = xp.where(is_before, indices[part, :-1], indices[part, 1:])
-
-    map_tiles(fill, indices, 16 * k)
-    return kept_squared, kept_indices
-
-
-def _sort_by_distance(pairs: Pairs, starts: np.ndarray) -> None:
+def _sort_by_distance(pairs: Pairs, starts: Array) -> None:
     """Put each query's pairs in order of distance, in place, a few whole queries at a time.
 
     `starts` gives where each query's pairs start, and ends with the number of pairs.
     """
     xp = namespace(pairs.rows)
     step = tile_rows(pairs.rows, SORTING_BYTES_PER_PAIR)
-    n_pairs = starts[-1]
-    tile_starts = starts[starts.searchsorted(np.arange(0, n_pairs, step))]  # each moved up to the start of a query
-    cuts = np.unique(np.append(tile_starts, n_pairs))
+    n_pairs = pairs.rows.shape[0]
+    even_starts = xp.arange(0, n_pairs, step, device=device_of(starts))
+    tile_starts = xp.take(starts, xp.searchsorted(starts, even_starts))  # each moved up to the start of a query
+    cuts = np.unique(np.append(to_host(tile_starts), n_pairs))
 
     def sort(part: slice) -> None:
         count = part.stop - part.start

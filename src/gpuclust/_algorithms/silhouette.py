@@ -214,7 +214,7 @@ def _score_in_one_pass(
     xp = rows.xp
     n_groups = int(xp.max(groups)) + 1
     order, starts = sort_by_label(groups, n_groups)
-    sums_from, batch_size = _sums_to_groups(rows, metric, groups, order, n_groups)
+    sums_from, batch_size = _sums_to_groups(rows, metric, groups, order, n_groups, queries.shape[0])
     sizes = _group_weights(rows, groups, starts)
     scorers = [_Scorer(rows, labels, xp.take(labels, first_by_label(order, starts)), sizes) for labels in labelings]
 
@@ -245,10 +245,12 @@ def _group_weights(rows: Rows, groups: Array, starts: Array) -> Array:
     return rows.on_device(totals_by_label(rows.weights, None, groups, starts.shape[0] - 1).by_label())
 
 
-def _sums_to_groups(rows: Rows, metric: Metric, groups: Array, order: Array, n_groups: int) -> tuple[GroupSums, int]:
+def _sums_to_groups(
+    rows: Rows, metric: Metric, groups: Array, order: Array, n_groups: int, n_queries: int
+) -> tuple[GroupSums, int]:
     """Return a function that sums query rows' distances to each group, and how many queries to give it at once.
 
-    `order` sorts the rows by group.
+    `order` sorts the rows by group, and `n_queries` counts the queries of all the calls to come.
     """
     batch = tile_rows(rows.X, 16 * n_groups + 64)
     is_cosine = metric.measure == Measure.HALF_SQUARE
@@ -262,7 +264,7 @@ def _sums_to_groups(rows: Rows, metric: Metric, groups: Array, order: Array, n_g
     if table := metric.table(points):
         return sums_by_group(table, points, metric.from_squares, rows.weights, groups), batch
     batch = min(batch, max(LEAST_BATCH, MOST_WORK_PER_BATCH // (rows.n_rows * (rows.n_features + 16))))
-    return _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure), batch
+    return _pair_sums(points.X, rows.weights, groups, order, n_groups, metric.measure, n_queries), batch
 
 
 def _is_rounding_harmless(rows: Rows, groups: Array, n_groups: int) -> bool:
@@ -286,12 +288,12 @@ def _group_moments(points: Any, rows: Rows, groups: Array, n_groups: int) -> Mom
 
 
 def _pair_sums(
-    X: Array, weights: Array | None, groups: Array, order: Array, n_groups: int, measure: Measure
+    X: Array, weights: Array | None, groups: Array, order: Array, n_groups: int, measure: Measure, n_queries: int
 ) -> GroupSums:
     """Return a function that sums query rows' distances to each group, by measuring every pair of dense rows."""
     xp = namespace(X)
     weights = None if weights is None else xp.take(weights, order)
-    sums = distance_sums(take(X, order), weights, xp.take(groups, order), n_groups, measure)
+    sums = distance_sums(take(X, order), weights, xp.take(groups, order), n_groups, measure, n_queries)
     positions = xp.argsort(order, stable=False)
     return lambda queries: sums.from_rows(xp.take(positions, queries))
 

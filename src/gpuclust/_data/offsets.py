@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust._data.dataset import Block
+from gpuclust._ops.products import fused_products
 from gpuclust._ops.sparse.contract import kernels
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, contiguous, namespace
 from gpuclust._runtime.sparse import dense, is_sparse, values_per_row, with_values
@@ -67,6 +68,9 @@ class Offsets:
 
     def sums_and_products(self, basis: Array = None) -> tuple[Array, Array]:
         """Return the columns' sums, and AᵀA. With a basis, they are those of A @ basis."""
+        block = self.block
+        if basis is None and block.residuals is None and (fused := fused_products(block.X, self.origin, block.weights)):
+            return fused
 
         def of_tile(rows: slice) -> tuple[Array, Array]:
             roots, tile = self._weighted(rows, self.tile(rows) if basis is None else self.tile(rows) @ basis)

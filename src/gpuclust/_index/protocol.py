@@ -9,9 +9,10 @@ from typing import NamedTuple, Protocol
 
 from gpuclust._index.points import SearchPoints
 from gpuclust._ops.forests import Edges
-from gpuclust._runtime.arrays import Array, namespace
+from gpuclust._runtime.arrays import Array, namespace, row_numbers
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.threads import long_step
+from gpuclust._runtime.tiles import map_tiles
 
 BYTES_PER_PAIR = 48  # of a radius search's result, while its pairs are listed, sorted and measured
 BYTES_PER_NEIGHBOR = 32  # of a search for the k nearest, for each query and each of its k neighbours
@@ -122,6 +123,27 @@ def require_room_for_neighbors(queries: SearchPoints, k: int) -> None:
     """Refuse a search for the k nearest whose result would not fit."""
     purpose = f"Finding {k:,} neighbours for each of {queries.n_rows:,} rows"
     require_memory(BYTES_PER_NEIGHBOR * queries.n_rows * k, purpose, queries.X)
+
+
+def without_self(squared: Array, indices: Array) -> tuple[Array, Array]:
+    """Remove each row from its own k + 1 nearest neighbours, and return the other k.
+
+    A row need not come first, since ties go to the lowest index. If its copies crowd it out, the last neighbour goes.
+    """
+    xp = namespace(indices)
+    own = row_numbers(indices)[:, None]
+    k = indices.shape[1] - 1
+    kept_squared = xp.empty_like(squared[:, :k])
+    kept_indices = xp.empty_like(indices[:, :k])
+
+    def fill(part: slice) -> None:
+        is_itself = indices[part, :-1] == own[part, :]
+        is_before = xp.cumulative_sum(xp.astype(is_itself, xp.int8), axis=1, dtype=xp.int8) == 0
+        kept_squared[part, :] = xp.where(is_before, squared[part, :-1], squared[part, 1:])
+        kept_indices[part, :] = xp.where(is_before, indices[part, :-1], indices[part, 1:])
+
+    map_tiles(fill, indices, 16 * k)
+    return kept_squared, kept_indices
 
 
 def exactly_summable(weights: Array, enough: int) -> Array:

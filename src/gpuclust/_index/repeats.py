@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust._index.points import GivenRows, LongPoints, SearchPoints
 from gpuclust._index.protocol import NeighborIndex
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, placed_like, row_numbers
-from gpuclust._runtime.pointers import chain_ends
+from gpuclust._runtime.scatter import chain_ends
 from gpuclust._runtime.sorting import sum_by_label
 from gpuclust._runtime.sparse import Columns, is_sparse, values_per_row
 from gpuclust._runtime.threads import long_step

@@ -1,6 +1,7 @@
 """The index for dense rows: a k-d tree, searched by the kernels of whichever path suits the rows."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from gpuclust._index.protocol import BYTES_PER_PAIR, NearestRows, Pairs, exactly
 from gpuclust._index.repeats import find_repeats
 from gpuclust._index.tree_edges import TreeEdges
 from gpuclust._ops.neighbors import Kernels, tree_distances
-from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.paths import kernels_for, takes_cuda_kernels
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.tree import EVERYWHERE, NONE, PADDED_ROWS, UNIT_ROUNDING, WIDE_FEATURES, Balls, Tree
 from gpuclust._runtime.arrays import Array, item_size, namespace
@@ -19,6 +20,9 @@ from gpuclust._runtime.tiles import fill_by_tiles, take
 INDEX_BYTES_PER_ROW = 64  # what an index takes besides its copy of the rows
 NEAREST_FOR_EDGES = 16  # among wide rows; more spare more searches for edges, but take longer to find
 TYPICAL_COMPARISONS = 512  # the rows that each query meets where a tree prunes well; it only steers the choice of path
+
+Build = Callable[[Points, Array], Tree]
+"""A function that lays out points as a tree, given them also as a matrix in their own dtype."""
 
 
 class TreeIndex:
@@ -46,11 +50,13 @@ class TreeIndex:
     def k_nearest(self, k: int, queries: Points | Array = None) -> tuple[Array, Array]:
         asking = self.points if queries is None else _as_points(queries)
         require_room_for_neighbors(asking, k)
-        repeats = find_repeats(asking)
+        # On a card, looking for repeats would take longer than most batches of new queries do.
+        repeats = None if queries is not None and takes_cuda_kernels(asking.X) else find_repeats(asking)
         rows, query_tree = self.prepare(queries if repeats is None else asking.take(repeats.firsts))
         distances, indices = rows.kernels.k_nearest(rows.tree, rows.node_first_rows, query_tree, k)
-        places = query_tree.position_of if repeats is None else take(query_tree.position_of, repeats.places)
-        return take(distances, places), take(indices, places)
+        if repeats is None:
+            return distances, indices
+        return take(distances, repeats.places), take(indices, repeats.places)
 
     @property
     def n_nearest_for_edges(self) -> int:
@@ -70,14 +76,14 @@ class TreeIndex:
         forms = {(points.X.dtype, points.has_divisors) for points in (self.points, asking)}
         is_float32 = len(forms) == 1 and item_size(asking.X) == 4
 
-        def tree_of(points: Points) -> Tree:
+        def tree_of(points: Points, build: Build) -> Tree:
             points = points if is_float32 else Points(points.written_out(namespace(points.X).float64))
-            return _build_tree(kernels, points)._replace(norm=self.norm)
+            return _build_tree(build, points)._replace(norm=self.norm)
 
         rows = self._sorted.get(is_float32)
         if rows is None or rows.kernels is not kernels:
-            rows = self._sorted[is_float32] = _Sorted(kernels, tree_of(self.points), self.labels)
-        return rows, rows.tree if queries is None else tree_of(asking)
+            rows = self._sorted[is_float32] = _Sorted(kernels, tree_of(self.points, kernels.build_tree), self.labels)
+        return rows, rows.tree if queries is None else tree_of(asking, partial(kernels.arrange_queries, rows.tree))
 
     def _kernels_for(self, queries: Points) -> Kernels:
         """Choose the path by the work of searching for these queries, and of building the tree if it is not built."""
@@ -173,14 +179,14 @@ def _as_points(rows: Points | Array) -> Points:
     return rows if isinstance(rows, Points) else Points(rows)
 
 
-def _build_tree(kernels: Kernels, points: Points) -> Tree:
+def _build_tree(build: Build, points: Points) -> Tree:
     """Return a k-d tree of the points, or raise an error if they are too many for 32-bit numbers or for memory."""
     n, d = points.X.shape
     if n > NONE - PADDED_ROWS:
         raise ValueError(f"A neighbour search takes at most {NONE - PADDED_ROWS:,} rows, got {n:,}.")
     bytes_per_row = d * item_size(points.X) * (1 + points.has_divisors) + INDEX_BYTES_PER_ROW
     require_memory(n * bytes_per_row, f"An index of {n:,} rows", points.X)
-    tree = kernels.build_tree(points, points.written_out(points.X.dtype))
+    tree = build(points, points.written_out(points.X.dtype))
     if points.has_divisors:
         # The boxes were made from rounded quotients, so they are widened to hold the exact ones.
         return tree._replace(lows=tree.lows - UNIT_ROUNDING, highs=tree.highs + UNIT_ROUNDING)

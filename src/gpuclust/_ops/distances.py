@@ -46,11 +46,12 @@ class Kernels(Protocol):
     """What each path's `distances` module must define."""
 
     def DistanceSums(
-        self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure
+        self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure, n_queries: int
     ) -> DistanceSums:
         """Prepare to sum distances to groups of rows, under the measure CHORD or ARC.
 
-        `groups` holds each row's group as int32. It starts at 0, never falls, and skips no number.
+        `groups` holds each row's group as int32. It starts at 0, never falls, and skips no number. `n_queries` is how
+        many rows will be asked for in all, which a path may use to plan its work.
         """
 
     def CenterDistances(self, centers: Array, dtype: Any) -> CenterDistances:
@@ -69,13 +70,16 @@ class Kernels(Protocol):
         """Return the smallest nonzero and the largest absolute value in a matrix, which need not be finite."""
 
 
-def distance_sums(X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> DistanceSums:
+def distance_sums(
+    X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure, n_queries: int = 0
+) -> DistanceSums:
     """Prepare to sum the distances from rows of X to each group of its rows, under the measure CHORD or ARC.
 
-    `groups` holds each row's group as int32. It starts at 0, never falls, and skips no number.
+    `groups` holds each row's group as int32. It starts at 0, never falls, and skips no number. `n_queries` is how many
+    rows will be asked for in all, if that is known.
     """
     kernels: Kernels = kernels_by_size("distances", X, X.shape[0])
-    return kernels.DistanceSums(X, weights, groups, n_groups, measure)
+    return kernels.DistanceSums(X, weights, groups, n_groups, measure, n_queries)
 
 
 def squared_distance_to_own(X: Array, centers: Array, labels: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The contract for work on the edges of a graph: joining components, and condensing a spanning tree.
+"""The contract for work on the edges of a graph: joining components, condensing a spanning tree, and passes over that.
 
 The portable path does it in parallel array steps, which also serve a card. The CPU path has serial union-find loops,
 which are several times quicker there.
@@ -29,7 +29,7 @@ class Joined(NamedTuple):
 
 
 class CondensedTree(NamedTuple):
-    """HDBSCAN's condensed tree, with its clusters numbered in any order. Numbers are int32."""
+    """HDBSCAN's condensed tree. Its clusters have int32 numbers, in any order that puts children before parents."""
 
     parents: Array  # by cluster; -1 for the root
     levels: Array  # by cluster: the level at which it forms, as the level rises
@@ -53,6 +53,23 @@ class Kernels(Protocol):
         weighs `least_size`, and a row that weighs so much alone is one from its core distance on. Where several
         clusters meet, a new one forms as their parent. Sums of the weights must be exact, and reach `least_size` in
         all.
+        """
+
+    # In the tree that the rest take, children come before their parents, and the root is last, with a parent of -1.
+
+    def subtree_sums(self, parents: Array, values: Array) -> Array:
+        """Return each node's float64 value plus those of all its descendants. The sums must be exact."""
+
+    def subtree_least(self, parents: Array, values: Array, most: float) -> Array:
+        """Return the least of each node's value and those of all its descendants. No value exceeds `most`."""
+
+    def highest_marked(self, parents: Array, is_marked: Array) -> Array:
+        """Return the highest marked node among each node and its ancestors, or -1 if there is none."""
+
+    def beats_descendants(self, parents: Array, values: Array) -> Array:
+        """Return whether each node's value is at least the total of any descendants of which none is under another.
+
+        No value is negative. Every path decides a close call as the portable path's rounding does.
         """
 
 

@@ -20,6 +20,9 @@ class Kernels(Protocol):
     def build_tree(self, points: Points, rounded: Array) -> Tree:
         """Return a tree of the points. `rounded` holds the points as a matrix in the dtype of `points.X`."""
 
+    def arrange_queries(self, tree: Tree, points: Points, rounded: Array) -> Tree:
+        """Return the points, laid out to serve as queries of `tree`. `rounded` is as for `build_tree`."""
+
     def weigh_within(self, balls: Balls, weights: Array, node_weights: Array, enough: float) -> Array:
         """Return the total weight of the rows in each query's ball, as float64.
 
@@ -51,8 +54,8 @@ class Kernels(Protocol):
     def k_nearest(self, tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tuple[Array, Array]:
         """Return the float64 distances and the int32 row numbers of each query's k nearest rows.
 
-        Both have k columns, nearest first, and ties go to the lowest row number. `node_first_rows` holds each node's
-        lowest row number.
+        Both have a row for each query, by its row number and not by position. They have k columns, nearest first, and
+        ties go to the lowest row number. `node_first_rows` holds each node's lowest row number.
         """
 
     def shortest_edges(self, tree: Tree, outside: Outside, n_components: int, skipped: int) -> Array:

@@ -5,10 +5,11 @@ from functools import partial
 from operator import add
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 import scipy.linalg
 
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, down_columns, namespace
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, down_columns, namespace, placed_like, to_host
 from gpuclust._runtime.blas import one_blas_thread
 from gpuclust._runtime.threads import interruptibly
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
@@ -16,6 +17,8 @@ from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
 # Work is a matrix's size times its shorter side. Up to this much, SciPy's solver for a few eigenvectors, which Ctrl-C
 # can't stop, takes under a second.
 MOST_QUICK_WORK = 1 << 33
+# The host factors a smaller matrix as quickly, and for a larger one Ctrl-C would wait too long on a small card.
+SIZES_FOR_A_CARD = range(256, 2049)
 
 
 def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -65,12 +68,16 @@ def singular_vectors(matrix: HostArray) -> tuple[HostArray, HostArray]:
     return values, vectors
 
 
-def eigenvectors(symmetric: HostArray, count: int | None = None) -> tuple[HostArray, HostArray]:
+def eigenvectors(symmetric: HostArray, count: int | None = None, like: Array = None) -> tuple[HostArray, HostArray]:
     """Return a symmetric matrix's eigenvalues, largest first, and their vectors as columns.
 
-    With a `count`, the result has at least that many leading ones, and may lack the others.
+    With a `count`, the result has at least that many leading ones, and may lack the others. If `like` is on a card, a
+    matrix of middling size is factored there.
     """
     size = len(symmetric)
+    if compat.is_cupy_array(like) and size in SIZES_FOR_A_CARD:
+        values, vectors = namespace(like).linalg.eigh(placed_like(symmetric, like))
+        return to_host(values)[::-1], to_host(vectors[:, size - (count or size) :])[:, ::-1]
     if count is not None and 5 * count < size and symmetric.size * size <= MOST_QUICK_WORK:
         subset = partial(scipy.linalg.eigh, subset_by_index=(size - count, size - 1), check_finite=False)
         values, vectors = _lapack(subset, symmetric)

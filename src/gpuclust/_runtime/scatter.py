@@ -1,4 +1,4 @@
-"""Writing values to given places, which the array API can't do. NumPy and CuPy can, and other libraries sort."""
+"""Following indices, and writing values at them. The array API can do the second only through a sort."""
 
 from typing import Any
 
@@ -31,6 +31,17 @@ def inverse_of(permutation: Array) -> Array:
     """Return the place of each number in a permutation."""
     xp = namespace(permutation)
     return written_at(xp.empty_like(permutation), permutation, xp.astype(row_numbers(permutation), permutation.dtype))
+
+
+def chain_ends(pointers: Array) -> Array:
+    """Return the item at which each item's chain of pointers ends. Such an item points to itself.
+
+    This is *pointer jumping*: every item takes its target's pointer, which doubles the distance covered in each step.
+    """
+    xp = namespace(pointers)
+    while xp.any((further := xp.take(pointers, pointers)) != pointers):
+        pointers = further
+    return pointers
 
 
 def sums_at(places: Array, values: Array | None, size: int) -> Array:

@@ -65,6 +65,11 @@ struct Fragments {
   u32 a[4], b[2], sums[4];
 };
 void multiply_matrices(struct Fragments* fragments);
+// One lane's registers for an m16n8k4 product of doubles.
+struct WideFragments {
+  u64 a[2], b, sums[4];
+};
+void multiply_wide_matrices(struct WideFragments* fragments);
 void load_matrices(u32* words, u32 n_matrices, const u32* row);
 
 // async_copies.c

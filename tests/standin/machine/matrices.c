@@ -34,6 +34,22 @@ static void finish_product(void** operands, u32 group) {
 
 void multiply_matrices(struct Fragments* fragments) { meet(~0u, finish_product, fragments); }
 
+// Here lane 4 r + p holds a[r][p] and a[r + 8][p], and b[p][r].
+static void finish_wide_product(void** operands, u32 group) {
+  require_whole_warp(group);
+  struct WideFragments** lanes = (struct WideFragments**)operands;
+  for (int lane = 0; lane < WARP; lane++)
+    for (int i = 0; i < 4; i++) {
+      int row = lane / 4, column = lane % 4 * 2 + i % 2;
+      double sum = as_f64(lanes[lane]->sums[i]);
+      for (int k = 0; k < 4; k++)
+        sum = __builtin_fma(as_f64(lanes[4 * row + k]->a[i / 2]), as_f64(lanes[4 * column + k]->b), sum);
+      lanes[lane]->sums[i] = bits_of_f64(sum);
+    }
+}
+
+void multiply_wide_matrices(struct WideFragments* fragments) { meet(~0u, finish_wide_product, fragments); }
+
 struct MatrixLoad {
   u32* words;
   u32 n_matrices;

@@ -59,8 +59,13 @@ def reduce(instruction):
     return instruction.write(f"warp_reduce({reduction}, {instruction.read(1)}, {instruction.bits(2)})")
 
 
-@translates("mma", "sync aligned m16n8k16 row col")
+@translates("mma", "sync aligned m16n8k16 m16n8k4 row col")
 def multiply_matrices(instruction):
+    if instruction.opcode == "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64":
+        values = ", ".join(bits for i in (1, 2, 3) for bits in instruction.element_bits(i))
+        call = f"struct WideFragments fragments = {{ {values} }}; multiply_wide_matrices(&fragments);"
+        # A thread's 16 multiply-adds run at twice the rate of plain ones.
+        return f"{call} work.float64 += 8; {instruction.write_elements('fragments.sums')}"
     instruction.require(instruction.opcode == "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
     a, b, sums = (", ".join(instruction.element_bits(i)) for i in (1, 2, 3))
     fragments = f"struct Fragments fragments = {{ {{{a}}}, {{{b}}}, {{{sums}}} }};"

@@ -118,7 +118,7 @@ class Instruction:
     def unit(self):
         """The field of `struct Work` that counts this instruction, if any."""
         if self.operation == "mma":
-            return "tensor"
+            return None if "f64" in self.types else "tensor"  # the float64 form counts itself
         is_arithmetic = self.is_float and self.operation not in ("ld", "st", "mov", "selp", "wgmma")
         return ("float64" if "f64" in self.types else "float32") if is_arithmetic else None
 

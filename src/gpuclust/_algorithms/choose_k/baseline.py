@@ -14,6 +14,7 @@ from gpuclust._algorithms.pca.estimator import PCA
 from gpuclust._algorithms.silhouette import silhouette_score
 from gpuclust._data.in_memory import Rows
 from gpuclust._model.metrics import Metric
+from gpuclust._ops.seeding import draw_rows
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust._runtime.linalg import matrix_product, singular_vectors
 
@@ -69,10 +70,12 @@ def baseline(points: Rows, metric: Metric, k: int, rng: np.random.Generator) -> 
 
 def _host_sample(points: Rows, rng: np.random.Generator) -> HostArray:
     """Return up to `BASELINE_ROWS` of the points, drawn by weight, as float64 on the host."""
-    shares = None if points.weights is None else to_host(points.weights) / points.total_weight
     size = min(BASELINE_ROWS, points.n_present)
-    chosen = rng.choice(points.n_rows, size, replace=shares is not None, p=shares)
-    return to_host(points.take(chosen)).astype(float)
+    if points.weights is None:
+        chosen = points.on_device(rng.choice(points.n_rows, size, replace=False))
+    else:
+        chosen = draw_rows(points.weights, points.on_device(rng.random(size)))
+    return to_host(points.whole.values_at(chosen)).astype(float)
 
 
 def _kmeans_silhouette(noise: HostArray, k: int, metric: Metric, rng: np.random.Generator) -> float:

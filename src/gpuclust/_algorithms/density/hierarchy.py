@@ -4,8 +4,8 @@ A *level* is a mutual reachability distance. As the level falls, edges of the sp
 where its parent splits, loses rows, and *dies* where it splits in turn or has too little weight left. Equal edges are
 cut together, so nothing depends on which of them the spanning tree holds.
 
-The tree stays on the rows' device. It can have a cluster for every few rows, so even passes over the clusters are
-parallel array steps.
+The tree stays on the rows' device. It can have a cluster for every few rows, so even the passes over the
+clusters are primitives.
 """
 
 import math
@@ -17,7 +17,6 @@ from gpuclust._ops.forests import Edges
 from gpuclust._ops.shared.exact import Totals
 from gpuclust._ops.sums import order_free_sums
 from gpuclust._runtime.arrays import Array, as_float64, namespace, row_numbers
-from gpuclust._runtime.pointers import highest_marked, subtree_least, subtree_sums
 from gpuclust._runtime.scatter import inverse_of, least_at, sums_at
 
 MOST_DENSITY = 1e280  # of a row's weight over its level; exact sums of larger terms would overflow
@@ -56,15 +55,20 @@ class Hierarchy(NamedTuple):
 
     def sums(self, values: Array) -> Array:
         """Return each cluster's sum of `values` over all the rows that it holds at birth. The sums must be exact."""
-        return subtree_sums(self.parents, self.own_sums(values))
+        return self.with_descendants(self.own_sums(values))
+
+    def with_descendants(self, values: Array) -> Array:
+        """Return each cluster's float64 value plus the values of all its descendants. The sums must be exact."""
+        return forests.kernels_like(values).subtree_sums(self.parents, values)
 
     def least(self, values: Array, most: float) -> Array:
         """Return each cluster's least of `values`, over all the rows that it holds at birth. None exceeds `most`."""
-        return subtree_least(self.parents, least_at(self.row_clusters, values, self.n_clusters, most), most)
+        own = least_at(self.row_clusters, values, self.n_clusters, most)
+        return forests.kernels_like(own).subtree_least(self.parents, own, most)
 
     def holders(self, is_chosen: Array) -> Array:
         """Return for each cluster the highest chosen one among itself and its ancestors, or -1 if there is none."""
-        return highest_marked(self.parents, is_chosen)
+        return forests.kernels_like(is_chosen).highest_marked(self.parents, is_chosen)
 
     def without_nested(self, is_chosen: Array) -> Array:
         """Return whether each cluster is chosen and has no chosen ancestor."""

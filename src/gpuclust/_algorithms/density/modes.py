@@ -13,7 +13,6 @@ import math
 from gpuclust._algorithms.density.hierarchy import Hierarchy
 from gpuclust._ops.sums import order_free_sums
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace, placed_like, to_host
-from gpuclust._runtime.pointers import subtree_sums
 from gpuclust._runtime.scatter import sums_at
 
 # A cluster is apart if its surprise exceeds this times log(n). Less takes more accidents for clusters.
@@ -55,7 +54,7 @@ def find_modes(tree: Hierarchy, min_samples: int, dimension: float) -> Array:
 def _highest_unsplit(tree: Hierarchy, is_apart: Array) -> Array:
     """Return whether each cluster is a highest one that is apart, and in which no cluster has two apart children."""
     splits = sums_at(tree.parents[:-1], as_float64(is_apart[:-1]), tree.n_clusters) > 1
-    holds_split = subtree_sums(tree.parents, as_float64(splits)) > 0
+    holds_split = tree.with_descendants(as_float64(splits)) > 0
     return tree.without_nested(is_apart & ~holds_split)
 
 

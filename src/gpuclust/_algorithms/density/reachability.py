@@ -22,7 +22,8 @@ from gpuclust._index.protocol import NeighborIndex, exactly_summable
 from gpuclust._index.repeats import Repeats
 from gpuclust._model.metrics import Metric
 from gpuclust._ops.forests import Edges
-from gpuclust._runtime.arrays import Array, map_arrays, namespace, row_numbers, take_rows
+from gpuclust._ops.links import shortest_links
+from gpuclust._runtime.arrays import Array, map_arrays, row_numbers
 from gpuclust._runtime.scatter import written_at
 
 
@@ -53,21 +54,15 @@ class Reachability(NamedTuple):
         The candidates are the query's nearest rows, up to a total weight of `2 * min_samples`. A query that is a copy
         of a row links to that row, at its core distance.
         """
-        xp = namespace(self.floors)
         candidates_weight = 2 * self.min_samples
 
         def best_links(found: Neighbors) -> tuple[Array, Array]:
-            floors = take_rows(self.floors[:, None], found.rows)[..., 0]
-            edges = xp.maximum(found.squared, floors)
-            if self.min_samples > 1:  # the new row is itself one of the samples
-                own_floors = metric.stretched(found.radii_holding(self.min_samples - 1), self.alpha)
-                edges = xp.maximum(edges, own_floors[:, None])
-            is_candidate = found.running_weights - found.weights < float(candidates_weight)
-            edges = xp.where(is_candidate, edges, xp.inf)
-            is_copy = found.squared[:, :1] == 0
-            best = xp.where(is_copy, 0, xp.argmin(edges, axis=1, keepdims=True))
-            lengths = xp.take_along_axis(xp.where(is_copy, floors, edges), best, axis=1)
-            return lengths[:, 0], xp.take_along_axis(found.rows, best, axis=1)[:, 0]
+            if self.min_samples == 1:
+                own_floors = found.squared[:, 0]  # no link is shorter anyway
+            else:  # the new row is itself one of the samples within its core distance
+                own_cores = found.radii_holding(self.min_samples - 1)
+                own_floors = own_cores if self.alpha == 1 else metric.stretched(own_cores, self.alpha)
+            return shortest_links(found.up_to_weight(candidates_weight), found.rows, self.floors, own_floors)
 
         lengths, partners = from_nearest_weighing(index, self.weights, candidates_weight, queries, best_links)
         return self.levels(metric, lengths), partners

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from gpuclust._algorithms.density.hierarchy import Hierarchy, at_most_one, stabilities
+from gpuclust._ops import forests
 from gpuclust._runtime.arrays import Array, namespace, row_numbers
-from gpuclust._runtime.pointers import chain_ends
-from gpuclust._runtime.scatter import least_at, sums_at, written_at
-from gpuclust._runtime.sorting import ranks_among, sum_by_label
+from gpuclust._runtime.scatter import chain_ends, least_at, sums_at, written_at
 
 
 class Selection(NamedTuple):
@@ -27,53 +26,8 @@ def most_stable(tree: Hierarchy, allows_root: bool, most_size: float) -> Array:
     sizes = tree.sizes()
     own = stabilities(tree, sizes)
     is_allowed = (sizes <= most_size) & ((tree.parents >= 0) | bool(allows_root))
-    best_below = _best_below(tree.parents, xp.where(is_allowed, own, 0.0), xp.zeros_like(own))
-    return tree.without_nested(is_allowed & (own >= best_below))
-
-
-def _best_below(parents: Array, own: Array, settled: Array) -> Array:
-    """Return the greatest stability that each cluster's descendants can have in all, if the chosen ones are disjoint.
-
-    A cluster's *best* is its `own` stability or the sum of its children's bests, whichever is more. `settled` holds
-    that sum over the children that have been taken out of this tree.
-
-    A *twig* is a path that runs down to a leaf without branching. All twigs are solved at once and taken out. That at
-    least halves the number of leaves, and the rest of the tree is solved in the same way.
-    """
-    xp = namespace(own)
-    count = own.shape[0]
-    clusters = xp.astype(row_numbers(parents), xp.int32)
-    n_children = sums_at(parents[:-1], None, count)
-    has_one_child = n_children == 1
-    only_children = xp.where(has_one_child, least_at(parents[:-1], clusters[:-1], count, count), clusters)
-    ends, bests = _bests_along_paths(only_children, own, settled)
-    below = settled + xp.where(has_one_child, xp.take(bests, only_children), 0.0)
-
-    is_left = xp.take(n_children, ends) > 0  # its path ends at a branch, so it is on no twig
-    if not xp.any(is_left):
-        return below
-    tops_twig = ~is_left & xp.take(is_left, parents)
-    settled = settled + sum_by_label(bests[tops_twig], parents[tops_twig], count)
-    new_parents = xp.where(parents < 0, -1, xp.take(ranks_among(is_left), parents))
-    below[is_left] = _best_below(new_parents[is_left], own[is_left], settled[is_left])
-    return below
-
-
-def _bests_along_paths(downwards: Array, own: Array, settled: Array) -> tuple[Array, Array]:
-    """Return where each cluster's path of only children ends, and the cluster's best if that end is a leaf.
-
-    `downwards` points to a cluster's only child, or else to itself. A stretch of a path turns the best x of the cluster
-    under it into `max(floor, x + gain)`. Two such stretches make another, so their length doubles with each step.
-    """
-    xp = namespace(own)
-    is_end = downwards == row_numbers(downwards)
-    floors = xp.where(is_end, 0.0, own)  # an end's stretch is empty
-    gains = xp.where(is_end, 0.0, settled)
-    while xp.any((further := xp.take(downwards, downwards)) != downwards):
-        floors = xp.maximum(floors, xp.take(floors, downwards) + gains)
-        gains = gains + xp.take(gains, downwards)
-        downwards = further
-    return downwards, xp.maximum(floors, xp.take(xp.maximum(own, settled), downwards) + gains)
+    is_best = forests.kernels_like(own).beats_descendants(tree.parents, xp.where(is_allowed & (own > 0), own, 0.0))
+    return tree.without_nested(is_allowed & is_best)
 
 
 def leaves(tree: Hierarchy, allows_root: bool) -> Array:

@@ -8,7 +8,7 @@ from gpuclust._index.points import SearchPoints
 from gpuclust._index.protocol import NearestRows, NeighborIndex
 from gpuclust._ops import forests
 from gpuclust._ops.forests import Edges
-from gpuclust._runtime.arrays import Array, cast, device_of, joined, namespace, take_rows
+from gpuclust._runtime.arrays import Array, cast, joined, namespace, take_rows
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.scatter import sums_at
@@ -30,13 +30,25 @@ class Neighbors(NamedTuple):
 
     squared: Array  # their squared distances
     rows: Array  # their numbers in the index
-    weights: Array  # their weights, or the scalar 1 if there are none
-    running_weights: Array  # of each row together with those before it
+    running_weights: Array | None  # of each row together with those before it, or None if every row weighs 1
 
-    def radii_holding(self, weight: float) -> Array:
+    def radii_holding(self, weight: int) -> Array:
         """Return the least squared radius that holds this weight, or that of the last row if they all weigh less."""
+        if self.running_weights is None:
+            return self.squared[:, min(weight, self.squared.shape[1]) - 1]
         xp = namespace(self.squared)
-        return xp.min(xp.where(self.running_weights >= weight, self.squared, self.squared[:, -1:]), axis=1)
+        return xp.min(xp.where(self.running_weights >= float(weight), self.squared, self.squared[:, -1:]), axis=1)
+
+    def up_to_weight(self, weight: int) -> Array:
+        """Return the squared distances, with infinity for each row that has this weight or more before it.
+
+        Without weights, there must be no such row.
+        """
+        if self.running_weights is None:
+            return self.squared
+        xp = namespace(self.squared)
+        later = xp.where(self.running_weights[:, :-1] < float(weight), self.squared[:, 1:], xp.inf)
+        return xp.concat([self.squared[:, :1], later], axis=1)
 
 
 def nearest_in_batches(index: NeighborIndex, k: int, queries: SearchPoints | None) -> Iterator[tuple[Array, Array]]:
@@ -84,7 +96,7 @@ def from_nearest_weighing(
         for squared, rows in nearest_in_batches(index, k, asking):
             found = _with_weights(squared, rows, weights)
             parts.append(summarise(found))
-            if weights is not None:
+            if found.running_weights is not None:
                 parts[-1] += ((found.running_weights[:, -1] < float(enough)) & (squared[:, -1] < xp.inf) & (k < n),)
         return [joined(list(column)) for column in zip(*parts, strict=True)]
 
@@ -104,13 +116,12 @@ def from_nearest_weighing(
 
 
 def _with_weights(squared: Array, rows: Array, weights: Array | None) -> Neighbors:
-    """Return the result of a search with each neighbour's weight, looked up in those of the index's rows."""
-    xp = namespace(squared)
+    """Return the result of a search with the neighbours' running weights, looked up in those of the index's rows."""
     if weights is None:
-        counts = xp.arange(1, rows.shape[1] + 1, dtype=xp.float64, device=device_of(squared))
-        return Neighbors(squared, rows, 1.0, xp.broadcast_to(counts, rows.shape))
-    own = take_rows(weights[:, None], rows)[..., 0]
-    return Neighbors(squared, rows, own, xp.cumulative_sum(own, axis=1))
+        return Neighbors(squared, rows, None)
+    return Neighbors(
+        squared, rows, namespace(squared).cumulative_sum(take_rows(weights[:, None], rows)[..., 0], axis=1)
+    )
 
 
 def _usual_count(weights: Array, enough: int) -> int:
@@ -146,9 +157,7 @@ def _cores_and_nearest(
     n_kept = min(n_kept, index.points.n_rows)
 
     def summarise(found: Neighbors) -> tuple[Array, ...]:
-        last = min(enough, found.rows.shape[1]) - 1
-        cores = found.squared[:, last] if weights is None else found.radii_holding(enough)
-        kept = cores, found.squared[:, :n_kept], found.rows[:, :n_kept]
+        kept = found.radii_holding(enough), found.squared[:, :n_kept], found.rows[:, :n_kept]
         return tuple(xp.asarray(x, copy=True) for x in kept)  # a view would keep the whole batch
 
     return from_nearest_weighing(index, weights, enough, queries, summarise, least_count=n_kept)

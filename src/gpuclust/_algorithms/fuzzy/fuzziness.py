@@ -51,13 +51,14 @@ def _largest_direction_share(rows: Rows) -> float:
     """
     size = min(MOST_SAMPLE_ROWS, max(LEAST_SAMPLE_ROWS, int(MOST_SAMPLE_WORK / rows.n_features**2)))
     chosen, weights = rows.sample_by_weight(size, np.random.default_rng(0))
-    X = to_host(as_float64(rows.xp.take(rows.X, chosen, axis=0)))
-    weights = np.ones(len(X)) if weights is None else to_host(weights)
-    offsets = X - mean_and_variance(X, weights)[0]
-    squared = np.sum(offsets * offsets, axis=1)
-    units = offsets * (np.sqrt(weights / weights.sum()) / np.sqrt(np.where(squared > 0, squared, 1)))[:, None]
-    tall = units if len(X) >= X.shape[1] else units.T  # both have the same top eigenvalue, so take the smaller product
-    eigenvalues, _ = eigenvectors(column_products(tall, None), 1)
+    xp = rows.xp
+    X = xp.take(rows.X, chosen, axis=0)
+    offsets = as_float64(X) - mean_and_variance(X, weights)[0]
+    squared = xp.sum(offsets * offsets, axis=1)
+    shares = 1 / X.shape[0] if weights is None else weights / xp.sum(weights)
+    units = offsets * xp.sqrt(shares / xp.where(squared > 0, squared, 1.0))[:, None]
+    tall = units if X.shape[0] >= X.shape[1] else units.T  # both have the same top eigenvalue; this product is smaller
+    eigenvalues, _ = eigenvectors(to_host(column_products(tall, None)), 1, like=X)
     return float(eigenvalues[0])
 
 

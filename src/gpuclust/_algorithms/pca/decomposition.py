@@ -21,7 +21,7 @@ import numpy as np
 
 from gpuclust._data.dataset import Block, Dataset
 from gpuclust._data.offsets import added, offsets_of, square_tile_rows, vectors_per_pass
-from gpuclust._runtime.arrays import Array, HostArray, to_host
+from gpuclust._runtime.arrays import Array, HostArray, placed_like, to_host
 from gpuclust._runtime.krylov import basis_size, block_size, leading_eigenvectors
 from gpuclust._runtime.linalg import eigenvectors, matrix_product, singular_vectors
 from gpuclust._runtime.memory import require_memory
@@ -155,10 +155,11 @@ def _rounding_of_sizes(components: HostArray, scatters: HostArray) -> HostArray:
     return 4 * ROUNDING * (np.abs(components) @ np.sqrt(scatters))
 
 
-def _leading(symmetric: HostArray, wanted: float, is_graded: bool) -> _Eigenpairs | None:
+def _leading(symmetric: HostArray, wanted: float, like: Array, is_graded: bool) -> _Eigenpairs | None:
     """Return only the wanted eigenpairs, or None if they are too many for that to pay, or too small to be accurate.
 
-    In a *graded* matrix each entry is accurate relative to its own row and column, as in the scatter of features.
+    In a *graded* matrix each entry is accurate relative to its own row and column, as in the scatter of features. The
+    heavy steps run on the device of `like`.
     """
     size = len(symmetric)
     count = int(wanted)
@@ -169,12 +170,12 @@ def _leading(symmetric: HostArray, wanted: float, is_graded: bool) -> _Eigenpair
     has_large_features = is_graded and diagonal.max() * LARGE_SHARE > np.median(diagonal)
     least_iterated = 0 if has_large_features else LEAST_ITERATED
     if size >= max(least_iterated, 2 * basis_size(count, width)):
-        times_matrix = partial(_rows_times, symmetric)
+        times_matrix = partial(_rows_times, placed_like(symmetric, like))
         if found := leading_eigenvectors(times_matrix, size, count, width, max(size // width, LEAST_STEPS)):
             values, vectors = found
             scales = vectors**2 @ diagonal if is_graded else values[0]  # to which each value's error is relative
             return _Eigenpairs(values, vectors) if (values > LEAST_SHARE * scales).all() else None
-    values, vectors = eigenvectors(symmetric, count)
+    values, vectors = eigenvectors(symmetric, count, like)
     is_accurate = values[count - 1] > LEAST_SHARE * values[0]
     return _Eigenpairs(values[:count], vectors[:, :count].T) if is_accurate else None
 
@@ -184,9 +185,9 @@ def _are_few(count: int, size: int) -> bool:
     return 0 < 5 * count < size
 
 
-def _rows_times(symmetric: HostArray, rows: HostArray) -> HostArray:
+def _rows_times(symmetric: Array, rows: HostArray) -> HostArray:
     """Return `rows @ symmetric`, computed in tiles of the large matrix."""
-    return matrix_product(symmetric, rows.T).T
+    return to_host(matrix_product(symmetric, placed_like(rows.T, symmetric))).T
 
 
 def _mean_and_scatter(rows: Dataset, origin: Array, basis: Array) -> tuple[HostArray, HostArray]:
@@ -219,10 +220,10 @@ def _tall(rows: Dataset, wanted: float) -> Decomposition:
         origin = origin + rows.on_device(shift)
         shift, scatter = _mean_and_scatter(rows, origin, None)
     scatters = np.maximum(np.diag(scatter), 0)
-    if leading := _leading(scatter, wanted, is_graded=True):
+    if leading := _leading(scatter, wanted, rows.device_array, is_graded=True):
         return _completed(rows, Decomposition(to_host(origin), shift, scatters, leading.values, leading.vectors))
 
-    sizes, components, least_share = _factor(scatter)
+    sizes, components, least_share = _factor(scatter, rows.device_array)
     del scatter  # a second pass needs the room
     found = Decomposition(to_host(origin), shift, scatters, sizes**2, components)
     of_varying = found.squared_sizes[: np.count_nonzero(scatters)]
@@ -238,23 +239,24 @@ def _second_pass(rows: Dataset, first: Decomposition) -> Decomposition:
     rotated_shift, scatter = _mean_and_scatter(rows, rows.on_device(mean), rows.on_device(basis.T))
     # Where a direction holds little but the shift, taking that out could leave a negative eigenvalue.
     scatter[np.diag_indices(len(basis))] += len(basis) * ROUNDING * rows.total_weight * rotated_shift**2
-    sizes, rotation, _ = _factor(scatter)
+    sizes, rotation, _ = _factor(scatter, rows.device_array)
     components = matrix_product(rotation, basis)
     sizes[sizes < _rounding_of_sizes(components, first.scatters)] = 0
     order = np.argsort(-sizes, kind="stable")
     return Decomposition(mean, rotated_shift @ basis, first.scatters, sizes[order] ** 2, components[order])
 
 
-def _factor(scatter: HostArray) -> tuple[HostArray, HostArray, float]:
+def _factor(scatter: HostArray, like: Array) -> tuple[HostArray, HostArray, float]:
     """Return all sizes and components of the rows that have this scatter matrix, and a measure of accuracy.
 
-    That measure is the least eigenvalue over the largest in the matrix that was factored, constant features aside.
+    That measure is the least eigenvalue over the largest in the matrix that was factored, constant features aside. It
+    is factored on the device of `like`.
     """
     norms = np.sqrt(np.maximum(np.diag(scatter), 0))
     # Where scales differ widely, factor the correlations, so that a huge feature can't drown the others' digits.
     is_mixed = norms.max() > MIXED_SCALES * norms.min(where=norms > 0, initial=np.inf)
     divisors = np.where(norms > 0, norms, 1) if is_mixed else np.ones(len(norms))
-    values, vectors = eigenvectors(scatter / divisors / divisors[:, None])
+    values, vectors = eigenvectors(scatter / divisors / divisors[:, None], like=like)
     least_share = values[np.count_nonzero(norms) - 1] / values[0] if norms.any() else 1.0
     sizes = np.sqrt(np.where(values > 8 * ROUNDING * values.sum(), values, 0))
     components = vectors.T
@@ -285,7 +287,7 @@ def _wide(rows: Dataset, wanted: float) -> Decomposition:
     centered = _CenteredColumns(rows)
     gram = centered.gram()
     count = int(wanted)
-    leading = _leading(gram, wanted, is_graded=False)
+    leading = _leading(gram, wanted, rows.device_array, is_graded=False)
     mean_of_rest = (np.trace(gram) - leading.values.sum()) / (len(gram) - count) if leading else 0.0
     if leading and mean_of_rest > LEAST_SHARE * leading.values[0]:
         squared_sizes = np.pad(leading.values, (0, len(gram) - count), constant_values=mean_of_rest)
@@ -293,7 +295,7 @@ def _wide(rows: Dataset, wanted: float) -> Decomposition:
     elif _are_few(count, len(gram)) and (iterated := _from_products_with_rows(rows, count, LEAST_STEPS)):
         return iterated  # a large feature spoils every entry of the Gram matrix
     else:
-        squared_sizes, vectors = eigenvectors(gram)
+        squared_sizes, vectors = eigenvectors(gram, like=rows.device_array)
         squared_sizes = np.maximum(squared_sizes, 0)
         squared_sizes[-1] = 0  # centring takes one direction
         count = _count(wanted, squared_sizes)

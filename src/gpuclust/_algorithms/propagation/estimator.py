@@ -154,7 +154,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
             self._store_fit(
                 rows,
                 transduction_=_decoded(rows.whole.marked(codes), classes, rows),
-                cluster_labels_=_decoded(rows.on_device(votes.cluster_codes), classes, rows),
+                cluster_labels_=_decoded(votes.cluster_codes, classes, rows),
                 cluster_centers_=rows.result(rows.xp.asarray(clusters.metric.as_rows(clusters.centers), copy=True)),
                 classes_=classes,
                 _metric=clusters.metric.name,
@@ -268,8 +268,8 @@ def _label_clusters(
 ) -> tuple[Vote, _Prototypes]:
     """Let the rows numbered in `labelled` vote with their `given` codes. Return the vote, and its prototypes."""
 
-    def of_labelled(values: Array) -> HostArray:
-        return to_host(rows.xp.take(values, labelled))
+    def of_labelled(values: Array) -> Array:
+        return rows.xp.take(values, labelled)
 
     points = as_float64(clusters.points.values_at(labelled))
     votes = vote(
@@ -281,10 +281,10 @@ def _label_clusters(
         k=clusters.centers.shape[0],
     )
     is_unanimous = votes.unanimous_codes >= 0
-    unanimous_centers = clusters.centers[rows.on_device(is_unanimous)]
-    trusted_points = points[rows.on_device(votes.is_trusted)]
-    codes = np.concatenate([votes.unanimous_codes[is_unanimous], votes.trusted_codes])
-    return votes, _Prototypes(rows.xp.concat([unanimous_centers, trusted_points]), rows.on_device(codes))
+    unanimous_centers = clusters.centers[is_unanimous]
+    trusted_points = points[votes.is_trusted]
+    codes = rows.xp.concat([votes.unanimous_codes[is_unanimous], votes.trusted_codes])
+    return votes, _Prototypes(rows.xp.concat([unanimous_centers, trusted_points]), codes)
 
 
 def _pass_labels_on(
@@ -295,9 +295,9 @@ def _pass_labels_on(
     The passed code is the cluster's if its trusted members agree, and otherwise that of the nearest prototype.
     """
     xp = rows.xp
-    is_in_labelled_cluster = xp.take(rows.on_device(votes.cluster_codes), clusters.labels) >= 0
+    is_in_labelled_cluster = xp.take(votes.cluster_codes, clusters.labels) >= 0
     is_passed = (given < 0) & is_in_labelled_cluster & _is_inner(clusters.squared, clusters.labels, weights, keep)
-    codes = xp.where(is_passed, xp.take(rows.on_device(votes.unanimous_codes), clusters.labels), given)
+    codes = xp.where(is_passed, xp.take(votes.unanimous_codes, clusters.labels), given)
     is_disputed = is_passed & (codes < 0)
     if xp.any(is_disputed):
         (disputed,) = xp.nonzero(is_disputed)

@@ -42,7 +42,13 @@ class DistanceSums:
     """Rows in groups, ready to sum their distances from any of them. `groups` rises from 0 with no gaps."""
 
     def __init__(
-        self, X: HostArray, weights: HostArray | None, groups: HostArray, n_groups: int, measure: Measure
+        self,
+        X: HostArray,
+        weights: HostArray | None,
+        groups: HostArray,
+        n_groups: int,
+        measure: Measure,
+        n_queries: int,
     ) -> None:
         self.X = read_only(safe_for_differences(X))
         self.weights = weights_argument(weights)

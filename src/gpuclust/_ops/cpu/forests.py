@@ -1,4 +1,4 @@
-"""Joining components and condensing a spanning tree, by serial union-find loops."""
+"""Joining components, condensing a spanning tree, and passes over the condensed tree, as serial loops."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuclust._ops.cpu.jit import inline, kernel, read_only
 from gpuclust._ops.forests import CondensedTree, Edges, Joined
+from gpuclust._ops.portable import subtrees
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import long_step
 
@@ -69,6 +70,61 @@ def condense(edges: Edges, cores: HostArray, weights: HostArray, least_size: flo
     clusters = Clusters(parents=np.full(most_clusters, -1, np.int32), levels=np.empty(most_clusters))
     count = long_step(lambda: _condense(*edges, least_size, sets, rows, clusters), weights)
     return CondensedTree(clusters.parents[:count], clusters.levels[:count], rows.clusters, rows.levels)
+
+
+def subtree_sums(parents: HostArray, values: HostArray) -> HostArray:
+    return _folded_up(parents, values, is_sum=True)
+
+
+def subtree_least(parents: HostArray, values: HostArray, most: float) -> HostArray:
+    return _folded_up(parents, values, is_sum=False).astype(values.dtype, copy=False)
+
+
+def _folded_up(parents: HostArray, values: HostArray, is_sum: bool) -> HostArray:
+    folded = values.astype(np.float64)
+    _fold_up(read_only(parents), folded, is_sum)
+    return folded
+
+
+@kernel
+def _fold_up(parents: HostArray, values: HostArray, is_sum: bool) -> None:
+    for child in range(len(parents) - 1):
+        parent = parents[child]
+        values[parent] = values[parent] + values[child] if is_sum else min(values[parent], values[child])
+
+
+def highest_marked(parents: HostArray, is_marked: HostArray) -> HostArray:
+    highest = np.where(is_marked, np.arange(len(parents), dtype=np.int32), -1)
+    _pass_down(read_only(parents), highest)
+    return highest
+
+
+@kernel
+def _pass_down(parents: HostArray, highest: HostArray) -> None:
+    for child in range(len(parents) - 2, -1, -1):
+        highest[child] = max(highest[child], highest[parents[child]])
+
+
+def beats_descendants(parents: HostArray, values: HostArray) -> HostArray:
+    below = np.zeros(len(values))
+    if _add_bests(read_only(parents), read_only(values), below):
+        return values >= below
+    return subtrees.beats_descendants(parents, values)
+
+
+@kernel
+def _add_bests(parents: HostArray, values: HostArray, below: HostArray) -> bool:
+    """Add the greater of each node's value and its entry in `below` to its parent's entry, from the leaves up.
+
+    Return whether every value is so far from its entry that no other order of adding could change which is greater.
+    """
+    tolerance = len(parents) * 2.0**-51  # each of two sums of positive terms rounds at most once for each node
+    for node in range(len(parents)):
+        if below[node] < np.inf and abs(values[node] - below[node]) < tolerance * below[node]:
+            return False
+        if parents[node] >= 0:
+            below[parents[node]] += max(values[node], below[node])
+    return True
 
 
 def _with_self_loops(edges: Edges, cores: HostArray, heavy_rows: HostArray) -> Edges:

@@ -27,6 +27,7 @@ from gpuclust._ops.cpu.walk import (
 )
 from gpuclust._ops.shared.tree import EVERYWHERE, NONE, Tree
 from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.tiles import take
 
 HEAP_WORK = 64  # what a place in a packet's heaps costs, as a number of nodes visited
 
@@ -49,12 +50,19 @@ class _NearestState(NamedTuple):
 
 
 def k_nearest(tree: Tree, node_first_rows: HostArray, queries: Tree, k: int) -> tuple[HostArray, HostArray]:
-    """Return the squared distances and the numbers of each query's k nearest rows, nearest first, by position.
+    """Return the squared distances and the numbers of each query's k nearest rows, nearest first.
 
-    The results may have more rows than there are queries. `node_first_rows` is the lowest row number in each node.
+    `node_first_rows` is the lowest row number in each node.
     """
-    if not is_worth_scanning(tree, queries, k):
-        return _walk(tree, node_first_rows, queries, k)
+    if is_worth_scanning(tree, queries, k):
+        distances, indices = _scan(tree, node_first_rows, queries, k)
+    else:
+        distances, indices = _walk(tree, node_first_rows, queries, k)
+    return take(distances, queries.position_of), take(indices, queries.position_of)
+
+
+def _scan(tree: Tree, node_first_rows: HostArray, queries: Tree, k: int) -> tuple[HostArray, HostArray]:
+    """Return what `_walk` does, from a scan of all pairs. The queries that the scan leaves unsure then walk."""
     distances, indices, unsure = scan_nearest(tree, queries, k)
     if len(unsure):
         points = queries.points.take(queries.order[unsure])

@@ -15,6 +15,7 @@ from gpuclust._ops.cpu.k_nearest import k_nearest as k_nearest
 from gpuclust._ops.cpu.listed import add_weights, listed_entries, lower_labels, write_pairs
 from gpuclust._ops.cpu.queues import first_lanes
 from gpuclust._ops.cpu.simd import LANES, doubles, ints, load, lowest_bit, minimum, select, store
+from gpuclust._ops.cpu.tree import arrange_queries as arrange_queries
 from gpuclust._ops.cpu.tree import build_tree as build_tree
 from gpuclust._ops.cpu.walk import Search, box_distances, each_packet, find_hits, own_leaf, search_packets, walk
 from gpuclust._ops.shared.tree import NONE, Balls

@@ -51,6 +51,11 @@ def build_tree(points: Points, rounded: HostArray) -> Tree:
     return Tree(points_argument(points), order, position_of, node_lows, node_highs, leaf_rows, depth, panels)
 
 
+def arrange_queries(tree: Tree, points: Points, rounded: HostArray) -> Tree:
+    """Return a tree of the queries' own, whose order makes each packet compact."""
+    return build_tree(points, rounded)
+
+
 def _split_top_levels(X: HostArray, sizes: list[int]) -> HostArray:
     """Split the nodes of each size in turn, with a task for each node, and return the rows' keys in their new order."""
     n, d = X.shape

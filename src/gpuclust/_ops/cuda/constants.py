@@ -48,5 +48,8 @@ MOST_CANDIDATES = 8  # candidate seeds that one pass over a stripe scores
 DISTANCE_TILE = 64  # a block measures this many rows against this many centres
 PULL_TILE = 16  # a block adds the fuzzy sums of this many centres in this many features
 
+# Products between columns (products_f64.cu).
+PRODUCT_TILE = 128  # a block multiplies this many features by as many others
+
 # The tree (tree.cu).
 CURVE_FEATURES = 4  # up to this many features, an order along a space-filling curve prunes as well as a k-d tree

@@ -19,8 +19,14 @@ from gpuclust._ops.seeding import MASS_BINS
 from gpuclust._ops.shared import rounding, tree
 from gpuclust._runtime.arrays import Array, contiguous
 from gpuclust._runtime.progress import compiling
+from gpuclust._runtime.threads import run_all, spans
 
 NULL = np.uintp(0)
+# What one multiprocessor may be given in a launch. A small card's does about 2³⁷ float32 instructions in a second.
+MOST_FLOAT32_WORK = 1 << 35
+FLOAT64_COST = 32  # of a multiply-add, in float32 ones, on the cards that are slowest at it
+SHORT_LAUNCH_SHARE = 1 / 8  # of that work; a shorter launch is queued without waiting for the earlier ones
+TENSOR_GAIN = 8  # how many times faster the tensor cores multiply, at the least
 
 Launch = Callable[[], None]
 """A kernel with its arguments. Each call queues it on the current stream."""
@@ -52,6 +58,28 @@ def bound(kernel: str, blocks: int, X: Array, *arguments: Any, threads: int = TH
     return partial(load_kernel(code, function), (blocks,), (threads,), converted, shared_mem=shared_bytes)
 
 
+def launch_in_steps(kernel: str, blocks: int, block_work: int, X: Array, *arguments: Any, **options: int) -> None:
+    """Run a kernel that may take long, in as many launches as let Ctrl-C be heard within a second.
+
+    Each block does at most `block_work` multiply-adds. The kernel's second parameter is the number of the launch's
+    first block, and its others are X and `arguments`.
+    """
+    step = multiprocessors(X) * max(1, most_block_work(X) // max(block_work, 1))
+    is_long = SHORT_LAUNCH_SHARE * step < blocks
+
+    def launch_step(part: slice) -> None:
+        if is_long:
+            wait_for_card()  # Ctrl-C can't stop launches that are already queued
+        launch(kernel, part.stop - part.start, X, part.start, *arguments, **options)
+
+    run_all(launch_step, spans(blocks, step), at_once=1)
+
+
+def most_block_work(X: Array) -> int:
+    """Return the multiply-adds in the dtype of X that a small card's multiprocessor does in about half a second."""
+    return MOST_FLOAT32_WORK if X.itemsize <= 4 else MOST_FLOAT32_WORK // FLOAT64_COST
+
+
 def _argument(value: Any) -> Any:
     """Return a value as a kernel takes it: a NumPy scalar, a null pointer, or a C-contiguous array."""
     kind = type(value)
@@ -71,9 +99,11 @@ def _allow_all_shared_memory(code: str, function: str, card: int) -> None:
     kernel.max_dynamic_shared_size_bytes = _attributes(card)["MaxSharedMemoryPerBlockOptin"] - kernel.shared_size_bytes
 
 
-def wait_for(x: Array) -> None:
-    """Block until the work queued so far is done, by reading an element of x."""
-    int(x[0])
+def wait_for_card() -> None:
+    """Block until the work queued so far on the current stream is done."""
+    import cupy
+
+    cupy.cuda.get_current_stream().synchronize()
 
 
 # The sizes of launches

@@ -8,8 +8,7 @@ by its *rank*, its place in the order of length. Its subtree reaches to the near
 from typing import NamedTuple
 
 from gpuclust._runtime.arrays import Array, device_of, namespace, row_numbers
-from gpuclust._runtime.pointers import chain_ends
-from gpuclust._runtime.scatter import inverse_of, least_at, written_at
+from gpuclust._runtime.scatter import chain_ends, inverse_of, least_at, written_at
 from gpuclust._runtime.sorting import ranks_among
 
 END = 2**31 - 1  # the rank in the gaps at both ends of a line, which is higher than any edge's

@@ -74,7 +74,9 @@ def safe_for_differences(X: Array) -> Array:
 class DistanceSums:
     """Sums distances by multiplying tiles of them by a matrix of each row's weight in each group."""
 
-    def __init__(self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure) -> None:
+    def __init__(
+        self, X: Array, weights: Array | None, groups: Array, n_groups: int, measure: Measure, n_queries: int
+    ) -> None:
         self.X = X
         self.weights = weights
         self.groups = groups

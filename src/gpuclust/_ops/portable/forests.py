@@ -2,9 +2,12 @@
 
 from gpuclust._ops.forests import CondensedTree, Edges, Joined
 from gpuclust._ops.portable.dendrogram import dendrogram
+from gpuclust._ops.portable.subtrees import beats_descendants as beats_descendants
+from gpuclust._ops.portable.subtrees import highest_marked as highest_marked
+from gpuclust._ops.portable.subtrees import subtree_least as subtree_least
+from gpuclust._ops.portable.subtrees import subtree_sums as subtree_sums
 from gpuclust._runtime.arrays import Array, device_of, namespace, row_numbers
-from gpuclust._runtime.pointers import chain_ends
-from gpuclust._runtime.scatter import least_at, sums_at, written_at
+from gpuclust._runtime.scatter import chain_ends, least_at, sums_at, written_at
 from gpuclust._runtime.sorting import ranks_among
 
 

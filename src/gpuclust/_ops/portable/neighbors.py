@@ -10,13 +10,14 @@ from typing import TypeVar
 from gpuclust._ops.portable.components import link_within as link_within
 from gpuclust._ops.portable.edges import shortest_edges as shortest_edges
 from gpuclust._ops.portable.query_groups import GROUP_ROWS, QueryGroup, positions_in, query_group
+from gpuclust._ops.portable.tree import arrange_queries as arrange_queries
 from gpuclust._ops.portable.tree import build_tree as build_tree
 from gpuclust._ops.portable.tree import locate
 from gpuclust._ops.shared.tree import NONE, Balls, Tree
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import spans
-from gpuclust._runtime.tiles import run_tiles
+from gpuclust._runtime.tiles import run_tiles, take
 
 Result = TypeVar("Result")
 
@@ -109,7 +110,7 @@ def k_nearest(tree: Tree, node_first_rows: Array, queries: Tree, k: int) -> tupl
         return nearest.distances, nearest.indices
 
     distances, indices = zip(*_for_each_group(group_nearest, queries, queries.order.shape[0]), strict=True)
-    return joined(list(distances)), joined(list(indices))
+    return take(joined(list(distances)), queries.position_of), take(joined(list(indices)), queries.position_of)
 
 
 def _reach_from_nearby_rows(group: QueryGroup, home_leaf: int, k: int) -> Array:

@@ -46,6 +46,10 @@ def build_tree(points: Points, rounded: Array) -> Tree:
     return Tree(points, order, position_of, lows, highs, leaf_rows, depth)
 
 
+def arrange_queries(tree: Tree, points: Points, rounded: Array) -> Tree:
+    return build_tree(points, rounded)
+
+
 def _node_boxes(X: Array, order: Array, leaf_rows: int, depth: int) -> tuple[Array, Array]:
     """Return the lower and the upper corner of every node's bounding box, given the row at each position."""
     xp = namespace(X)

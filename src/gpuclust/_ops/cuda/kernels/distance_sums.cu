@@ -8,12 +8,12 @@ constexpr int ROWS = 32, FEATURES = 32;  // that a block stages at a time
 // A block takes 256 queries and one piece, and a thread holds one query. The block stages 32 rows by 32 features at a
 // time in shared memory, which all its threads read together.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_distances(
-    const Element* X, int d, const Element* weights, int measure, const Index* piece_starts, Index n_pieces,
-    const Element* columns, Index count, double* sums) {
+    const Element* X, Index first_block, int d, const Element* weights, int measure, const Index* piece_starts,
+    Index n_pieces, const Element* columns, Index count, double* sums) {
   __shared__ struct alignas(16) { Element values[FEATURES][ROWS + 4]; } slab;
   __shared__ Element factors[ROWS];
-  const Index piece = blockIdx.x % n_pieces, stop = piece_starts[piece + 1];
-  const Index mine = blockIdx.x / n_pieces * THREADS + threadIdx.x, query = min(mine, count - 1);
+  const Index block = first_block + blockIdx.x, piece = block % n_pieces, stop = piece_starts[piece + 1];
+  const Index mine = block / n_pieces * THREADS + threadIdx.x, query = min(mine, count - 1);
   double sum = 0;
   for (Index first = piece_starts[piece]; first < stop; first += ROWS) {
     Element squared[ROWS] = {};

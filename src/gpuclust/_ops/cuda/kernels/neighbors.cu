@@ -1,3 +1,3 @@
-// The neighbour searches, on plain float tiles.
+// The searches of walks.cuh, on plain float tiles.
 #define TENSOR_CORES 0
 #include "walks.cuh"

@@ -34,16 +34,37 @@ extern "C" __global__ void curve_keys(
   keys[row] = Index(key);
 }
 
-// Writes the rows into panels in the order `sorted`, with the maps from position to row and back. Positions past the
-// rows repeat the last. With `keys`, it counts in `n_blurred` the rows that have the key of a different row 64
-// positions earlier, which shows that the curve is too coarse there.
+// Writes the leaf of another tree that each row reaches by always stepping to the child whose box is nearer.
+extern "C" __global__ void find_homes(
+    const Element* X, Index n, int d, const Element* lows, const Element* highs, int depth, int* homes) {
+  const Index row = Index(blockIdx.x) * THREADS + threadIdx.x;
+  if (row >= n) return;
+  Index node = 1;
+  for (int level = 0; level < depth; level++) {
+    Element to_child[2] = {};
+    for (int f = 0; f < d; f++)
+#pragma unroll
+      for (int side = 0; side < 2; side++) {
+        const Index at = (2 * node + side) * d + f;
+        const Element gap = max(max(lows[at] - X[row * d + f], X[row * d + f] - highs[at]), Element(0));
+        to_child[side] += gap * gap;
+      }
+    node = 2 * node + (to_child[1] < to_child[0]);
+  }
+  homes[row] = int(node - (1 << depth));
+}
+
+// Writes `n` rows into panels in the order `sorted`, with the maps from position to row and, unless that is null, back.
+// A null `sorted` keeps their own order. Positions past the rows repeat the last.
+// With `keys`, it counts in `n_blurred` the rows that have the key of a different row 64 positions earlier,
+// which shows that the curve is too coarse there.
 extern "C" __global__ void arrange_rows(
     const Element* X, Index n, int d, const Index* sorted, const Index* keys, int* order, int* position_of,
     Element* panels, int* n_blurred) {
-  const Index position = Index(blockIdx.x) * THREADS + threadIdx.x, row = sorted[min(position, n - 1)];
-  const Index earlier = sorted[max(min(position, n - 1) - 2 * WARP, Index(0))];
+  const Index position = Index(blockIdx.x) * THREADS + threadIdx.x, place = min(position, n - 1);
+  const Index row = sorted ? sorted[place] : place, earlier = keys ? sorted[max(place - 2 * WARP, Index(0))] : row;
   order[position] = int(row);
-  if (position < n) position_of[row] = int(position);
+  if (position_of && position < n) position_of[row] = int(position);
   const bool is_tied = keys && keys[row] == keys[earlier];
   bool differs = false;
   for (int f = 0; f < d; f++) {
