@@ -326,3 +326,19 @@ def test_an_index_out_of_range_is_named(kind, index):
             call(rows)
     with pytest.raises(ValueError, match="connectivity is not a well-formed matrix"):
         GuidedFuzzyCMeans(2, connectivity=rows).fit(np.eye(3))
+
+
+@pytest.mark.parametrize("has_duplicates", [False, True])
+def test_predict_takes_columns_in_any_order_and_leaves_them_so(host_path, has_duplicates):
+    rng = np.random.default_rng(0)
+    n, d, stored = 400, 30, 6
+    columns = rng.integers(d, size=(n, stored)) if has_duplicates else rng.random((n, d)).argsort()[:, :stored]
+    values = rng.choice(np.float32([0.1, 0.7, 3e7, -3e7]), n * stored)
+    X = csr_array((values, columns.ravel().astype(np.int32), np.arange(n + 1, dtype=np.int32) * stored), (n, d))
+    clean = X.copy()
+    clean.sum_duplicates()
+    model = KMeans(8)
+    model.cluster_centers_ = np.repeat(rng.integers(2, size=(4, d)), 2, axis=0) * 0.7  # with ties for the reference
+    model.cluster_centers_[1, 0] += 1e-9
+    assert_array_equal(model.predict(X), nearest(clean.toarray(), model.cluster_centers_))
+    assert_array_equal(X.indices, columns.ravel())

@@ -22,6 +22,7 @@ from gpuclust._data.validation import (
     as_sparse_matrix,
     as_weights,
     check_shape,
+    check_values,
     float_dtype_for,
 )
 from gpuclust._index.long_integers import LONG
@@ -69,8 +70,14 @@ def open_new_dataset(X: Any, sample_weight: Any = None, *, device: str | None, e
 
 
 def open_rows_to_label(X: Any, *, device: str | None, embed: Embed | None) -> Dataset:
-    """Open new rows whose only use is to find their nearest centres. On a card, that search checks their values too."""
+    """Open new rows whose only use is to find their nearest centres.
+
+    On a card, that search checks their values too. It doesn't need the columns of sparse rows to be sorted.
+    """
     device = device_if_present(device)
+    if embed is None and is_sparse(X):
+        matrix = as_sparse_matrix(X, needs_sorting=False)
+        return hold(matrix, None, stored_values(X), check_values(matrix))
     is_float = "float" in str(getattr(X, "dtype", ""))  # integers may be too long for that search
     stays_on_card = is_float and embed is None and device != "cpu" and not is_sparse(X) and card_of(X) is not None
     if stays_on_card and takes_cuda_kernels(matrix := _as_matrix_on(device, X, keeps_16_bits=True)):

@@ -9,6 +9,7 @@ import scipy.sparse
 
 from gpuclust._data.containers import column_name, host_numbers
 from gpuclust._ops.distances import magnitudes_of
+from gpuclust._ops.paths import sparse_kernels
 from gpuclust._ops.shared.exact import Magnitudes
 from gpuclust._ops.shared.rounding import LARGEST_VALUE
 from gpuclust._runtime.arrays import (
@@ -44,18 +45,24 @@ def as_matrix(X: Any, name: str = "X") -> Array:
     return X
 
 
-def as_sparse_matrix(X: Any) -> Array:
-    """Return a sparse matrix of any format as sparse rows of float32 or float64. Stored zeros stay."""
+def as_sparse_matrix(X: Any, needs_sorting: bool = True) -> Array:
+    """Return a sparse matrix of any format as sparse rows of float32 or float64. Stored zeros stay.
+
+    Unless `needs_sorting` is set, a row's columns may be left in any order.
+    """
     check_shape(tuple(X.shape), "X")
     X = well_formed_csr(X, "X")
-    if not X.has_canonical_format:
+    index = np.int32 if max(X.nnz, *X.shape) < 2**31 else np.int64
+    X.indices = np.ascontiguousarray(X.indices, index)  # X is our own object, though it may share the user's arrays
+    X.indptr = np.ascontiguousarray(X.indptr, index)
+    if not (X.has_canonical_format or (not needs_sorting and sparse_kernels().repeats_no_column(X))):
         X = X.copy()
         X.sum_duplicates()
     values = as_matrix(X.data[:, None])[:, 0] if X.nnz else np.empty(0, float_dtype_for(X.dtype))
     if X.dtype.kind in "iu" and np.abs(values).max(initial=0) >= 2**53:
         raise ValueError("X is sparse and holds integers past 2**53, which float64 would round. Pass it dense.")
-    index = np.int32 if max(X.nnz, *X.shape) < 2**31 else np.int64
-    return scipy.sparse.csr_array((values, *(np.ascontiguousarray(x, index) for x in (X.indices, X.indptr))), X.shape)
+    X.data = values
+    return X
 
 
 def well_formed_csr(matrix: Any, name: str) -> scipy.sparse.csr_array:

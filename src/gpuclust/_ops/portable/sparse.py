@@ -68,6 +68,10 @@ def pair_squares(A: csr_array, a_rows: HostArray, B: csr_array, b_rows: HostArra
     return fill_by_tiles(of_tile, a_rows, BYTES_PER_VALUE * (values_per_row(A) + values_per_row(B)), np.float64)
 
 
+def repeats_no_column(X: csr_array) -> bool:
+    return X.has_canonical_format
+
+
 def squared_lengths(X: csr_array) -> HostArray:
     return _row_sums(X, np.square(X.data, dtype=np.float64))
 

@@ -30,12 +30,12 @@ class Centers:
         self._products: CenterProducts = kernels().CenterProducts(narrow, earlier_products)
 
     def nearest(self, X: csr_array) -> HostArray:
-        """Return each row's nearest centre by the reference, as int32."""
+        """Return each row's nearest centre by the reference, as int32. The columns of X need not be sorted."""
         tolerance = float64_tolerance(X.shape[1])
         labels = self._products.sure_labels(self._columns.with_spare(X), tolerance)
         unsure = np.flatnonzero(labels == UNSURE)
         for part in spans(len(unsure), tile_rows(X, 48 * len(self.centers))):
-            labels[unsure[part]] = self._settle(X[unsure[part]], tolerance)
+            labels[unsure[part]] = self._settle(X[unsure[part]].sorted_indices(), tolerance)
         return labels
 
     def squared_distances(self, X: csr_array) -> HostArray:

@@ -62,6 +62,9 @@ class Kernels(Protocol):
     def pair_squares(self, A: csr_array, a_rows: HostArray, B: csr_array, b_rows: HostArray) -> HostArray:
         """Return the reference's squared distance from `A[a_rows[i]]` to `B[b_rows[i]]`, for each i."""
 
+    def repeats_no_column(self, X: csr_array) -> bool:
+        """Return True only if no row stores a column twice, in whatever order. It may also be False then."""
+
     def squared_lengths(self, X: csr_array) -> HostArray:
         """Return each row's squared length in float64."""
 

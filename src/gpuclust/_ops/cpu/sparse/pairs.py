@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from gpuclust._ops.cpu.jit import inline, kernel, read_only, step, task_spans
 from gpuclust._runtime.arrays import HostArray
-from gpuclust._runtime.sparse import values_per_row
+from gpuclust._runtime.sparse import TABLE_COLUMNS_PER_VALUE, values_per_row
 from gpuclust._runtime.threads import run_all
 
 WORK_PER_VALUE = 128  # what a stored value costs, in multiply-adds of a dense kernel; it sets the size of tasks
@@ -39,6 +39,26 @@ def pair_squares(A: csr_array, a_rows: HostArray, B: csr_array, b_rows: HostArra
     parts = task_spans(len(squared), WORK_PER_VALUE * (values_per_row(A) + values_per_row(B)))
     run_all(lambda part: _pair_squares(a, a_rows[part], b, b_rows[part], squared[part]), parts)
     return squared
+
+
+def repeats_no_column(X: csr_array) -> bool:
+    """Return True if no row stores a column twice. With far more columns than values, it is always False."""
+    if X.shape[1] > TABLE_COLUMNS_PER_VALUE * X.nnz:
+        return False
+    return _repeats_no_column(read_only(X.indptr), read_only(X.indices), np.full(X.shape[1], -1, X.indptr.dtype))
+
+
+@kernel
+def _repeats_no_column(starts: HostArray, columns: HostArray, last_places: HostArray) -> bool:
+    """Return whether no row stores a column twice. `last_places` starts as -1, and follows each column's last value."""
+    repeats = False
+    for row in range(len(starts) - 1):
+        start = starts[row]
+        for place in range(np.uint64(start), np.uint64(starts[row + 1])):
+            column = np.uint64(columns[place])
+            repeats |= last_places[column] >= start
+            last_places[column] = place
+    return not repeats
 
 
 def squared_lengths(X: csr_array) -> HostArray:
