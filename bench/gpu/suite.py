@@ -3,45 +3,22 @@
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 import gpuclust
-from bench.gpu import kmeans
+from bench.gpu import kmeans, searches
 from bench.gpu.card import Card
-from bench.measure import disagreements, target
-from bench.workloads import DBSCAN, DBSCAN_GROUPS, MIN_SAMPLES
+from bench.workloads import DBSCAN_GROUPS
 
-CHECKED_ROWS = 2000  # of the host's estimate of a silhouette
 BATCHES = 20  # in a stream
 
 
-def on_host(X):
-    return gpuclust.backend.to_device(X, "cpu")
+def guided_fuzzy(card, million):
+    def mean_membership(rows):
+        return float(gpuclust.GuidedFuzzyCMeans(10, random_state=0).fit(rows).memberships_.max(axis=1).mean())
 
-
-def checked_on_host(card, title, X, work, agree, seconds, host_work=None):
-    run = card.report(f"{title}, checked on the host", partial(work, X))
-    if not agree(on_host(run.result), (host_work or work)(on_host(X))):
-        disagreements.append(title)
-    target("seconds", run.seconds, at_most=seconds)
-
-
-def calls_with_targets(card, million):
-    for (rows, d, spread, eps), n, seconds in (DBSCAN[0], million, 0.02), (DBSCAN[1], 10 * million, 0.1):
-        labels = gpuclust.DBSCAN(eps * (rows / n) ** (1 / d), min_samples=MIN_SAMPLES).fit_predict
-        X = card.mixture(n, d, DBSCAN_GROUPS, spread)
-        checked_on_host(card, f"DBSCAN, {n:,} x {d}", X, labels, np.array_equal, seconds)
-
-    X = card.mixture(million, 32, 10)
-    score = partial(gpuclust.silhouette_score, labels=gpuclust.KMeans(10, random_state=0).fit_predict(X))
-    estimate = partial(score, labels=on_host(score.keywords["labels"]), sample_size=CHECKED_ROWS, random_state=0)
-    checked_on_host(card, f"Silhouette, {million:,} x 32", X, score, lambda a, b: abs(a - b) < 0.01, 2, estimate)
-
-    def guided(rows):
-        return gpuclust.GuidedFuzzyCMeans(10, random_state=0).fit(rows).memberships_.max(axis=1).mean()
-
-    X, title = card.mixture(million, 16, 10), f"GF-FCM, {million:,} x 16"
-    checked_on_host(card, title, X, guided, lambda a, b: abs(a - b) < 0.05, 2, lambda X: guided(X[:50_000]))
+    X = card.mixture(million, 16, 10)
+    expected = mean_membership(searches.on_host(X[:50_000]))
+    work = partial(mean_membership, X)
+    searches.timed(card, f"GF-FCM, {million:,} x 16", work, 2000, lambda found: abs(found - expected) < 0.05)
 
 
 def stream(X, k):
@@ -91,6 +68,10 @@ def everything(files=(), shrink=1):
     kmeans.embeddings(card, million // 2, k, map(Path, files))
     kmeans.narrow_rows(card, 100 * million)
     kmeans.many_clusters(card, 10 * million, max(4, 20_000 // shrink))
-    calls_with_targets(card, million)
+    searches.nearest_rows(card, million)
+    searches.density(card, million)
+    searches.silhouette(card, million)
+    searches.pca(card, million, max(40, 1024 // shrink))
+    guided_fuzzy(card, million)
     for title, work in other_calls(card, million):
         card.report(title, work)
