@@ -36,8 +36,20 @@ def hdbscan(X, weights, labels, unit, device):
     model = gpuclust.HDBSCAN(10, store_centers="both", device=device).fit(
         X, sample_weight=weights if unit == 1 else None
     )
-    answers = model.predict(X[:9]), model.dbscan_clustering(1.5 * unit)
+    answers = model.predict(X[:9]), model.dbscan_clustering(1.5 * unit), model.predict_proba(X[:9])
+    answers += model.predict(X[:9], n_neighbors=2), model.cluster_persistence_, model.relative_validity_
     return model.labels_, model.probabilities_, model.outlier_scores_, model.centroids_, model.medoids_, *answers
+
+
+def leiden(X, weights, labels, unit, device):
+    model = gpuclust.Leiden(n_neighbors=10, resolution=0.3, random_state=0, device=device).fit(X, sample_weight=weights)
+    return (
+        model.labels_,
+        model.modularity_,
+        model.predict(X[:9]),
+        model.labels_at(n_clusters=2),
+        model.representatives(),
+    )
 
 
 def neighbors(X, weights, labels, unit, device):
@@ -87,6 +99,7 @@ CALLS = [
     seeding,
     dbscan,
     hdbscan,
+    leiden,
     neighbors,
     suggest_eps,
     silhouette,

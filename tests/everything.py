@@ -20,6 +20,7 @@ def digest_of_everything(kernels, n_threads=3, random_state=0):
             gpuclust.GuidedFuzzyCMeans(4, kernel="rbf", n_init=1, **seeded).fit(few).memberships_,
             gpuclust.DBSCAN(gpuclust.suggest_eps(few[:300])).fit(few).labels_,
             gpuclust.HDBSCAN().fit(few[:600]).outlier_scores_,
+            gpuclust.Leiden(**seeded).fit(few[:600]).labels_,
             gpuclust.NearestNeighbors().fit(few).kneighbors()[0],
             gpuclust.choose_k(few, [3, 4], **seeded).silhouette,
             gpuclust.ClusterLabelPropagation(4, **seeded)

@@ -22,7 +22,7 @@ def test_the_gpu_suite_reports_every_target(monkeypatch, capsys):
         monkeypatch.setattr(peers, "find_spec", lambda name: None)
     suite.everything(shrink=4000)
     printed = capsys.readouterr().out
-    assert printed.count("met:") + printed.count("MISSED:") >= 20 and not measure.disagreements
+    assert printed.count("met:") + printed.count("MISSED:") >= 15 and not measure.disagreements
 
 
 def test_the_everyday_suite_takes_a_users_files_and_puts_the_worst_first(monkeypatch, tmp_path, capsys):

@@ -21,6 +21,7 @@ from gpuclust import (
     FuzzyCMeans,
     GuidedFuzzyCMeans,
     KMeans,
+    Leiden,
     MiniBatchKMeans,
     NearestNeighbors,
 )
@@ -37,7 +38,9 @@ def expected_failures(estimator):
     if isinstance(estimator, PCA) and estimator.n_components is None:
         return weights_differ("copies of rows add components of no variance")
     if isinstance(estimator, HDBSCAN):
-        return weights_differ("it shuffles the rows, which number the clusters")
+        as_classifier = "it takes whatever has predict_proba for a classifier of four classes"
+        sparse_checks = {f"check_estimator_sparse_{form}": as_classifier for form in ("array", "matrix")}
+        return weights_differ("it shuffles the rows, which number the clusters") | sparse_checks
     return {} if isinstance(estimator, DBSCAN | PCA) else random_seeding
 
 
@@ -47,6 +50,7 @@ def expected_failures(estimator):
         KMeans(3, n_init=2),
         DBSCAN(),
         HDBSCAN(),
+        Leiden(),
         NearestNeighbors(),
         MiniBatchKMeans(3),
         PCA(),

@@ -11,6 +11,7 @@ from gpuclust._algorithms.fuzzy.plain import FuzzyCMeans
 from gpuclust._algorithms.kmeans.estimator import KMeans
 from gpuclust._algorithms.kmeans.minibatch import MiniBatchKMeans
 from gpuclust._algorithms.kmeans.seeding import kmeans_plusplus
+from gpuclust._algorithms.leiden.estimator import Leiden
 from gpuclust._algorithms.neighbors import NearestNeighbors
 from gpuclust._algorithms.pca.estimator import PCA
 from gpuclust._algorithms.propagation.estimator import ClusterLabelPropagation
@@ -27,6 +28,7 @@ __all__ = [
     "GuidedFuzzyCMeans",
     "KChoice",
     "KMeans",
+    "Leiden",
     "MiniBatchKMeans",
     "NearestNeighbors",
     "backend",

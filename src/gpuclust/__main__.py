@@ -14,6 +14,7 @@ from gpuclust import (
     PCA,
     GuidedFuzzyCMeans,
     KMeans,
+    Leiden,
     NearestNeighbors,
     __version__,
     backend,
@@ -88,7 +89,8 @@ def _warm_dense_kernels(X: HostArray) -> None:
         model = GuidedFuzzyCMeans(2, n_init=1, max_iter=2, max_filter_iter=1, random_state=0).fit(few)
         silhouette_samples(few, labels)
         DBSCAN(0.5).fit(few).predict(few)
-        HDBSCAN().fit(few)
+        HDBSCAN().fit(few).dbscan_clustering(0.5)
+        Leiden(random_state=0).fit(few)
         NearestNeighbors(radius=0.5).fit(few).radius_neighbors(few)
         model.predict(few)
     DBSCAN(0.5, metric="manhattan").fit(narrow).predict(narrow)
@@ -100,6 +102,7 @@ def _warm_sparse_kernels(X: csr_array) -> None:
     KMeans(3, max_iter=2, random_state=0).fit(X).transform(X.astype(np.float64))
     KMeans(3, init=np.zeros((3, X.shape[1])), max_iter=1).fit(X).transform(X)
     DBSCAN(0.5).fit(X)
+    KMeans(3, max_iter=1, random_state=0).fit(X).predict(X[:, ::-1])  # whose columns are out of order
 
 
 def _check_and_report(device: str, kernels: str) -> bool:

@@ -256,3 +256,55 @@ def test_leaf_selection_allows_a_single_cluster(X):
     assert leaf.fit_predict(X).max() == 0
     assert_array_equal(leaf.labels_, eom.fit_predict(X))
     assert leaf.set_params(allow_single_cluster=False).fit_predict(X).max() == -1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "precomputed", "sparse"])
+def test_shares_and_votes_follow_their_definitions(metric):
+    X, new = mixed_densities(), mixed_densities(seed=1)[:50]
+    queries = np.r_[X, new]
+    distances = np.sqrt(squared_distances(queries, X))
+    form = {"euclidean": np.asarray, "sparse": csr_array}.get(metric, lambda rows: distances[: len(rows)])
+    model = HDBSCAN(8, metric="precomputed" if metric == "precomputed" else "euclidean").fit(form(X))
+    cores, labels = np.sort(distances[: len(X)], axis=1)[:, 7], model.labels_
+
+    members = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    nearest = np.stack([rows[distances[:, rows].argmin(axis=1)] for rows in members], axis=1)
+    expected = np.maximum(np.take_along_axis(distances, nearest, axis=1), cores[nearest]) ** -2
+    shares = model.predict_proba(form(queries))
+    assert_allclose(shares, expected / expected.sum(axis=1, keepdims=True), rtol=1e-9)
+    assert_array_equal(shares[: len(X)].argmax(axis=1)[labels >= 0], labels[labels >= 0])
+
+    to_clustered = np.where(labels >= 0, distances, np.inf)
+    closest = labels[to_clustered.argmin(axis=1)]
+    assert (labels < 0).any()
+    assert_array_equal(model.predict(form(queries), n_neighbors=1), closest)
+    within = model.predict(form(queries), n_neighbors=1, max_distance=1.0)
+    assert_array_equal(within, np.where(to_clustered.min(axis=1) <= 1, closest, -1))
+
+
+def test_a_fit_with_no_cluster_has_no_shares_and_no_votes(path):
+    X = path.put(np.random.default_rng(0).random((20, 2)))
+    model = HDBSCAN(15).fit(X)
+    assert model.predict_proba(X).shape == (20, 0) and model.cluster_persistence_.shape == (0,)
+    assert (path.get(model.predict(X, n_neighbors=3)) == -1).all() and model.relative_validity_ == 0
+
+
+def test_persistence_and_validity_of_two_even_runs(path):
+    """With min_samples=1, each run stays whole from the gap of 10 between them down to its own spacing."""
+    X = np.r_[np.arange(6.0), 15 + 2 * np.arange(4.0), 99][:, None]
+    model = HDBSCAN(3, 1).fit(path.put(X))
+    assert_allclose(path.get(model.cluster_persistence_), [1 / 1 - 1 / 10, 1 / 2 - 1 / 10])
+    assert model.relative_validity_ == pytest.approx((6 * (1 - 1 / 10) + 4 * (1 - 2 / 10)) / 11)
+
+
+def test_stacks_of_equal_rows_leave_persistence_finite():
+    X = np.r_[np.zeros((30, 2)), np.random.default_rng(0).normal(20, 1, (60, 2))]
+    stack, cloud = HDBSCAN(20).fit(X).cluster_persistence_
+    assert 0 < cloud < stack <= 1
+
+
+def test_the_validity_prefers_the_fit_that_finds_the_groups():
+    X, groups = blobs([[0, 0], [6, 0], [0, 6], [30, 30]], 200, 1.0)
+    models = [HDBSCAN(size, 5, cluster_selection_method="leaf").fit(X) for size in (3, 5, 100, 300)]
+    best = max(models, key=lambda model: model.relative_validity_)
+    assert adjusted_rand_score(groups, best.predict(X, n_neighbors=1)) > 0.95

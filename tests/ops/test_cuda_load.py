@@ -157,7 +157,12 @@ def copied_bytes(work):
 
 def weighted_hdbscan(X, labels):
     model = gpuclust.HDBSCAN(cluster_selection_epsilon=1e-3).fit(X, sample_weight=labels * 1.0)
-    return model.predict(X), model.dbscan_clustering(0.1), model.set_params(cluster_selection_method="leaf").fit(X)
+    return (
+        model.predict(X),
+        model.dbscan_clustering(0.1),
+        model.predict(X, n_neighbors=1),
+        model.set_params(cluster_selection_method="leaf").fit(X),
+    )
 
 
 def searches(X, labels):
@@ -180,6 +185,7 @@ DENSE_CALLS = {
     "stream": lambda X, labels: gpuclust.MiniBatchKMeans(3, random_state=0).partial_fit(X).partial_fit(X),
     "DBSCAN": lambda X, labels: gpuclust.DBSCAN(0.05).fit(X).predict(X, n_neighbors=2),
     "HDBSCAN": weighted_hdbscan,
+    "Leiden": lambda X, labels: gpuclust.Leiden(n_neighbors=5, resolution=0.1, random_state=0).fit(X).predict(X),
     "suggest_eps": lambda X, labels: gpuclust.suggest_eps(X, sample_weight=1.0 + labels),
     "neighbors": searches,
     "silhouette": lambda X, labels: gpuclust.silhouette_samples(X, labels),

@@ -11,6 +11,7 @@ from gpuclust._algorithms.density.hierarchy import Hierarchy, condensed, stabili
 from gpuclust._ops import forests
 from gpuclust._ops.portable import subtrees
 from gpuclust._runtime.arrays import map_arrays, to_host
+from gpuclust._runtime.scatter import least_at
 
 SHAPES = ["random", "chain", "star", "comb"]
 
@@ -145,3 +146,12 @@ def test_a_close_call_between_a_cluster_and_its_descendants_goes_the_same_way_on
         values[-1] = values[:-1].sum()
         found = forests.kernels_like(path.put(values)).beats_descendants(path.put(parents), path.put(values))
         assert_array_equal(path.get(found), subtrees.beats_descendants(parents, values))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.int32])
+def test_the_least_at_each_place_keeps_every_bit(path, dtype):
+    rng = np.random.default_rng(0)
+    places, values = rng.integers(40, size=100), (1e9 * rng.standard_normal(100) ** 3 / 50).astype(dtype)
+    expected = np.full(50, 2 * 10**9, dtype)
+    np.minimum.at(expected, places, values)
+    assert_array_equal(path.get(least_at(path.put(places), path.put(values), 50, 2 * 10**9), dtype), expected)

@@ -17,6 +17,7 @@ MODELS = [
     gpuclust.KMeans(2, init=X[1:3], tol=0.5, random_state=7),
     gpuclust.DBSCAN(2.0, min_samples=2),
     gpuclust.HDBSCAN(2),
+    gpuclust.Leiden(2, n_neighbors=2, random_state=7),
     gpuclust.NearestNeighbors(n_neighbors=2, metric="euclidean"),
     gpuclust.FuzzyCMeans(2, m=1.5, random_state=7),
     gpuclust.GuidedFuzzyCMeans(2, weighted=True, kernel="rbf", n_neighbors=1, eps=0.01, random_state=7),

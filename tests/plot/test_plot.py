@@ -161,3 +161,24 @@ def test_a_hierarchy_in_parts_and_a_large_image_are_drawn():
     pixels = rng.normal(np.arange(22_500) // 11_250, 0.2)[:, None]
     model = GuidedFuzzyCMeans(2, grid=(150, 150), n_init=1, random_state=0).fit(pixels)
     assert len(plot.memberships(model, pixels).collections[0].get_offsets()) == 20_000
+
+
+def test_given_coordinates_are_where_the_rows_are_drawn(ax):
+    coordinates = np.random.default_rng(0).random((40, 2))
+    plot.clusters(None, np.arange(40) % 3, coordinates=coordinates, ax=ax)
+    assert_allclose(ax.collections[0].get_offsets(), coordinates)
+    with pytest.raises(ValueError, match="coordinates must have two columns"):
+        plot.clusters(None, np.arange(40) % 3, coordinates=coordinates[:, :1])
+
+
+@pytest.mark.parametrize(("n_groups", "is_real"), [(2, True), (30, True), (30, False)])
+def test_wide_clusters_are_laid_out_apart_only_if_they_are(ax, n_groups, is_real):
+    rng = np.random.default_rng(0)
+    groups = np.arange(3000) % n_groups
+    X = rng.normal(size=(3000, 40)) + is_real * rng.normal(size=(n_groups, 40))[groups]
+    plot.clusters(X, np.char.add("$x_", groups.astype(str)), ax=ax)
+    _, nearest = NearestNeighbors(n_neighbors=1).fit(np.asarray(ax.collections[0].get_offsets())).kneighbors()
+    beside_their_own = np.mean(groups[nearest[:, 0]] == groups)
+    assert beside_their_own > 0.95 if is_real else beside_their_own < 0.1
+    assert "not to scale" in ax.get_xlabel() and len(ax.texts) == (n_groups if n_groups > 7 else 0)
+    ax.figure.canvas.draw()  # a name that looks like the start of a formula stays text

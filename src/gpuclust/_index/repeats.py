@@ -7,6 +7,8 @@ import numpy as np
 
 from gpuclust._index.points import GivenRows, LongPoints, SearchPoints
 from gpuclust._index.protocol import NeighborIndex
+from gpuclust._ops.distances import squared_distance_to_own
+from gpuclust._ops.shared.rounding import frame_of
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, placed_like, row_numbers
 from gpuclust._runtime.scatter import chain_ends
 from gpuclust._runtime.sorting import sum_by_label
@@ -53,7 +55,7 @@ def find_repeats(points: SearchPoints, least_features: int = LEAST_TREE_FEATURES
         return None
     xp = namespace(points.X)
     X = xp.concat(list(points), axis=1) if isinstance(points, LongPoints) else points.X
-    return _group_copies(X) if _sample_has_copies(X) else None
+    return _group_copies(X, _keys_of(X)) if _sample_has_copies(X) else None
 
 
 def _sample_has_copies(X: Array) -> bool:
@@ -66,14 +68,29 @@ def _sample_has_copies(X: Array) -> bool:
     return int(xp.count_nonzero(keys[1:] == keys[:-1])) >= LEAST_PAIRS
 
 
-def _group_copies(X: Array) -> Repeats:
+def copies_on_every_path(rows: Array | LongPoints) -> Repeats:
+    """Return the groups of equal rows, for work whose result depends on them. Every path finds the same groups.
+
+    The last bits of a product differ between paths, so dense rows are sorted by the reference's distance from a random
+    point among them.
+    """
+    if is_sparse(rows):
+        return _group_copies(rows, _keys_of(rows))
+    X = namespace(rows.X).concat(list(rows), axis=1) if isinstance(rows, LongPoints) else rows
+    xp = namespace(X)
+    frame = frame_of(X)
+    point = frame.origin + np.random.default_rng(1).random((1, X.shape[1])) / frame.scale
+    one_label = xp.zeros(X.shape[0], dtype=xp.int32, device=device_of(X))
+    return _group_copies(X, squared_distance_to_own(X, placed_like(point, X), one_label))
+
+
+def _group_copies(X: Array, keys: Array) -> Repeats:
     """Return the groups of equal rows that sorting brings together.
 
-    Equal rows have equal products with a random direction, so the rows are sorted by those. Each is then compared with
-    the one before it, because unequal rows can share a product too.
+    Equal rows have equal `keys`, so the rows are sorted by those. Each is then compared with the one before it, because
+    unequal rows can share a key too.
     """
     xp = namespace(X)
-    keys = _keys_of(X)
     order = long_step(lambda: xp.argsort(keys, stable=True), keys)
     before = xp.concat([order[:1], order[:-1]])
 

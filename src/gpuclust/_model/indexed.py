@@ -44,17 +44,22 @@ class IndexedEstimator(Estimator):
         return labels
 
 
-def index_for_queries(rows: Rows, metric: Metric, X: Array, residuals: Array, labels: Array = None) -> NeighborIndex:
+def index_for_queries(
+    rows: Rows, metric: Metric, X: Array, residuals: Array, labels: Array = None, chosen: Array = None
+) -> NeighborIndex:
     """Return an index of the fitted rows X that can take `rows` as queries: on their device, and sparse if they are.
 
-    `residuals` are what rounding long integers took from X, or None. `labels` has one for each row of X.
+    `residuals` are what rounding long integers took from X, or None. With `chosen`, only the rows at those places are
+    indexed. `labels` has one for each indexed row.
     """
     has_long_integers = residuals is not None or rows.has_long_integers
     if has_long_integers and (is_sparse(rows.X) or is_sparse(X)) and not metric.embed:
         raise ValueError("Integers past 2**53 can't be compared exactly with sparse rows. Pass both dense.")
-    X = safe_from_flushing(rows.on_device(X))
-    X = csr_array(X) if is_sparse(rows.X) and not metric.is_given else X
-    points = metric.search_points(Block(X, None, 0, None if residuals is None else rows.on_device(residuals)))
+    block = Block(rows.on_device(X), None, 0, None if residuals is None else rows.on_device(residuals))
+    block = block if chosen is None else block.take(chosen)
+    X = safe_from_flushing(block.X)
+    block.X = csr_array(X) if is_sparse(rows.X) and not metric.is_given else X
+    points = metric.search_points(block)
     if rows.has_long_integers and metric.embed is None:
         return LongIntegerIndex(points, labels)
     return metric.index(points, labels)

@@ -19,7 +19,7 @@ from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import is_sparse
 
 if TYPE_CHECKING:
-    from gpuclust._ops import distances, forests, fuzzy, nearest, neighbors, seeding, sums
+    from gpuclust._ops import communities, distances, forests, fuzzy, nearest, neighbors, seeding, sums
 
     Path = tuple[
         nearest.Kernels,
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         fuzzy.Kernels,
         neighbors.Kernels,
         forests.Kernels,
+        communities.Kernels,
     ]
     """What a path must offer. mypy checks each path's modules against this."""
 

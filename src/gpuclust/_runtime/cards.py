@@ -1,4 +1,4 @@
-"""What CuPy needs beyond the array API: uploads, copies between cards, and casts that keep subnormals."""
+"""What CuPy needs beyond the array API: uploads, copies between cards, and casts and minima that lose no bits."""
 
 from functools import cache
 from typing import Any
@@ -57,3 +57,24 @@ def _float_cast(source: str) -> Any:
         return cupy.ElementwiseKernel("float32 x", "float64 y", widen, "widen_exactly")
     narrow = 'asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x))'
     return cupy.ElementwiseKernel("float64 x", "float32 y", narrow, "narrow_gradually")
+
+
+def least_at(places: Any, values: Any, size: int, empty: float) -> Any:
+    """Return the least of the 64-bit values at each of `size` places, or `empty` where there is none.
+
+    CuPy's `minimum.at` rounds float64 to float32, and lacks int64. So the values become unsigned keys in the same
+    order.
+    """
+    import cupy
+
+    sign = np.uint64(1 << 63)
+
+    def with_negatives_reversed(bits: Any) -> Any:  # which is its own inverse; a float's bits rise with its magnitude
+        return cupy.where(bits >= sign, bits ^ ~sign, bits) if values.dtype.kind == "f" else bits
+
+    def keys_of(x: Any) -> Any:
+        return with_negatives_reversed(cupy.ascontiguousarray(x).view(np.uint64)) ^ sign
+
+    least = keys_of(cupy.full(size, empty, values.dtype))
+    cupy.minimum.at(least, places, keys_of(values))
+    return with_negatives_reversed(least ^ sign).view(values.dtype)

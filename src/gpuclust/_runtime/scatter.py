@@ -5,6 +5,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from gpuclust._runtime import cards
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, row_numbers
 from gpuclust._runtime.sorting import fold_by_label
 
@@ -58,6 +59,8 @@ def sums_at(places: Array, values: Array | None, size: int) -> Array:
 
 def least_at(places: Array, values: Array, size: int, empty: float) -> Array:
     """Return the least of the values at each of `size` places, or `empty` where there is none. No value exceeds it."""
+    if compat.is_cupy_array(values) and values.itemsize == 8:
+        return cards.least_at(places, values, size, empty)
     return _folded_at("minimum", places, values, size, empty)
 
 

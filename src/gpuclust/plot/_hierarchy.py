@@ -76,7 +76,7 @@ def hierarchy(model: HDBSCAN, *, ax: Any = None) -> Any:
         if (parent := tree.parents[cluster]) >= 0:
             ax.plot([middle, middles[parent]], [heights[0]] * 2, color=GREY, linewidth=0.6)
 
-    title = f"Condensed tree, {len(model._chosen):,} chosen"
+    title = f"Condensed tree, {model._chosen.shape[0]:,} chosen"
     if len(shown) < len(sizes):
         title += f"; largest {len(shown)} branches"
     ax.set(yscale="log", ylim=(bottom, top), xlabel="rows", ylabel="distance", title=title)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.ndimage
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._algorithms.pca.estimator import PCA
@@ -11,9 +12,12 @@ from gpuclust._data.opening import open_new_rows
 from gpuclust._model.metrics import metric_named
 from gpuclust._ops.nearest import nearest_center
 from gpuclust._runtime.arrays import HostArray, to_host
+from gpuclust.plot._layout import cluster_layout
 from gpuclust.plot._style import COLORS, PLAIN_TEXT, axes
 
 MOST_POINTS = 20_000  # the most rows that are drawn; more would only hide each other
+LEAST_VARIANCE = 0.5  # the share of it that two principal components must hold to show clusters
+MOST_NAMES = 60  # of clusters, written on a plot; more would hide the rows
 NOISE_GREY = 0.75
 GRID = 700  # pixels along each side of the picture of Voronoi cells; more is sharper, and slower
 
@@ -106,18 +110,24 @@ def memberships(model: Any, X: Any, *, ax: Any = None) -> Any:
     return plane.draw(np.clip(colors, 0, 1), "Memberships (grey: shared)")
 
 
-def clusters(X: Any, labels: Any, *, ax: Any = None) -> Any:
+def clusters(X: Any, labels: Any, *, coordinates: Any = None, ax: Any = None) -> Any:
     """Plot the samples in the colours of their clusters, with noise in grey.
 
-    With more than two features, the plot shows the first two principal components. There is a legend if no more than
-    seven clusters are shown. With more, colours repeat, in clusters that lie far apart.
+    With more than two features, the plot shows the first two principal components if they hold half of the variance.
+    Otherwise, as with embeddings, it lays the clusters out side by side, with similar ones near each other. Each sample
+    is then drawn among the clusters whose means are nearest it, whatever its label, so distances are not to scale.
+
+    There is a legend if no more than seven clusters are shown. With more, colours repeat, in clusters that lie far
+    apart, and the 60 largest carry their labels.
 
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        The samples. At most 20,000 are drawn, chosen at random.
+        The samples. At most 20,000 are drawn, chosen at random. They are not read if `coordinates` are given.
     labels : array-like of shape (n_samples,)
         The cluster of each sample, as an integer or a string. The label -1 marks noise.
+    coordinates : array-like of shape (n_samples, 2), default=None
+        Where to draw each sample, such as its place in a UMAP or on a map.
     ax : matplotlib.axes.Axes, default=None
         The axes to draw on. None makes a new pyplot figure.
 
@@ -136,13 +146,20 @@ def clusters(X: Any, labels: Any, *, ax: Any = None) -> Any:
     >>> ax.get_title()
     '3 clusters'
     """
+    if coordinates is not None and np.shape(coordinates)[1:] != (2,):
+        raise ValueError(f"coordinates must have two columns, got shape {tuple(np.shape(coordinates))}.")
+    X = X if coordinates is None else coordinates
     plane = _Plane(X, ax)
     with open_new_rows(X, device=None) as rows:
         classes, codes = encode_labels(labels, rows, "labels")
         codes = to_host(codes)[plane.shown]
     present, places, sizes = np.unique(codes, return_inverse=True, return_counts=True)
     is_cluster = present >= 0
-    middles = np.stack([np.bincount(places, column) / sizes for column in plane.points.T], axis=1)
+    if plane.pca is not None and plane.pca.explained_variance_ratio_.sum() < LEAST_VARIANCE and is_cluster.sum() > 1:
+        plane.points = cluster_layout(plane.rows, codes)
+        plane.names = ["Laid out by cluster; distances are not to scale", ""]
+        plane.ax.set(xticks=[], yticks=[])
+    middles = np.stack([scipy.ndimage.median(column, places, range(len(sizes))) for column in plane.points.T], axis=1)
     by_size = np.argsort(-sizes, kind="stable")
     by_size = by_size[is_cluster[by_size]]
     colors = np.full((len(present), 3), NOISE_GREY)
@@ -156,7 +173,16 @@ def clusters(X: Any, labels: Any, *, ax: Any = None) -> Any:
     ax = plane.draw(colors[places[order]], title)
     if 0 < len(by_size) <= len(COLORS):
         _add_legend(ax, colors[is_cluster], classes[present[is_cluster]])
+    else:
+        _add_names(ax, middles[by_size[:MOST_NAMES]], classes[present[by_size[:MOST_NAMES]]])
     return ax
+
+
+def _add_names(ax: Any, middles: HostArray, names: HostArray) -> None:
+    """Write each cluster's name at its middle, as plain text."""
+    backing = {"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 1}
+    for middle, name in zip(middles, names, strict=True):
+        ax.text(*middle, str(name), ha="center", va="center", fontsize="x-small", bbox=backing, **PLAIN_TEXT)
 
 
 def _add_legend(ax: Any, colors: HostArray, names: HostArray) -> None:

@@ -3,7 +3,11 @@
 No neighbourhood is stored. Three searches find the core rows, link them into clusters, and label the border rows.
 """
 
+import math
+from typing import Any
+
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.parameters import check_count, check_distance
 from gpuclust._index.points import SearchPoints
 from gpuclust._index.protocol import NeighborIndex, exactly_summable
 from gpuclust._model.metrics import Metric
@@ -33,6 +37,15 @@ def _label_rows(index: NeighborIndex, squared_radius: float, min_samples: int, w
     is_core = balls.weigh(weights, enough=min_samples) >= float(min_samples)
     labels = balls.spread(balls.link(is_core))
     return balls.by_row(labels), balls.by_row(is_core)
+
+
+def checked_vote(n_neighbors: Any, max_distance: Any, metric: Metric) -> tuple[int | None, float]:
+    """Check the parameters of a `predict` that may vote. Return the number of voters, if any, and their reach."""
+    if n_neighbors is None and max_distance is not None:
+        raise ValueError("max_distance limits the vote, so it needs n_neighbors.")
+    reach = math.inf if max_distance is None else check_distance(max_distance, "max_distance")
+    metric.check_reach(reach, "max_distance")
+    return None if n_neighbors is None else check_count(n_neighbors, "n_neighbors"), reach
 
 
 def vote(cores: NeighborIndex, queries: SearchPoints, n_neighbors: int, squared_radius: float) -> Array:

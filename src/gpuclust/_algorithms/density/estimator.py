@@ -1,13 +1,12 @@
 """The DBSCAN estimator."""
 
-import math
 from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
-from gpuclust._algorithms.density.dbscan import dbscan, vote
+from gpuclust._algorithms.density.dbscan import checked_vote, dbscan, vote
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.parameters import check_choice, check_count, check_distance, check_real, with_jobs
+from gpuclust._data.parameters import check_choice, check_count, check_real, with_jobs
 from gpuclust._data.validation import computable
 from gpuclust._index.protocol import NeighborIndex
 from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries_for
@@ -180,14 +179,9 @@ class DBSCAN(ClusterMixin, IndexedEstimator):
         ValueError
             If `max_distance` is given without `n_neighbors`.
         """
-        if n_neighbors is not None:
-            n_neighbors = check_count(n_neighbors, "n_neighbors")
-        elif max_distance is not None:
-            raise ValueError("max_distance limits the vote, so it needs n_neighbors. Without that, the reach is eps.")
-        reach = math.inf if max_distance is None else check_distance(max_distance, "max_distance")
         self._check_fitted()
         metric = any_metric(self.metric_, self._metric_params)
-        metric.check_reach(reach, "max_distance")
+        n_neighbors, reach = checked_vote(n_neighbors, max_distance, metric)
         with with_jobs(self.n_jobs), self._new_queries(X, metric, self.components_) as rows:
             if self.components_.shape[0] == 0:
                 return rows.result(rows.xp.full(rows.n_rows, -1, dtype=rows.xp.int32, device=device_of(rows.X)))

@@ -1,6 +1,7 @@
 """The HDBSCAN estimator."""
 
 import math
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,8 @@ from sklearn.base import ClusterMixin
 
 from gpuclust._algorithms.density import hierarchy
 from gpuclust._algorithms.density.centers import centroids, medoids
+from gpuclust._algorithms.density.dbscan import checked_vote, vote
+from gpuclust._algorithms.density.quality import persistences, relative_validity
 from gpuclust._algorithms.density.reachability import LinkedRows, Reachability, link_rows
 from gpuclust._algorithms.density.selection import Selection, born_above, leaves, most_stable, select_clusters
 from gpuclust._data.distances import most_in_reach
@@ -18,10 +21,20 @@ from gpuclust._model.indexed import IndexedEstimator, index_for_queries, queries
 from gpuclust._model.metrics import PRECOMPUTED, Metric, any_metric
 from gpuclust._ops import forests
 from gpuclust._ops.forests import Edges
-from gpuclust._runtime.arrays import Array, HostArray, current_device, device_of, map_arrays, namespace, placed_like
+from gpuclust._runtime.arrays import (
+    Array,
+    HostArray,
+    current_device,
+    device_of,
+    map_arrays,
+    namespace,
+    placed_like,
+    to_host,
+)
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.progress import progress
 from gpuclust._runtime.scatter import sums_at
-from gpuclust._runtime.sorting import ranks_among
+from gpuclust._runtime.sorting import ranks_among, sort_by_label
 
 BYTES_PER_ROW = 200  # for the spanning tree and the hierarchy
 
@@ -92,6 +105,13 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
     outlier_scores_ : array of shape (n_samples,)
         The GLOSH outlier score of each sample, from 0 to 1: how much lower its density is than that of the densest
         part of the last cluster that holds it.
+    cluster_persistence_ : float64 array of shape (n_clusters,)
+        How long each cluster lasts, from 0 to 1: its stability, over what that would be if all its samples stayed in it
+        from the lowest density up to the highest that any sample has.
+    relative_validity_ : float
+        A density-based score for comparing fits of the same data, from 0 to 1, in which higher is better. Each sample
+        scores by how far the distance at which its cluster splits from the others lies above the distance that holds
+        the sample and the cluster together. Noise scores 0.
     centroids_ : float64 array of shape (n_clusters, n_features)
         The mean of each cluster, with samples counted by weight times probability. Defined only if `store_centers`
         is "centroid" or "both".
@@ -221,6 +241,8 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             labels_=rows.row_result(labels),
             probabilities_=rows.row_result(selection.strengths),
             outlier_scores_=rows.row_result(hierarchy.outlier_scores(tree)),
+            cluster_persistence_=rows.result(persistences(tree, selection.clusters)),
+            relative_validity_=relative_validity(tree, selection.clusters, labels),
             _metric=metric.name,
             _metric_params=metric.params,
             _rows=indexed_rows,
@@ -237,7 +259,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         if members is not None:  # cache the fit's index, so that `predict` need not build it again
             self._index_for(rows, lambda: linked.index, private=(self._rows,))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, n_neighbors: int | None = None, max_distance: float | None = None) -> Array:
         """Assign new samples to the fitted clusters, which don't change.
 
         Each new sample is linked to the fitted sample at the least mutual reachability distance, among its nearest
@@ -248,16 +270,29 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         ----------
         X : {array-like, sparse matrix} of shape (n_queries, n_features) or (n_queries, n_samples)
             The new samples or, with `metric="precomputed"`, their distances to the fitted samples.
+        n_neighbors : int, default=None
+            If given, this many nearest fitted samples that are not noise vote on each label instead, and a tie goes to
+            the lowest label. So ``predict(X, n_neighbors=1)`` gives each noise sample its nearest cluster.
+        max_distance : float, default=None
+            The distance beyond which a fitted sample has no vote. None sets no limit. Needs `n_neighbors`.
 
         Returns
         -------
         int32 array of shape (n_queries,)
             The cluster of each sample, or -1 for noise.
+
+        Raises
+        ------
+        ValueError
+            If `max_distance` is given without `n_neighbors`.
         """
         self._check_fitted()
         metric = any_metric(self._metric, self._metric_params)
+        n_neighbors, reach = checked_vote(n_neighbors, max_distance, metric)
         with with_jobs(self.n_jobs), self._new_queries(X, metric, self._rows) as rows:
             xp = rows.xp
+            if n_neighbors is not None:
+                return rows.result(self._voted(rows, metric, n_neighbors, reach))
             index = self._index_for(rows, lambda: self._new_index(rows, metric), private=(self._rows,))
             reachability = Reachability(**self._reachability).on_device_of(rows)
             levels, partners = reachability.links(index, metric, queries_for(index, metric, rows.whole))
@@ -266,12 +301,61 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
             labels = xp.where(levels <= reaches, labels, -1)
             return rows.result(self._with_known_labels(rows, metric, self._row_hashes, labels))
 
-    def _new_index(self, rows: Rows, metric: Metric) -> NeighborIndex:
-        """Build an index of the fitted rows, for queries like these rows."""
+    def predict_proba(self, X: Any) -> Array:
+        """Return each sample's share in every cluster, for noise too.
+
+        The shares fall as the square of the mutual reachability distance to each cluster's nearest member. They say
+        where a sample belongs if it belongs anywhere. `predict` and `probabilities_` say whether it does.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features) or (n_queries, n_samples)
+            The samples or, with `metric="precomputed"`, their distances to the fitted samples.
+
+        Returns
+        -------
+        array of shape (n_queries, n_clusters)
+            The shares, which sum to 1 for each sample. A fitted sample that is not noise has its largest in its own
+            cluster. They are equal for a sample that has no cluster in reach.
+        """
+        self._check_fitted()
+        metric = any_metric(self._metric, self._metric_params)
+        with with_jobs(self.n_jobs), self._new_queries(X, metric, self._rows) as rows:
+            xp = rows.xp
+            n_clusters = self._chosen.shape[0]
+            require_memory(32 * rows.n_rows * n_clusters, f"{rows.n_rows:,} rows by {n_clusters:,} shares", rows.X)
+            reachability = Reachability(**self._reachability).on_device_of(rows)
+            order, starts = sort_by_label(rows.on_device(self._present_labels), n_clusters)
+            levels = xp.empty((rows.n_rows, n_clusters), dtype=xp.float64, device=device_of(order))
+            with progress("shares", n_clusters) as advance:
+                for label, (start, stop) in enumerate(pairwise(to_host(starts).tolist())):
+                    members = order[start:stop]
+                    index = self._new_index(rows, metric, members)
+                    squared, nearest = index.k_nearest(1, queries_for(index, metric, rows.whole))
+                    floors = xp.take(reachability.floors, xp.take(members, nearest[:, 0]))
+                    levels[:, label] = reachability.levels(metric, xp.maximum(squared[:, 0], floors))
+                    advance()
+            return rows.result(rows.as_float_dtype(_shares(levels)))
+
+    def _voted(self, rows: Rows, metric: Metric, n_neighbors: int, reach: float) -> Array:
+        """Return the commonest label among each row's nearest clustered rows within `reach`, or -1 if none is."""
+        labels = rows.on_device(self._present_labels)
+        if self._chosen.shape[0] == 0:
+            return rows.xp.full(rows.n_rows, -1, dtype=labels.dtype, device=device_of(labels))
+
+        def build() -> NeighborIndex:
+            return self._new_index(rows, metric, rows.xp.nonzero(labels >= 0)[0], labels[labels >= 0])
+
+        index = self._derived(("voters", rows.has_long_integers), rows, build, private=(self._rows,))
+        queries = queries_for(index, metric, rows.whole)
+        return vote(index, queries, n_neighbors, metric.squared_radius(reach, rows.n_features))
+
+    def _new_index(self, rows: Rows, metric: Metric, members: Array = None, labels: Array = None) -> NeighborIndex:
+        """Build an index of `_rows`, or of those at the places `members`, for queries like these rows."""
         if metric.is_given:
             present = np.flatnonzero(hierarchy.Hierarchy(*self._hierarchy).weights)
-            return PRECOMPUTED.index_of_columns(present)
-        return index_for_queries(rows, metric, self._rows, self._residuals)
+            return PRECOMPUTED.index_of_columns(present if members is None else present[members], labels)
+        return index_for_queries(rows, metric, self._rows, self._residuals, labels, members)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
         """Cut the hierarchy at one distance, and return the clusters there.
@@ -338,6 +422,9 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
     def _migrate_from_format_3(self) -> None:
         if hasattr(self, "labels_"):
             self._row_hashes = None
+            tree = hierarchy.Hierarchy(*self._hierarchy)
+            self.cluster_persistence_ = persistences(tree, self._chosen)
+            self.relative_validity_ = relative_validity(tree, self._chosen, self.labels_)
 
 
 def _check_size(rows: Rows, metric: Metric, min_samples: int) -> None:
@@ -352,6 +439,15 @@ def _check_size(rows: Rows, metric: Metric, min_samples: int) -> None:
             f"min_samples={min_samples}, but no row of the graph stores more than {most:g} samples, itself included. "
             "Build it with more neighbours."
         )
+
+
+def _shares(levels: Array) -> Array:
+    """Return shares in proportion to 1 / level². Levels that tie at 0 or at infinity get equal shares."""
+    xp = namespace(levels)
+    if levels.shape[1] == 0:
+        return levels
+    shares = hierarchy.at_most_one(xp.min(levels, axis=1, keepdims=True), levels) ** 2
+    return shares / xp.sum(shares, axis=1, keepdims=True)
 
 
 def _given_weights(rows: Rows) -> Array:

@@ -21,7 +21,7 @@ from gpuclust._ops.cpu.scan import (
     scan_blocks,
 )
 from gpuclust._ops.cpu.simd import LANES, floats, lane_of, load, lowest_bit
-from gpuclust._ops.cpu.tile import reference_distance
+from gpuclust._ops.cpu.tile import reference_distances_to_four
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.rounding import DifferenceError
 from gpuclust._ops.shared.tree import NONE, Tree
@@ -152,20 +152,28 @@ def _rank(
 ) -> None:
     """Measure each query's candidates by the reference, and write the nearest k to `distances` and `indices`, in order.
 
-    Candidates are taken by rising lower bound. An answer is sure once a bound is past the kth distance so far, because
-    those of all later candidates, and of all other rows, then are too.
+    Candidates are taken by rising lower bound, four at a time. An answer is sure once a bound is past the kth distance
+    so far, because those of all later candidates, and of all other rows, then are too.
     """
     for query in range(len(is_sure)):
         sort_heap(bounds[query], positions[query])
         nearest = distances[query]  # a heap, with the kth distance on top
         rows = indices[query]
-        for place in range(bounds.shape[1]):
+        listed = positions[query]
+        last = len(listed) - 1
+        for place in range(len(listed)):
             limit = (nearest[0] * (1 + error.relative) + error.floor) * squared_scale
             is_sure[query] = bounds[query, place] > limit
             if is_sure[query]:
                 break
-            row = order[positions[query, place]]
-            squared = reference_distance(query_points, query_order[query], points, row)
-            if is_after(nearest[0], rows[0], squared, row):
-                replace_top(nearest, rows, len(rows), squared, row)
+            if place % 4 == 0:
+                four = (
+                    order[listed[place]],
+                    order[listed[min(place + 1, last)]],
+                    order[listed[min(place + 2, last)]],
+                    order[listed[min(place + 3, last)]],
+                )
+                squared = reference_distances_to_four(query_points, query_order[query], points, four)
+            if is_after(nearest[0], rows[0], squared[place % 4], four[place % 4]):
+                replace_top(nearest, rows, len(rows), squared[place % 4], four[place % 4])
         sort_heap(nearest, rows)

@@ -254,6 +254,20 @@ def reference_distance(A: Any, a_row: int, B: Any, b_row: int) -> float:
     return squared
 
 
+@step
+def reference_distances_to_four(A: Any, a_row: int, B: Any, b_rows: Any) -> Any:
+    """Return the reference's squared distances from a row of A to four rows of B, where A and B are `Points`."""
+    sums = 0.0, 0.0, 0.0, 0.0
+    for feature in range(0, A.X.shape[1], LANES):
+        values = _exact_values(A, a_row, feature)
+        first = values - _exact_values(B, b_rows[0], feature)
+        second = values - _exact_values(B, b_rows[1], feature)
+        third = values - _exact_values(B, b_rows[2], feature)
+        fourth = values - _exact_values(B, b_rows[3], feature)
+        sums = _add_lanes_in_order(sums, first * first, second * second, third * third, fourth * fourth)
+    return sums
+
+
 @inline
 def _exact_values(points: Any, row: int, feature: int) -> Any:
     """Return sixteen float64 features of one of the `Points`, from `feature` on, with zeros past the last."""

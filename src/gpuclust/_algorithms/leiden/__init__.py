@@ -1,0 +1,1 @@
+"""Communities in the graph of nearest neighbours."""
