@@ -4,7 +4,7 @@ import argparse
 import sys
 from functools import partial
 
-from bench import blas, choose_k, fuzzy, measure, neighbors, pca, silhouette, sparse
+from bench import blas, choose_k, fuzzy, leiden, measure, neighbors, pca, silhouette, sparse
 from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
@@ -27,6 +27,7 @@ CPU_SUITES = {
     "dbscan-extremes": dbscan.extremes,
     "dbscan-wide": dbscan.wide,
     "hdbscan": hdbscan.fits,
+    "leiden": leiden.leiden,
     "neighbors": neighbors.neighbors,
     "fuzzy": fuzzy.plain,
     "guided": fuzzy.guided,
@@ -46,12 +47,13 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", default=list(CPU_SUITES))
     parser.add_argument("--seed", type=int, default=0, help="draws the everyday suite's shapes")
     parser.add_argument("--count", type=int, default=12, help="how many shapes it draws")
-    parser.add_argument("--files", nargs="+", default=(), help=".npy files or folders to use instead, or sparse .npz")
+    parser.add_argument("--files", nargs="+", default=(), help="inputs to use instead: .npy files, folders or .npz")
     parser.add_argument("--calls", nargs="+", default=GROUPS, choices=GROUPS, help="which of its calls to time")
     options = parser.parse_args()
     names = options.suites
     SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files, options.calls)
     SUITES["sparse"] = partial(sparse.sparse, options.files)
+    SUITES["leiden"] = partial(leiden.leiden, options.files)
     SUITES["gpu"] = partial(gpu.everything, options.files)
     if unknown := set(names) - set(SUITES):
         sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
@@ -66,6 +68,7 @@ if __name__ == "__main__":
             "faiss-cpu",
             "superkmeans",
             "dbscan",
+            "evoc",
             "scikit-fuzzy",
             "dask",
         ]

@@ -38,6 +38,18 @@ def mixture(n, d, groups, spread=1.0, seed=0, xp=np):
     return X @ xp.asarray(rotation, np.float32)
 
 
+def topics(n, d, groups, seed=0):
+    """Return rows like the embeddings of texts, and their groups, which are uneven in size and made of subgroups."""
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.sqrt(1 + np.arange(groups))
+    labels = rng.choice(groups, n, p=shares / shares.sum())
+    means = 0.4 * rng.standard_normal((groups, 1, d)) + 0.2 * rng.standard_normal((groups, 8, d))
+    X = rng.standard_normal((n, d), dtype=np.float32)
+    X += means.astype(np.float32)[labels, rng.integers(8, size=n)]
+    X /= np.sqrt(1 + np.arange(d, dtype=np.float32) / 4)
+    return X @ np.linalg.qr(rng.standard_normal((d, d)))[0].astype(np.float32), labels
+
+
 def noise(n, d, xp=np):
     return xp.random.default_rng(0).random((n, d), dtype=np.float32)
 

@@ -13,8 +13,8 @@ from gpuclust import plot
 
 
 def main(output):
-    figure = Figure(figsize=(20, 8), layout="constrained")
-    panels = iter(figure.subplots(2, 5).flat)
+    figure = Figure(figsize=(16, 12), layout="constrained")
+    panels = iter(figure.subplots(3, 4).flat)
 
     blobs, _ = make_blobs(3000, centers=[[0, 0], [7, 1], [1, 7], [9, 8], [15, 3]], cluster_std=1.1, random_state=0)
     choice = gpuclust.choose_k(blobs, range(2, 11), random_state=0)
@@ -48,6 +48,12 @@ def main(output):
     guided = gpuclust.GuidedFuzzyCMeans(10, passes="auto", random_state=0).fit(images)
     print(f"GF-FCM on digits: ARI {adjusted_rand_score(digits, guided.labels_):.2f}")
     plot.memberships(guided, images, ax=next(panels))
+
+    communities = gpuclust.Leiden(random_state=0).fit(images)
+    score = adjusted_rand_score(digits, communities.labels_)
+    print(f"Leiden on digits, not told their number: {communities.n_clusters_} clusters, ARI {score:.2f}")
+    plot.clusters(images, communities.labels_, ax=next(panels))
+    plot.clusters(images, communities.labels_at(n_clusters=5), ax=next(panels))
 
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output, dpi=100)

@@ -17,6 +17,7 @@ from gpuclust import (
     FuzzyCMeans,
     GuidedFuzzyCMeans,
     KMeans,
+    Leiden,
     MiniBatchKMeans,
     NearestNeighbors,
 )
@@ -30,6 +31,7 @@ MODELS = [
     GuidedFuzzyCMeans(3, n_init=1, random_state=0),
     DBSCAN(2),
     HDBSCAN(),
+    Leiden(n_neighbors=10, resolution=0.3, random_state=0),
     NearestNeighbors(),
     PCA(),
     ClusterLabelPropagation(3, random_state=0),

@@ -17,6 +17,7 @@ from gpuclust import (
     FuzzyCMeans,
     GuidedFuzzyCMeans,
     KMeans,
+    Leiden,
     MiniBatchKMeans,
 )
 from gpuclust._data import opening, streamed
@@ -35,6 +36,7 @@ MODELS = [
     DBSCAN(1.5),
     DBSCAN(2.5, metric="manhattan"),
     HDBSCAN(10, store_centers="both"),
+    Leiden(n_neighbors=10, resolution=0.3, random_state=0),
     FuzzyCMeans(3, init=X[1:4]),
     GuidedFuzzyCMeans(3, n_init=1, random_state=0),
     GuidedFuzzyCMeans(3, grid=(10, 12), n_init=1, random_state=0),

@@ -18,6 +18,7 @@ from gpuclust import (
     FuzzyCMeans,
     GuidedFuzzyCMeans,
     KMeans,
+    Leiden,
     MiniBatchKMeans,
     NearestNeighbors,
     choose_k,
@@ -64,6 +65,13 @@ def test_dbscan_is_exact_over_any_span_and_for_new_rows(path, span):
     loaded, new = pickle.loads(pickle.dumps(model)), np.r_[times[::5] - 3, times[::5] - 4]
     assert loaded.predict(new).tolist() == [*range(8), *[-1] * 8]
     assert path.get(model.predict(path.put(new), n_neighbors=1, max_distance=4)).tolist() == [*range(8)] * 2
+
+
+def test_leiden_links_by_the_exact_gaps():
+    found, expected = (Leiden(n_neighbors=4, random_state=0).fit(times) for times in (NOW + OFFSETS, OFFSETS))
+    assert_array_equal(found.labels_, BURSTS)
+    assert_allclose(found.graph().toarray(), expected.graph().toarray())
+    assert_array_equal(pickle.loads(pickle.dumps(found)).predict(NOW + OFFSETS + 1), BURSTS)
 
 
 def test_suggest_eps_sees_the_exact_gaps(path):

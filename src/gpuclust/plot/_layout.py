@@ -16,7 +16,7 @@ MOST_ANCHORS = 300  # only the largest clusters get one; more would be too small
 STEPS = 400  # of moving the anchors; more settle them better
 NEIGHBORS = 3  # the anchors that attract each one
 SHARPNESS = 5.0  # how quickly an anchor's pull on a row fades, for each usual lead of the nearest mean over the next
-SPREAD = 0.2  # of the rows around their places, as a share of the distance between neighbouring anchors
+SPREAD = 0.15  # of the rows around their places, as a share of the distance between neighbouring anchors
 
 
 def cluster_layout(rows: HostArray, codes: HostArray) -> HostArray:
