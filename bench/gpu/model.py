@@ -67,11 +67,16 @@ def dbscan(name, n_rows, case, goal):
 
 
 def many_clusters(n_rows, k, goal):
-    """The trial has fewer centres, each with as many rows, so that the bounds spare a like share of the searches."""
+    """The trial has fewer centres, and half as many groups as centres. It runs every iteration, since the bounds spare
+    little in the first few."""
     trial_k = 128
     rows = partial(mixture, d=256, groups=trial_k // 2)
-    whole = lloyd(f"k-means 10M x 256, k={k:,}, 20 iterations", n_rows, 16_384, rows, trial_k, KMEANS_ITERATIONS * goal)
-    return whole._replace(more_centers=k / trial_k)
+
+    def fit(X):
+        return gpuclust.KMeans(trial_k, init=X[:trial_k] + 0.01, max_iter=KMEANS_ITERATIONS, tol=0).fit(X)
+
+    name = f"k-means 10M x 256, k={k:,}, 20 iterations"
+    return Workload(name, n_rows, 16_384, 1, rows, fit, KMEANS_ITERATIONS * goal, more_centers=k / trial_k)
 
 
 def nearest_in_wide_rows(X):

@@ -68,7 +68,7 @@ class NearestNeighbors(IndexedEstimator):
         The keyword arguments of that metric, including any that were estimated from the fitted samples.
     n_features_in_ : int
         The number of features seen by `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. Defined only if the columns of `X` all have string names.
 
     Examples

@@ -67,7 +67,7 @@ class DBSCAN(ClusterMixin, IndexedEstimator):
         The metric that `fit` used, which `predict` also uses.
     n_features_in_ : int
         The number of features seen by `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. Defined only if the columns of `X` all have string names.
 
     Examples

@@ -120,7 +120,7 @@ class HDBSCAN(ClusterMixin, IndexedEstimator):
         probability. Defined only if `store_centers` is "medoid" or "both".
     n_features_in_ : int
         The number of features seen by `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. Defined only if the columns of `X` all have string names.
 
     Examples

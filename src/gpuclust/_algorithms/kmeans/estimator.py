@@ -83,7 +83,7 @@ class KMeans(CenterModel):
         The default steepness of the scores that `affinity` returns.
     n_features_in_ : int
         The number of features seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. It is set only if X has column names that are all strings.
 
     Examples

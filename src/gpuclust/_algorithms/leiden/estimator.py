@@ -102,7 +102,7 @@ class Leiden(ClusterMixin, IndexedEstimator):
         The modularity of the clusters at `resolution_`, in the graph that `graph` returns.
     n_features_in_ : int
         The number of features seen by `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. Defined only if the columns of `X` all have string names.
 
     References

@@ -81,7 +81,7 @@ class PCA(FloatTransformer, Estimator):
         The number of fitted samples that have a positive weight.
     n_features_in_ : int
         The number of features seen by `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. Defined only if the columns of `X` all have string names.
 
     Examples

@@ -85,7 +85,7 @@ class ClusterLabelPropagation(ClassifierMixin, Estimator):
         The distinct labels in y, sorted.
     n_features_in_ : int
         The number of features seen in the fit.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. It is set only if X has column names that are all strings.
 
     Examples
