@@ -43,7 +43,7 @@ def topics(n, d, groups, seed=0):
     rng = np.random.default_rng(seed)
     shares = 1 / np.sqrt(1 + np.arange(groups))
     labels = rng.choice(groups, n, p=shares / shares.sum())
-    means = 0.4 * rng.standard_normal((groups, 1, d)) + 0.2 * rng.standard_normal((groups, 8, d))
+    means = 0.65 * rng.standard_normal((groups, 1, d)) + 0.3 * rng.standard_normal((groups, 8, d))
     X = rng.standard_normal((n, d), dtype=np.float32)
     X += means.astype(np.float32)[labels, rng.integers(8, size=n)]
     X /= np.sqrt(1 + np.arange(d, dtype=np.float32) / 4)

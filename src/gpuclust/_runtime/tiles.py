@@ -17,6 +17,7 @@ from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.threads import run_all, spans
 
 Result = TypeVar("Result")
+Tile = TypeVar("Tile")
 
 IN_CACHE = 128  # bytes to budget for each value, so that a float64 tile stays in cache between passes
 TILES_PER_FOLD = 64  # run before their results are combined; more keep more threads busy, and hold more results
@@ -79,8 +80,8 @@ def take(values: Array, indices: Array) -> Array:
     )
 
 
-def run_tiles(work: Callable[[slice], Result], X: Array, tiles: list[slice], tile_bytes: int) -> list[Result]:
-    """Return `work(rows)` for each of these tiles of X, in order. Each needs `tile_bytes` of temporary memory."""
+def run_tiles(work: Callable[[Tile], Result], X: Array, tiles: list[Tile], tile_bytes: int) -> list[Result]:
+    """Return `work(tile)` for each of these tiles of X, in order. Each needs `tile_bytes` of temporary memory."""
     if not (compat.is_numpy_array(X) or is_sparse(X)):
         # Other libraries have their own parallelism, and their current device belongs to one thread.
         return run_all(work, tiles, at_once=1)

@@ -17,7 +17,8 @@ from gpuclust._model.metrics import Metric
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, row_numbers, take_rows
 from gpuclust._runtime.linalg import weighted_mean
 
-SCORED_ROWS = 2000  # on which the levels' silhouettes are compared; more are steadier, and take longer
+SAMPLED_ROWS = 2000  # among which the levels' silhouettes are compared; more are steadier, and take longer
+SCORED_ROWS = 1000  # of those, whose silhouettes are averaged; every level has the same, so few are needed
 
 
 class Nodes(NamedTuple):
@@ -63,14 +64,16 @@ def sample_silhouettes(
     The sample is scored in float64, so that rounding, which differs between devices, doesn't choose among the levels.
     """
     xp = rows.xp
-    chosen = rows.sample(SCORED_ROWS, rng, among=row_numbers(nodes.firsts))
+    chosen = rows.sample(SAMPLED_ROWS, rng, among=row_numbers(nodes.firsts))
     block = metric.exact_rows(rows).whole.take(xp.take(nodes.firsts, chosen))
     weights = None if nodes.weights is None else xp.take(nodes.weights, chosen)
     sample = hold(as_float64(block.X), weights)
     codes = [xp.astype(xp.unique_inverse(xp.take(labels, chosen))[1], xp.int32) for labels in labelings]
     is_divided = [bool(xp.any(labels > 0)) for labels in codes]
     divided = [labels for labels, has_several in zip(codes, is_divided, strict=True) if has_several]
-    scores = iter(silhouettes(sample, metric, divided, row_numbers(chosen)) if divided else ())
+    scored = row_numbers(chosen)[:: -(-chosen.shape[0] // SCORED_ROWS)]
+    scores = iter(silhouettes(sample, metric, divided, scored) if divided else ())
+    weights = None if weights is None else xp.take(weights, scored)
     return [weighted_mean(next(scores), weights) if has_several else -1.0 for has_several in is_divided]
 
 

@@ -32,8 +32,10 @@ def leiden(
 
     The search starts from `labels`, or else with each node alone.
     """
-    labels = _own_numbers(graph) if labels is None else labels
-    best = modularity(graph, labels, resolution)
+    if labels is None:
+        labels = _one_pass(graph, _own_numbers(graph), resolution, rng)
+        most_passes -= 1
+    best = modularity(graph, labels, resolution) if most_passes else 0.0
     for _ in range(most_passes):
         found = _one_pass(graph, labels, resolution, rng)
         gain = modularity(graph, found, resolution) - best
