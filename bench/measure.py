@@ -1,6 +1,7 @@
 """Timing, peak memory and the report."""
 
 import ctypes
+import math
 import os
 import re
 import time
@@ -26,10 +27,13 @@ class Run:
 
 def measure(work, warm_up=None):
     """The fastest of up to five runs after one warm-up, and the most memory that any added."""
+    started = time.perf_counter()
     (warm_up or work)()
+    warm_up_seconds = math.inf if warm_up else time.perf_counter() - started
     time.sleep(0.3)  # the last contender's threads may still be spinning
     times, peaks = [], []
-    while len(times) < MOST_RUNS and sum(times) < ENOUGH_SECONDS:
+    # A run that is far slower than the warm-up has stopped to compile kernels, so it can't be the only one.
+    while len(times) < MOST_RUNS and (sum(times) < ENOUGH_SECONDS or min(times) > 2 * warm_up_seconds):
         result = None
         before = _reset_peak()
         started = time.perf_counter()
