@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from reference import awkward_matrices, awkward_rows, blobs
 
 from gpuclust import KMeans, backend, kmeans_plusplus
-from gpuclust._algorithms.kmeans import fit, refine, seeding_rounds
+from gpuclust._algorithms.kmeans import levels, refine, seeding_rounds
 from gpuclust._data import in_memory, opening, streamed
 from gpuclust._ops import paths
 
@@ -43,8 +43,8 @@ def test_a_default_fit_of_awkward_rows(path, X, weighted, metric):
 @each_weighting
 @pytest.mark.parametrize(("d", "k"), [(2, 9), (19, 5)])
 def test_a_fit_that_samples_seeds_in_rounds_and_refines(path, monkeypatch, metric, weighted, d, k):
-    monkeypatch.setattr(fit, "LEAST_SAMPLE", 700)
-    monkeypatch.setattr(fit, "SAMPLE_ROWS_PER_CLUSTER", 1)
+    monkeypatch.setattr(levels, "LEAST_SAMPLE", 700)
+    monkeypatch.setattr(levels, "SAMPLE_ROWS_PER_CLUSTER", 1)
     monkeypatch.setattr(seeding_rounds, "LEAST_SEEDING_ROWS", 100)
     monkeypatch.setattr(seeding_rounds, "SEEDING_ROWS_PER_CLUSTER", 1)
     monkeypatch.setattr(seeding_rounds, "MOST_SINGLE_SEEDS", 5)

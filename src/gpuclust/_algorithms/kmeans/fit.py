@@ -1,6 +1,5 @@
 """The search for centres: seed and refine on a sample, then finish on all rows."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -9,35 +8,26 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._algorithms.kmeans.assignment import assigned, errors_about
+from gpuclust._algorithms.kmeans.levels import growing_samples
 from gpuclust._algorithms.kmeans.lloyd import Clustering, lloyd
 from gpuclust._algorithms.kmeans.refine import SHORT_RUN, affordable_iterations, refine
-from gpuclust._algorithms.kmeans.sample import weighted_sample
 from gpuclust._algorithms.kmeans.seeding import warn_of_few_distinct_rows
-from gpuclust._algorithms.kmeans.starts import LEAST_SAVING, Starts, least_sample_size
+from gpuclust._algorithms.kmeans.starts import Starts
 from gpuclust._data.dataset import Dataset
 from gpuclust._index.centers import PreparedCenters
-from gpuclust._model.metrics import Metric
+from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._runtime.arrays import Array
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.progress import warn
-from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import Columns
 
 # The working memory that a fit needs for each value of each centre.
 BYTES_PER_CENTER_VALUE = 96
-# The smallest sample has this many rows for each cluster, and LEAST_SAMPLE in all. Larger samples rank optima better,
-# and smaller ones are quicker.
-SAMPLE_ROWS_PER_CLUSTER = 200
-LEAST_SAMPLE = 4000
-# Among many clusters errors average out, so past AMPLE_SAMPLE rows, each cluster needs only LEAST_ROWS_PER_CLUSTER.
-AMPLE_SAMPLE = 12_800
-LEAST_ROWS_PER_CLUSTER = 64
-# The ratio between the sizes of successive samples. At this one, each leaves the next only a few iterations.
-SAMPLE_STEP = 8
-# The most memory that a sample may take. More leaves fewer iterations for all the rows.
-MOST_SAMPLE_BYTES = 1 << 28
 # The tightest tolerance on a sample. Its optimum is not the rows', so it needn't be reached closely.
 SAMPLE_TOL = 1e-3
+# The most iterations of a k-means that only starts another model, which goes on from wherever it ends.
+STARTING_ITERATIONS = 30
+BRIEF_ITERATIONS = 4  # enough to move each seed to the middle of its group
 
 
 @dataclass
@@ -58,21 +48,18 @@ class Search:
         Many rows are sampled, and a large sample is sampled again. The starts are tried on the smallest sample. Lloyd's
         loop then carries the best centres up through each larger one, and ends on all the rows.
         """
-        levels = [rows]
-        while (size := self._sample_size(levels[-1])) is not None:
-            levels.append(weighted_sample(levels[-1], size, self.k, self.starts.rng))
+        levels = growing_samples(rows, self.k, self.generator) if self.starts.name else iter([rows])
 
         def tol_at(level: Dataset) -> float:
             return self.tol if level is rows else max(self.tol, SAMPLE_TOL)
 
-        level = levels.pop()
+        level = next(levels)
         found = self.starts.best(
             level, self.k, partial(self.improve, level, tol=tol_at(level)), attrgetter("inertia"), self.metric
         )
-        while levels:
+        for level in levels:
             centers = found.centers
             del found  # frees the smaller sample and its labels
-            level = levels.pop()
             found = lloyd(
                 assigned(level, self.k), centers, self.max_iter, tol_at(level), self.metric, has_momentum=self.refines
             )
@@ -120,17 +107,14 @@ class Search:
         """Return the random generator. Pass this method uncalled to work that may not draw, so that none is made."""
         return self.starts.rng
 
-    def _sample_size(self, rows: Dataset) -> int | None:
-        """Return the size of the sample to cluster before these rows, or None if they are few or the start is given."""
-        ample = max(AMPLE_SAMPLE, LEAST_ROWS_PER_CLUSTER * self.k)
-        smallest = max(LEAST_SAMPLE, min(SAMPLE_ROWS_PER_CLUSTER * self.k, ample))
-        is_last_sample = rows.n_present < LEAST_SAVING * SAMPLE_STEP * smallest
-        size = smallest if is_last_sample else rows.n_present // SAMPLE_STEP
 
-        most_bytes = min(MOST_SAMPLE_BYTES, (settings().memory_limit or math.inf) / 16)
-        most_rows = int(most_bytes / (8 * rows.values_per_row + 64))
-        size = min(size, max(least_sample_size(self.k), most_rows))
-        return size if self.starts.name and LEAST_SAVING * size <= rows.n_present else None
+def kmeans_centers(
+    rows: Dataset, k: int, rng: np.random.Generator, metric: Metric = EUCLIDEAN, is_thorough: bool = True
+) -> Array:
+    """Return k-means' centres as a start for another model: refined ones, or else those of a few plain iterations."""
+    max_iter = STARTING_ITERATIONS if is_thorough else BRIEF_ITERATIONS
+    search = Search(k, Starts("k-means++", 1, rng), metric, max_iter, SAMPLE_TOL, refines=is_thorough, is_quick=True)
+    return search.cluster(rows).centers
 
 
 def finished(found: Clustering, metric: Metric) -> tuple[Clustering, Array]:

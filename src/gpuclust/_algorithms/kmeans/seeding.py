@@ -103,12 +103,12 @@ def kmeans_plusplus(
         return rows.result(centers), rows.result(indices)
 
 
-def check_cluster_count(n_clusters: Any, rows: Dataset) -> int:
-    """Return `n_clusters` as an int, or refuse it if the rows of positive weight are too few."""
-    k = check_count(n_clusters, "n_clusters")
+def check_cluster_count(n_clusters: Any, rows: Dataset, name: str = "n_clusters") -> int:
+    """Return the parameter `name` as an int, or refuse it if the rows of positive weight are too few."""
+    k = check_count(n_clusters, name)
     if k > rows.n_present:
         which = "" if rows.n_present == rows.n_rows else " of positive weight"
-        raise ValueError(f"n_clusters={k} is more than the number of rows{which}, n_samples={rows.n_present}.")
+        raise ValueError(f"{name}={k} is more than the number of rows{which}, n_samples={rows.n_present}.")
     return k
 
 

@@ -1,6 +1,6 @@
 """Starting centres, as the `init` and `n_init` parameters ask for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from gpuclust._runtime.progress import progress
 from gpuclust._runtime.sparse import Columns
 
 Result = TypeVar("Result")
+Data = TypeVar("Data", bound=Dataset)
 
 # A sample is drawn only if it is this many times smaller than the rows. A larger one would not repay the drawing.
 LEAST_SAVING = 2.5
@@ -56,7 +57,7 @@ class Starts:
         """Return a seed for later work that repeats no draw so far: a new one, or the given one if it is unused."""
         return int(self.rng.integers(2**63)) if "rng" in vars(self) else self.random_state
 
-    def on_needed_columns(self, rows: Dataset, k: int, *others: Array | Columns) -> Dataset:
+    def on_needed_columns(self, rows: Data, k: int, *others: Array | Columns) -> Data:
         """Return sparse rows without the columns that they, given starting centres and `others` all leave empty.
 
         Later starts are in the columns that are left. A callable `init` may put its centres in any, so it keeps all.
@@ -78,14 +79,7 @@ class Starts:
         """Call `solve` on each of `count` sets of starting centres, and return the first result of least `cost`."""
         if self.count == 1:
             return solve(self.draw(rows, k, metric))
-        with progress("starts", self.count) as advance:
-            best = solve(self.draw(rows, k, metric))
-            for _ in range(self.count - 1):
-                advance()
-                other = solve(self.draw(rows, k, metric))
-                best = other if cost(other) < (1 - TIE) * cost(best) else best
-                del other  # frees a loser's memory before the next start
-        return best
+        return first_best((solve(self.draw(rows, k, metric)) for _ in range(self.count)), self.count, cost)
 
     def draw(self, rows: Dataset, k: int, metric: Metric = EUCLIDEAN) -> Array:
         """Return one set of k starting centres, as points of the metric."""
@@ -116,6 +110,17 @@ class Starts:
         chosen = random_rows(points, count, self.rng, spread)
         centers = as_float64(points.take(chosen if count == k else np.resize(chosen, k)))
         return metric.project(centers, centers)
+
+
+def first_best(results: Iterator[Result], count: int, cost: Callable[[Result], float]) -> Result:
+    """Return the first of least `cost` among the results of `count` starts, which are computed one at a time."""
+    with progress("starts", count) as advance:
+        best = next(results)
+        for other in results:
+            advance()
+            best = other if cost(other) < cost(best) - TIE * abs(cost(best)) else best
+            del other  # frees a loser's memory before the next start
+    return best
 
 
 def least_sample_size(k: int) -> int:
