@@ -17,7 +17,7 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/few_labels.py
 
 test: $(VENV)/has-test $(VENV)/has-standin
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow"
 
 # scikit-learn's own tests of the classes that both have.
 their-suite: $(VENV)/has-test
@@ -38,9 +38,10 @@ docs: $(VENV)/has-docs
 	rm -rf docs/generated
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/site
 
-# The property tests against brute force, with over 30,000 cases in all.
+# The property tests against brute force, with over 30,000 cases in all, and the slow cases of other tests.
 stress: $(VENV)/has-test $(VENV)/has-standin
 	HYPOTHESIS_PROFILE=stress $(BIN)/pytest -q -n auto -m hypothesis -k "not cupy-portable" tests
+	$(BIN)/pytest -q -n auto -m "slow and not (hypothesis and not gpu)" tests
 
 package-check:
 	PYTHON=$(PYTHON) CUDA_VERSION=$(CUDA_VERSION) sh tests/packaging/check.sh

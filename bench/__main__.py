@@ -4,7 +4,7 @@ import argparse
 import sys
 from functools import partial
 
-from bench import blas, choose_k, fuzzy, leiden, measure, neighbors, pca, silhouette, sparse
+from bench import blas, choose_k, fuzzy, leiden, measure, mixture, neighbors, pca, silhouette, sparse
 from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
@@ -30,9 +30,12 @@ CPU_SUITES = {
     "leiden": leiden.leiden,
     "neighbors": neighbors.neighbors,
     "fuzzy": fuzzy.plain,
+    "fuzzy-fits": fuzzy.default_fits,
     "guided": fuzzy.guided,
     "images": fuzzy.images,
     "accuracy": fuzzy.accuracy,
+    "mixture": mixture.iterations,
+    "mixture-fits": mixture.default_fits,
     "silhouette": silhouette.silhouette,
     "choose-k": choose_k.choose_k,
     "pca": pca.pca,
@@ -54,6 +57,7 @@ if __name__ == "__main__":
     SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files, options.calls)
     SUITES["sparse"] = partial(sparse.sparse, options.files)
     SUITES["leiden"] = partial(leiden.leiden, options.files)
+    SUITES["fuzzy-fits"] = partial(fuzzy.default_fits, options.files)
     SUITES["gpu"] = partial(gpu.everything, options.files)
     if unknown := set(names) - set(SUITES):
         sys.exit(f"No suite {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
@@ -70,6 +74,7 @@ if __name__ == "__main__":
             "dbscan",
             "evoc",
             "scikit-fuzzy",
+            "scikit-image",
             "dask",
         ]
     )

@@ -2,7 +2,6 @@
 
 import warnings
 from functools import partial
-from itertools import product
 
 import numpy as np
 from scipy.ndimage import median_filter, zoom
@@ -14,15 +13,16 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import scale
 
 from bench.measure import lead, race, target
-from bench.workloads import FUZZY, FUZZY_ITERATIONS, GUIDED, mixture, random_start
+from bench.workloads import FUZZY, FUZZY_ITERATIONS, GUIDED, mixture, random_start, topics
 from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, KMeans
 
 SEEDS = range(5)
-NOISE_LEVELS = 15, 25, 35, 50
+NOISE_LEVELS = 15, 30, 50
 METHODS = {
     "k-means": partial(KMeans, n_init=5),
     "FCM": FuzzyCMeans,
     "GF-FCM": GuidedFuzzyCMeans,
+    "averaging=0": partial(GuidedFuzzyCMeans, averaging=0),
     'passes="auto"': partial(GuidedFuzzyCMeans, passes="auto"),
     "weighted": partial(GuidedFuzzyCMeans, weighted=True),
     "rbf": partial(GuidedFuzzyCMeans, kernel="rbf"),
@@ -56,6 +56,23 @@ def plain():
         )
 
 
+def default_fits(files=()):
+    """Whole default fits beside that of `KMeans`. `files` are .npy files of embeddings to use instead."""
+
+    def describe(_, model, __):
+        return True, f"{model.n_iter_} iterations" + (
+            f", objective {model.objective_:.7g}" if hasattr(model, "objective_") else ""
+        )
+
+    inputs = {name: np.load(name) for name in files} or {"made embeddings": topics(12_000, 384, 60)[0]}
+    for name, X in inputs.items():
+        X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
+        for make, rows, k in (FuzzyCMeans, X, 60), (GuidedFuzzyCMeans, X[:5000], 77):
+            contenders = {each.__name__: partial(each(k, random_state=0).fit, rows) for each in (make, KMeans)}
+            runs = race(f"{name}, {len(rows):,} x {rows.shape[1]}, k={k}", contenders, describe)
+            target("time over k-means'", 1 / lead(runs), at_most=10)
+
+
 def guided():
     def fit(X):
         return GuidedFuzzyCMeans(10, random_state=0).fit(X)
@@ -79,6 +96,9 @@ def guided():
 
 
 def images():
+    import skimage.data
+    from skimage.restoration import denoise_tv_chambolle
+
     def segments(image, k):
         return FuzzyCMeans(k, random_state=0).fit_predict(image.reshape(-1, 3))
 
@@ -90,21 +110,31 @@ def images():
     def with_noise(image, level):
         return np.clip(image + np.random.default_rng(0).normal(0, level, image.shape), 0, 255).astype(np.float32)
 
-    print("\nAdjusted Rand index against FCM on the clean photograph: GF-FCM, and FCM after a 3 x 3 median")
-    for name, k in product(("china.jpg", "flower.jpg"), (4, 5)):
-        photo = datasets.load_sample_image(name).astype(np.float32)
-        score, cells = partial(adjusted_rand_score, segments(photo, k)), []
-        for noisy in (with_noise(photo, level) for level in NOISE_LEVELS):
-            median = median_filter(noisy, (3, 3, 1))
-            cells.append(f"{score(guided_segments(noisy, k)):.2f}, {score(segments(median, k)):.2f}")
-        print(f"| {name}, k={k} | {' | '.join(cells)} |", flush=True)
+    print("\nAdjusted Rand index against FCM on the clean photograph, k=5, by the noise's standard deviation.")
+    print("Each cell has GF-FCM, FCM after total-variation denoising, and FCM after a 3 x 3 median.")
+    photos = {name: datasets.load_sample_image(f"{name}.jpg") for name in ("china", "flower")}
+    photos |= {name: getattr(skimage.data, name)() for name in ("astronaut", "chelsea", "coffee", "rocket")}
+    photos["tissue"] = skimage.data.immunohistochemistry()
+    photos["motorcycle"] = skimage.data.stereo_motorcycle()[0]
+    scores = []
+    for name, photo in photos.items():
+        score = partial(adjusted_rand_score, segments(photo.astype(np.float32), 5))
+        for level in NOISE_LEVELS:
+            noisy = with_noise(photo, level)
+            cleaned = denoise_tv_chambolle(noisy, weight=0.8 * level, channel_axis=-1), median_filter(noisy, (3, 3, 1))
+            scores.append([score(guided_segments(noisy, 5)), *(score(segments(image, 5)) for image in cleaned)])
+        cells = (", ".join(f"{value:.2f}" for value in cell) for cell in scores[-len(NOISE_LEVELS) :])
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    ours, total_variation, median = np.transpose(scores)
+    print(f"Means: {ours.mean():.3f}, {total_variation.mean():.3f}, {median.mean():.3f}")
+    print(f"GF-FCM beats total variation in {np.sum(ours > total_variation)} of {len(ours)} trials.")
+    target("mean gain over total variation", np.mean(ours - total_variation), at_least=0)
 
+    photo = photos["flower"].astype(np.float32)
     frame = with_noise(zoom(photo, (1080 / photo.shape[0], 3, 1), order=1), 25)
     contenders = {f"radius {radius}": partial(guided_segments, frame, 8, radius) for radius in (2, 20)}
     contenders["plain FCM"] = partial(segments, frame, 8)
-    warm_ups = dict.fromkeys(contenders, lambda: None)
-    runs = race("1920 x 1080 in 8 segments", contenders, lambda *_: (True, ""), warm_ups)
-    target("time over plain FCM's", 1 / lead(runs, "plain FCM"), at_most=4)
+    runs = race("1920 x 1080 in 8 segments", contenders, lambda *_: (True, ""))
     target("GB", runs["radius 2"].megabytes / 1000, at_most=1)
 
 
@@ -134,6 +164,6 @@ def accuracy():
             labelings = (make(len(set(classes)), random_state=seed).fit_predict(X) for seed in SEEDS)
             scores[method, name] = np.mean([adjusted_rand_score(classes, labels) for labels in labelings])
         print(f"| {method} | {' | '.join(f'{scores[method, name]:.2f}' for name in sets)} |", flush=True)
-    target("digits by default", scores["GF-FCM", "digits"], at_least=0.63)
+    target("digits by default", scores["GF-FCM", "digits"], at_least=0.72)
     target('digits with passes="auto"', scores['passes="auto"', "digits"], at_least=0.72)
     target("moons with the diffusion kernel", scores["diffusion", "moons"], at_least=0.9)

@@ -71,3 +71,15 @@ def blobs(centers, sizes, shuffle=True):
     if shuffle:
         rng.shuffle(groups)
     return np.asarray(centers, float)[groups] + rng.standard_normal((len(groups), len(centers[0]))), groups
+
+
+def tilted_mixture(n_rows, n_features, n_groups, separation, seed=0):
+    """Gaussians of unequal sizes, each stretched and tilted its own way. `separation` is the spread of their means."""
+    rng = np.random.default_rng(seed)
+    groups = rng.choice(n_groups, n_rows, p=rng.dirichlet(np.full(n_groups, 4.0)))
+    X = rng.standard_normal((n_rows, n_features), dtype=np.float32)
+    for group in range(n_groups):
+        axes = np.linalg.qr(rng.standard_normal((n_features, n_features)))[0]
+        stretches = np.exp(rng.normal(0, 0.5, (n_features, 1)))
+        X[groups == group] = X[groups == group] @ (stretches * axes) + rng.normal(0, separation, n_features)
+    return X

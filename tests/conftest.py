@@ -1,6 +1,7 @@
 """`path` runs a test on every array library and kernel path."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,23 @@ PATHS = [*HOST_PATHS, "strict-portable", CUPY_PORTABLE, CUPY_TUNED]
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         cards.require_cupy()
+
+
+# Cases that take many seconds, and that another path or parameter of the same test already covers in `make test`.
+SLOW_CASES = re.compile(
+    r"test_noisy_stripes_are_found_and_predicted\[cupy-tuned-volume"
+    r"|test_a_seed_gives_the_same_on_every_path\[(cupy|strict)-\w+-\{'"
+    r"|test_thirty_blobs\[cupy-portable"
+    r"|test_kernels_compile_without_spills\[\w+-(80|120)-double"
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_itemcollected(item):
+    """Mark the cases that `make test` leaves to `make stress` and `make gpu-check`, to stay within CI's time."""
+    is_property_test = getattr(getattr(item, "obj", None), "is_hypothesis_test", False)
+    if SLOW_CASES.match(item.name) or (is_property_test and re.search("(cupy|strict)-portable", item.name)):
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -88,6 +88,12 @@ def guided(X, weights, labels, unit, device):
     return model.cluster_centers_, model.memberships_, model.predict_proba(X[:9])
 
 
+def mixture(X, weights, labels, unit, device):
+    model = gpuclust.GaussianMixture(3, random_state=0, device=device)
+    answers = model.fit_predict(X, sample_weight=weights), model.predict_proba(X), model.score_samples(X)
+    return model.means_, model.covariances_, *answers, model.bic(X, weights), model.sample(5)[0]
+
+
 def propagation(X, weights, labels, unit, device):
     model = gpuclust.ClusterLabelPropagation(3, random_state=0, device=device).fit(X, labels, sample_weight=weights)
     return model.transduction_, model.predict(X), model.score(X, labels, sample_weight=weights)
@@ -107,6 +113,7 @@ CALLS = [
     pca,
     fuzzy,
     guided,
+    mixture,
     propagation,
 ]
 

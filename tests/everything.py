@@ -18,6 +18,7 @@ def digest_of_everything(kernels, n_threads=3, random_state=0):
             gpuclust.PCA(3).fit_transform(X),
             gpuclust.FuzzyCMeans(4, n_init=1, **seeded).fit(X).memberships_,
             gpuclust.GuidedFuzzyCMeans(4, kernel="rbf", n_init=1, **seeded).fit(few).memberships_,
+            gpuclust.GaussianMixture(4, **seeded).fit(X).precisions_,
             gpuclust.DBSCAN(gpuclust.suggest_eps(few[:300])).fit(few).labels_,
             gpuclust.HDBSCAN().fit(few[:600]).outlier_scores_,
             gpuclust.Leiden(**seeded).fit(few[:600]).labels_,

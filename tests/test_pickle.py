@@ -15,6 +15,12 @@ from sklearn import clone
 import gpuclust
 from gpuclust import KMeans
 
+# Fuzzy fits start elsewhere since format 4, so earlier models are held to what their own release answered.
+EARLIER_MEMBERSHIPS = {
+    gpuclust.FuzzyCMeans: [0.999945612437, 0.999449000508, 0.001174503697, 0.00304095663],
+    gpuclust.GuidedFuzzyCMeans: [0.001687535726, 0.006930666615, 0.987939484681, 0.976898435066],
+}
+
 
 class Laptop(pickle.Unpickler):
     """Knows NumPy and gpuclust's public names, and nothing else."""
@@ -50,6 +56,11 @@ def test_stored_pickles_load_whole(model):
         loaded, fresh = pickle.loads(file.read_bytes()), clone(model).fit(X, Y)
         assert vars(loaded).keys() == vars(fresh).keys()
         assert_equal(loaded.get_params(), fresh.get_params())
+        if type(model) in EARLIER_MEMBERSHIPS and file.stem[-1] in "123":
+            assert_allclose(loaded.predict_proba(X), loaded.memberships_, atol=1e-12)
+            assert_allclose(loaded.predict_proba(X + 0.3)[:, 0], EARLIER_MEMBERSHIPS[type(model)], atol=1e-9)
+            assert_equal(loaded.predict(X), loaded.labels_)
+            continue
         for name in (name for name in vars(fresh) if name.endswith("_")):
             assert getattr(loaded, name) == pytest.approx(getattr(fresh, name), abs=1e-9)
         assert_allclose(answers(loaded, X + 0.3), answers(fresh, X + 0.3), atol=1e-9)

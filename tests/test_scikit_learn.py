@@ -5,7 +5,7 @@ import inspect
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import clone, cluster, decomposition, metrics, neighbors
+from sklearn import clone, cluster, decomposition, metrics, mixture, neighbors
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -19,6 +19,7 @@ from gpuclust import (
     PCA,
     ClusterLabelPropagation,
     FuzzyCMeans,
+    GaussianMixture,
     GuidedFuzzyCMeans,
     KMeans,
     Leiden,
@@ -37,11 +38,13 @@ def expected_failures(estimator):
         return {"check_classifiers_classes": "-1 marks an unlabelled row, so it is no class"} | random_seeding
     if isinstance(estimator, PCA) and estimator.n_components is None:
         return weights_differ("copies of rows add components of no variance")
+    as_classifier = "it takes whatever has predict_proba for a classifier of four classes"
+    sparse_checks = {f"check_estimator_sparse_{form}": as_classifier for form in ("array", "matrix")}
+    if isinstance(estimator, FuzzyCMeans | GuidedFuzzyCMeans):
+        return random_seeding | sparse_checks
     if isinstance(estimator, HDBSCAN):
-        as_classifier = "it takes whatever has predict_proba for a classifier of four classes"
-        sparse_checks = {f"check_estimator_sparse_{form}": as_classifier for form in ("array", "matrix")}
         return weights_differ("it shuffles the rows, which number the clusters") | sparse_checks
-    return {} if isinstance(estimator, DBSCAN | PCA) else random_seeding
+    return {} if isinstance(estimator, DBSCAN | PCA) or getattr(estimator, "n_components", 0) == 1 else random_seeding
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -57,6 +60,8 @@ def expected_failures(estimator):
         PCA(1, whiten=True),
         ClusterLabelPropagation(),
         FuzzyCMeans(3),
+        GaussianMixture(),
+        GaussianMixture(2, covariance_type="diag"),
         GuidedFuzzyCMeans(),
         GuidedFuzzyCMeans(3, weighted=True, kernel="diffusion"),
     ],
@@ -99,10 +104,12 @@ def test_a_search_on_joblib_workers(model):
     assert_array_equal(alone.cv_results_["mean_test_score"], shared.cv_results_["mean_test_score"])
 
 
-@pytest.mark.parametrize("make", [KMeans, MiniBatchKMeans, DBSCAN, HDBSCAN, NearestNeighbors, PCA])
+@pytest.mark.parametrize("make", [KMeans, MiniBatchKMeans, DBSCAN, HDBSCAN, NearestNeighbors, PCA, GaussianMixture])
 def test_all_of_scikit_learns_parameters_are_taken(make):
     theirs = next(
-        vars(home)[make.__name__] for home in (cluster, neighbors, decomposition) if make.__name__ in vars(home)
+        vars(home)[make.__name__]
+        for home in (cluster, neighbors, decomposition, mixture)
+        if make.__name__ in vars(home)
     )
     assert theirs().get_params().keys() <= make().get_params().keys()
     assert make(**theirs().get_params()).fit(load_iris().data).n_features_in_ == 4
@@ -138,10 +145,11 @@ def test_mini_batch_counts_its_steps_and_can_leave_labels_out():
     assert_array_equal(model.fit_predict(X), model.predict(X))
 
 
-THEIRS = vars(cluster) | vars(neighbors) | vars(decomposition) | vars(metrics)
+THEIRS = vars(cluster) | vars(neighbors) | vars(decomposition) | vars(metrics) | vars(mixture)
 OTHER_DEFAULTS = {
     ("MiniBatchKMeans", "max_iter"): "it counts full iterations, after the summary has been clustered",
     ("MiniBatchKMeans", "tol"): "it is KMeans', as there are no random batches to wait out",
+    ("GaussianMixture", "reg_covar"): "an absolute amount swamps data in small units",
     ("HDBSCAN", "copy"): "X is never modified, so there is nothing to warn of",
 }
 

@@ -45,6 +45,9 @@ def other_calls(card, million):
     fuzzy, pca = gpuclust.FuzzyCMeans(10, random_state=0), gpuclust.PCA(8)
     yield f"FuzzyCMeans.fit, {shape}, k=10", partial(fuzzy.fit, X)
     yield "FuzzyCMeans.predict", partial(fuzzy.predict, X)
+    mixture = gpuclust.GaussianMixture(10, random_state=0)
+    yield f"GaussianMixture.fit, {shape}, k=10", partial(mixture.fit, X)
+    yield "GaussianMixture.predict", partial(mixture.predict, X)
     yield f"PCA.fit, {shape}", partial(pca.fit, X)
     yield "PCA.transform", partial(pca.transform, X)
 

@@ -12,6 +12,7 @@ from gpuclust._algorithms.kmeans.estimator import KMeans
 from gpuclust._algorithms.kmeans.minibatch import MiniBatchKMeans
 from gpuclust._algorithms.kmeans.seeding import kmeans_plusplus
 from gpuclust._algorithms.leiden.estimator import Leiden
+from gpuclust._algorithms.mixture.estimator import GaussianMixture
 from gpuclust._algorithms.neighbors import NearestNeighbors
 from gpuclust._algorithms.pca.estimator import PCA
 from gpuclust._algorithms.propagation.estimator import ClusterLabelPropagation
@@ -25,6 +26,7 @@ __all__ = [
     "PCA",
     "ClusterLabelPropagation",
     "FuzzyCMeans",
+    "GaussianMixture",
     "GuidedFuzzyCMeans",
     "KChoice",
     "KMeans",

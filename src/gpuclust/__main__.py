@@ -12,6 +12,7 @@ from gpuclust import (
     DBSCAN,
     HDBSCAN,
     PCA,
+    GaussianMixture,
     GuidedFuzzyCMeans,
     KMeans,
     Leiden,
@@ -78,7 +79,7 @@ def warm_kernels(device: str) -> None:
 
 
 def _warm_dense_kernels(X: HostArray) -> None:
-    """Run seeding, the silhouette, fuzzy c-means and the neighbour searches on wide rows and on two features."""
+    """Run seeding, the silhouette, the soft models and the neighbour searches on wide rows and on two features."""
     labels = np.arange(300) % 2
     wide = X[:300]
     narrow = X[:300, :2]
@@ -93,6 +94,9 @@ def _warm_dense_kernels(X: HostArray) -> None:
         Leiden(random_state=0).fit(few)
         NearestNeighbors(radius=0.5).fit(few).radius_neighbors(few)
         model.predict(few)
+    HDBSCAN().fit(wide + labels[:, None] / 2)  # two groups, between which only a scan finds the shortest edge
+    GuidedFuzzyCMeans(2, grid=(15, 20), n_init=1, max_iter=2, random_state=0).fit(narrow)
+    GaussianMixture(2, random_state=0).fit_predict(narrow)
     DBSCAN(0.5, metric="manhattan").fit(narrow).predict(narrow)
     HDBSCAN(metric="manhattan").fit(narrow)
     NearestNeighbors(radius=0.5, metric="manhattan").fit(narrow).radius_neighbors(narrow)

@@ -15,6 +15,7 @@ from gpuclust import (
     PCA,
     ClusterLabelPropagation,
     FuzzyCMeans,
+    GaussianMixture,
     GuidedFuzzyCMeans,
     KMeans,
     Leiden,
@@ -37,6 +38,7 @@ MODELS = [
     DBSCAN(2.5, metric="manhattan"),
     HDBSCAN(10, store_centers="both"),
     Leiden(n_neighbors=10, resolution=0.3, random_state=0),
+    GaussianMixture(3, random_state=0),
     FuzzyCMeans(3, init=X[1:4]),
     GuidedFuzzyCMeans(3, n_init=1, random_state=0),
     GuidedFuzzyCMeans(3, grid=(10, 12), n_init=1, random_state=0),
@@ -55,7 +57,7 @@ def test_blank_rows_change_no_other_row(path, model):
     assert_marked(path.get(labels, np.int32), expected.fit_predict(FAR, sample_weight=WEIGHTS))
     for name in {"memberships_", "probabilities_", "outlier_scores_"} & vars(found).keys():
         assert_marked(path.get(getattr(found, name)), getattr(expected, name))
-    for name in {"cluster_centers_", "centroids_", "medoids_"} & vars(found).keys():
+    for name in {"cluster_centers_", "centroids_", "medoids_", "means_"} & vars(found).keys():
         assert_allclose(path.get(getattr(found, name)), getattr(expected, name), atol=1e-9)
     if isinstance(model, DBSCAN):
         assert not IS_BLANK[path.get(found.core_sample_indices_)].any()

@@ -15,6 +15,7 @@ from gpuclust import (
     DBSCAN,
     PCA,
     FuzzyCMeans,
+    GaussianMixture,
     GuidedFuzzyCMeans,
     KMeans,
     MiniBatchKMeans,
@@ -120,6 +121,7 @@ def test_the_first_bad_row_is_named(path, value, word, dtype):
         lambda X: choose_k(X, [2]),
         FuzzyCMeans().fit,
         GuidedFuzzyCMeans().fit,
+        GaussianMixture().fit,
     ):
         with pytest.raises(ValueError, match=f"{word}.* row 7, column 1"):
             method(path.put(X))
@@ -192,7 +194,7 @@ def test_text_and_dates_are_refused(make):
 @pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
 def test_sparse_input_is_told_what_to_do(kind):
     with pytest.raises(TypeError, match="toarray"):
-        FuzzyCMeans(2).fit(kind(CLEAN))
+        GaussianMixture(2).fit(kind(CLEAN))
 
 
 @pytest.mark.parametrize(

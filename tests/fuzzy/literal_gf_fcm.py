@@ -28,6 +28,17 @@ def literal_filter(X, windows, U, weights, ridges):
     return np.array([np.mean(a[window] * X[j] + b[window], axis=0) @ weights for j, window in enumerate(windows)])
 
 
+def literal_averaged(X, n_neighbors, rounds):
+    """For rows that are all in reach of their neighbours."""
+    n = len(X)
+    near = np.argsort(squared_distances(X, X), axis=1, kind="stable")[:, : n_neighbors + 1]
+    links = np.zeros((n, n))
+    for row in range(n):
+        incoming = [other for rank in near.T for other in np.flatnonzero(rank == row)]
+        np.add.at(links[row], [*near[row], *incoming[: 2 * (n_neighbors + 1)]], 1)
+    return np.linalg.matrix_power(links / links.sum(axis=1)[:, None], rounds) @ X
+
+
 def literal_features(kernel, y, k, chosen):
     """For "rbf", every row is a landmark. For "diffusion", y is in the landmarks' units."""
     if kernel == "rbf":
@@ -48,7 +59,9 @@ def literal_fit(X, groups, weighted, kernel, passes, chosen, steps=150):
     `chosen` holds the diffusion kernel's landmarks, scales and rank, which come from a random search.
     """
     (n, d), k, variances = X.shape, groups.max() + 1, X.var(axis=0)
-    m, weights, U = min(2, 1 + 2 / d) if kernel else literal_exponent(X), np.full(d, 1 / d), np.eye(k)[groups]
+    is_averaged = passes != 0 and not weighted and not kernel
+    points = literal_averaged(X, min(10, n // (4 * k)), 4) if is_averaged else X
+    m, weights, U = min(2, 1 + 2 / d) if kernel else literal_exponent(points), np.full(d, 1 / d), np.eye(k)[groups]
 
     def centers(F, U):
         return (U**m).T @ F / (U**m).sum(axis=0)[:, None]
@@ -58,7 +71,7 @@ def literal_fit(X, groups, weighted, kernel, passes, chosen, steps=150):
         weights = np.exp(-np.einsum("ji,jif->f", U**m, (X[:, None] - V) ** 2) / (n * variances) / 0.5)
         weights /= weights.sum()
         U = fuzzy_memberships(X * np.sqrt(weights), V * np.sqrt(weights), m)
-    F = X * np.sqrt(weights)
+    F = points * np.sqrt(weights)
     if kernel:
         F = literal_features(kernel, F if kernel == "rbf" else (X - chosen["origin"]) * chosen["scales"], k, chosen)
         S = np.cov(F.T)

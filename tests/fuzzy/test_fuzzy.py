@@ -1,18 +1,26 @@
 """FuzzyCMeans against the textbook equations."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from literal_gf_fcm import literal_exponent
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import awkward_matrices, blobs, fuzzy_memberships, nearest, same_partition, squared_distances
+from reference import awkward_matrices, blobs, fuzzy_memberships, nearest, peak_bytes, same_partition, squared_distances
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
+from sklearn import clone
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, backend
+from gpuclust._algorithms.kmeans.fit import kmeans_centers
+from gpuclust._data.in_memory import Rows
+from gpuclust._data.opening import embedded
+from gpuclust._model.metrics import metric_named
 
 unfinished_is_fine = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -165,3 +173,71 @@ def test_under_cosine_only_directions_count(path, make):
     assert_allclose(np.linalg.norm(path.get(plain.cluster_centers_), axis=1), 1)
     if make is FuzzyCMeans:
         assert plain.score(path.put(X)) == pytest.approx(-plain.objective_)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_acceleration_reaches_the_plain_optimum_in_fewer_iterations(host_path, metric):
+    X = np.random.default_rng(0).random((1500, 3))
+    quick = FuzzyCMeans(12, 2, metric=metric, n_init=1, tol=1e-6, random_state=0).fit(X)
+    start = kmeans_centers(
+        embedded(Rows(X), metric_named(metric).embed), 12, np.random.default_rng(0), metric_named(metric)
+    )
+    plain = FuzzyCMeans(12, 2, metric=metric, init=start, tol=1e-6, max_iter=3000).fit(X)
+    assert quick.n_iter_ < plain.n_iter_ / 2 and quick.objective_ < (1 + 1e-6) * plain.objective_
+
+
+def test_many_rows_are_sampled_first_and_still_end_at_a_fixed_point(host_path):
+    X, groups = blobs([[0, 0], [5, 0], [0, 5], [3000, 0]], [30_000, 20_000, 10_000, 5], 1.0)
+    model = FuzzyCMeans(4, random_state=0).fit(X)
+    pulls = fuzzy_memberships(X, model.cluster_centers_, model.m_) ** model.m_
+    assert_allclose(model.cluster_centers_, pulls.T @ X / pulls.sum(axis=0)[:, None], atol=1e-3)
+    assert model.n_iter_ < 8 and adjusted_rand_score(groups, model.labels_) > 0.95
+
+
+def sparse_rows(dtype="f8"):
+    rng = np.random.default_rng(0)
+    X = (rng.random((240, 90)) < 0.04) * rng.random((240, 90))
+    X[:, :12] += np.repeat(np.eye(3), 4, axis=1)[np.arange(240) // 80] * rng.random((240, 12))
+    X[:, 20] = 1e3 + rng.random(240) / 9
+    X[:, 40:] = 0
+    return X.astype(dtype)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        FuzzyCMeans(3),
+        GuidedFuzzyCMeans(3),
+        GuidedFuzzyCMeans(3, averaging=0),
+        GuidedFuzzyCMeans(3, weighted=True, kernel="rbf"),
+        GuidedFuzzyCMeans(3, grid=(12, 20)),
+    ],
+    ids=str,
+)
+def test_sparse_rows_give_what_dense_ones_give(host_path, model, metric):
+    X, weights = sparse_rows(), np.arange(240) % 5
+    if metric == "cosine":
+        X[:, 20] = X[7] = 0
+    options = {"metric": metric, "m": 1.1, "n_init": 1, "tol": 1e-7, "random_state": 0}
+    found, expected = (clone(model).set_params(**options).fit(x, sample_weight=weights) for x in (csr_array(X), X))
+    found = pickle.loads(pickle.dumps(found))
+    assert_allclose(found.memberships_, expected.memberships_, atol=1e-5)
+    assert_allclose(found.cluster_centers_, expected.cluster_centers_, atol=1e-5)
+    new = X * 1.0001
+    new[::2, 77] = 0.1
+    for fitted, rows in (found, csr_array(new)), (found, new), (expected, csr_array(new)):
+        assert_allclose(fitted.predict_proba(rows), expected.predict_proba(new), atol=1e-4)
+        assert fitted.score(rows) == pytest.approx(expected.score(new), rel=1e-4)
+
+
+@pytest.mark.parametrize("make", [FuzzyCMeans, GuidedFuzzyCMeans])
+def test_wide_sparse_rows_stay_sparse(make):
+    rng, n, d = np.random.default_rng(0), 3000, 30_000
+    columns = np.c_[rng.integers(30, d, (n, 5)), 10 * (np.arange(n)[:, None] % 3) + rng.integers(10, size=(n, 8))]
+    X = csr_array((np.ones(columns.size, "f4"), columns.ravel(), 13 * np.arange(n + 1)), (n, d))
+    model = make(3, metric="cosine", random_state=0).fit(X[:99])
+    with backend.config(n_threads=2):
+        assert peak_bytes(lambda: model.fit(X)) < n * d / 2
+    assert same_partition(model.labels_, np.arange(n) % 3)
+    assert_array_equal(model.predict(X), model.labels_)

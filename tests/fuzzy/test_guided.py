@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from literal_gf_fcm import literal_fit
+from literal_gf_fcm import literal_averaged, literal_fit
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import awkward_matrices, blobs, fuzzy_memberships, nearest, peak_bytes, same_partition
 from sklearn.datasets import load_digits, make_blobs, make_moons
@@ -14,6 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, backend
+from gpuclust._algorithms.fuzzy.averaging import averaged
+from gpuclust._data.in_memory import Rows
+from gpuclust._index.tree import TreeIndex
 
 X, GROUPS = blobs([[0, 0, 0, 0], [3.5, 0, 0, 0], [0, 3.5, 0, 0]], 33, 1.0)
 VARIANTS = [
@@ -80,7 +83,7 @@ def test_memberships_are_always_shares_and_predict_reproduces_them(path, rows, v
 
 
 def test_new_rows_take_the_filters_effect_on_their_nearest_training_row(path):
-    model, new = fitted(path, tol=1e-10, max_filter_iter=200), X[:40] + 0.3
+    model, new = fitted(path, averaging=0, tol=1e-10, max_filter_iter=200), X[:40] + 0.3
     centers, m = path.get(model.cluster_centers_), model.m_
     effect = path.get(model.memberships_) - fuzzy_memberships(X, centers, m)
     expected = np.maximum(fuzzy_memberships(new, centers, m) + effect[nearest(new, X)], 0)
@@ -105,11 +108,32 @@ def test_float32_agrees_with_float64(path, variant):
     assert_allclose(path.get(single.memberships_, np.float32), path.get(double.memberships_), atol=2e-3)
 
 
-@pytest.mark.parametrize(("passes", "least"), [(1, 0.63), ("auto", 0.72)])
+@pytest.mark.parametrize(("passes", "least"), [(1, 0.74), ("auto", 0.72)])
 def test_digits(passes, least):
     rows, digits = load_digits(return_X_y=True)
     model = GuidedFuzzyCMeans(10, passes=passes, random_state=0).fit(rows)
     assert adjusted_rand_score(digits, model.labels_) > least and model.memberships_.max(axis=1).mean() > 0.5
+
+
+@pytest.mark.parametrize("is_on_sphere", [False, True])
+def test_averaging_follows_its_definition_also_at_hubs(path, is_on_sphere):
+    rows = np.random.default_rng(0).standard_normal((150, 40))
+    rows[:3] /= 9  # everyone's neighbours
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True) if is_on_sphere else rows
+    expected = literal_averaged(rows, 5, 3)
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True) if is_on_sphere else 1
+    with Rows(path.put(rows)) as held:
+        squared, neighbors = TreeIndex(held.X).k_nearest(6)
+        assert_allclose(path.get(averaged(held, neighbors, squared < np.inf, 3)), expected, atol=1e-12)
+
+
+def test_new_digits_are_labelled_as_well_as_the_fitted_ones():
+    rows, digits = load_digits(return_X_y=True)
+    model = GuidedFuzzyCMeans(10, random_state=0).fit(rows[::2])
+    assert (
+        adjusted_rand_score(digits[1::2], model.predict(rows[1::2]))
+        > adjusted_rand_score(digits[::2], model.labels_) - 0.06
+    )
 
 
 def test_the_diffusion_kernel_follows_moons_also_for_new_rows(host_path):
@@ -197,6 +221,8 @@ def test_a_format_1_diffusion_model_keeps_its_bandwidth():
         {"entropy": 0},
         {"width": -1},
         {"n_neighbors": 0},
+        {"averaging": -1},
+        {"n_init": 0},
     ],
 )
 def test_a_parameter_out_of_range_is_named(parameter):

@@ -21,8 +21,13 @@ def sample(n=61, d=3, seed=0):
     return rng.standard_normal((n, d)) * rng.uniform(0.5, 3, d), rng.dirichlet(np.ones(7), n), rng.dirichlet(np.ones(d))
 
 
+def windows_of(X, n_neighbors):
+    squared, nearest = TreeIndex(X).k_nearest(min(n_neighbors + 1, X.shape[0]))
+    return mutual_windows(nearest, squared < np.inf)
+
+
 def filtered(path, X, values, weights, eps=0.01, n_neighbors=6):
-    windows = mutual_windows(path.put(X), n_neighbors)
+    windows = windows_of(path.put(X), n_neighbors)
     guided = GuidedFilter(windows, path.put(X), path.put(X[0]), path.put(weights), path.put(eps * X.var(axis=0)))
     return path.get(guided.apply(path.put(values)))
 
@@ -30,7 +35,7 @@ def filtered(path, X, values, weights, eps=0.01, n_neighbors=6):
 @given(X=awkward_matrices(most_rows=120), n_neighbors=st.sampled_from([1, 10, 200]))
 def test_windows_are_the_mutual_neighbours(path, X, n_neighbors):
     X = np.unique(X, axis=0)
-    members, in_use, mirror_slots = map(path.get, mutual_windows(path.put(X), n_neighbors))
+    members, in_use, mirror_slots = map(path.get, windows_of(path.put(X), n_neighbors))
     windows = [set(row[used]) for row, used in zip(members, in_use, strict=True)]
     assert windows == [set(window) for window in literal_windows(X, n_neighbors)]
     assert all(row in windows[row] and all(row in windows[other] for other in windows[row]) for row in range(len(X)))

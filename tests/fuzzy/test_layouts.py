@@ -2,6 +2,7 @@
 
 import pickle
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,18 +10,19 @@ import scipy.sparse
 from literal_gf_fcm import literal_filter
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import peak_bytes
-from scipy.ndimage import median_filter
+from scipy.ndimage import convolve, median_filter
 from sklearn.datasets import load_sample_image
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import FuzzyCMeans, GuidedFuzzyCMeans, backend
+from gpuclust._algorithms.fuzzy.denoising import denoised, fit_noise_model
 from gpuclust._algorithms.fuzzy.filter import GuidedFilter
 from gpuclust._algorithms.fuzzy.noise import noise_variances
 from gpuclust._algorithms.fuzzy.windows import layout_of, layout_windows
 from gpuclust._data.in_memory import Rows
-from gpuclust._ops.fuzzy import Windows
+from gpuclust._ops.fuzzy import Windows, box_sums
 
 
 def within(shape, radius, order=np.inf):
@@ -152,6 +154,33 @@ def test_a_noisy_photograph_beats_a_median(noise):
     )
     model = GuidedFuzzyCMeans(4, grid=photo.shape[:2], n_init=1, random_state=0).fit(noisy.reshape(-1, 3))
     assert adjusted_rand_score(clean, model.labels_) > adjusted_rand_score(clean, median) + 0.05
+
+
+@pytest.mark.parametrize(("shape", "n_columns"), [((9, 700), 1), ((5, 4, 6), 3), ((33,), 20), ((1, 1), 2)])
+@pytest.mark.parametrize("radius", [1, 4])
+def test_box_sums(path, shape, n_columns, radius):
+    values = np.random.default_rng(0).random((*shape, n_columns))
+    expected = convolve(values, np.ones([2 * radius + 1] * len(shape) + [1]), mode="constant")
+    found = box_sums(path.put(values.reshape(-1, n_columns)), list(shape), radius)
+    assert_allclose(path.get(found), expected.reshape(-1, n_columns))
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_denoising_keeps_edges_and_knows_noise_that_the_channels_share(path, is_shared):
+    clean = np.repeat(stripes((40, 60), noise=0)[1][:, None] * 1.0, 3, axis=1)
+    X = clean + np.random.default_rng(0).normal(0, 0.2, (len(clean), 1 if is_shared else 3))
+    with Rows(path.put(X)) as rows:
+        windows = layout_windows(layout_of((40, 60), None, None, rows))
+        model = fit_noise_model(windows, rows.X, rows.origin, noise_variances(windows, rows.X, rows.origin))
+        found, flatness = map(path.get, denoised(windows, rows.X, rows.origin, model))
+    assert len(model.variances) == (1 if is_shared else 3) and np.std(found - clean) < 0.2 / 3
+    assert flatness.reshape(40, 60)[:, 19:21].max() < 0.2 and flatness.reshape(40, 60)[:, 5:15].mean() > 0.7
+
+
+def test_a_grid_model_of_format_3_still_predicts_its_own_memberships(path):
+    model = pickle.loads((Path(__file__).parents[1] / "pickles/grid-format3.pickle").read_bytes())
+    X = stripes((8, 9))[0]
+    assert_allclose(path.get(model.predict_proba(path.put(X))), model.memberships_, atol=1e-9)
 
 
 def test_memory_does_not_grow_with_the_radius():

@@ -23,6 +23,7 @@ from gpuclust import (
     DBSCAN,
     HDBSCAN,
     PCA,
+    GaussianMixture,
     GuidedFuzzyCMeans,
     KMeans,
     NearestNeighbors,
@@ -319,6 +320,7 @@ def test_every_kernel_runs_with_the_argument_types_that_it_declares(cuda_path, m
         model = KMeans(4, random_state=0).fit(there)
         KMeans(260, init=rows[:260], max_iter=1).fit(there)
         GuidedFuzzyCMeans(2, n_init=1, tol=1, random_state=0).fit(there)
+        GaussianMixture(2, covariance_type="diag", means_init=rows[:2], tol=9).fit_predict(there)
         DBSCAN(8.0).fit(there).predict(there, n_neighbors=2)
         HDBSCAN().fit(there).predict(there)
         PCA(2).fit(there)

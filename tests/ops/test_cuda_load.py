@@ -43,6 +43,14 @@ def test_a_fuzzy_iteration_is_a_few_calls_and_one_wait(cuda_path, model, cap, mo
     assert long.waits - short.waits == 3 and long.device_calls - short.device_calls <= 3 * most_calls
 
 
+@pytest.mark.parametrize("covariance_type", ["full", "diag"])
+def test_an_iteration_of_a_mixture_is_a_few_calls_and_one_wait(cuda_path, covariance_type):
+    X = cuda_path.put(random_rows(600, 5))
+    model = gpuclust.GaussianMixture(3, covariance_type=covariance_type, tol=0, random_state=0).fit(X[:30])
+    short, long = (calls_of(lambda n=n: model.set_params(max_iter=n).fit(X)) for n in (2, 5))
+    assert long.waits - short.waits == 3 and long.device_calls - short.device_calls <= 3 * 8
+
+
 @pytest.mark.parametrize(("far", "most_sorts"), [(0, 1), (1e7, 30)])
 def test_a_tree_takes_one_sort_unless_that_would_prune_badly(cuda_path, far, most_sorts):
     X = random_rows(20_000, 3).astype(float)
@@ -72,6 +80,7 @@ PASSES = {
     "neighbors": (16, lambda X: gpuclust.NearestNeighbors(n_neighbors=1).fit(X).kneighbors(X[:1])),
     "silhouette": (3, lambda X: gpuclust.silhouette_score(X, LABELS, sample_size=10)),
     "cosine silhouette": (3, lambda X: gpuclust.silhouette_score(X, LABELS, metric="cosine")),
+    "mixture": (3, lambda X: gpuclust.GaussianMixture(2, means_init=X[:2], max_iter=1).fit_predict(X)),
     "PCA": (3, lambda X: gpuclust.PCA(2).fit_transform(X)),
     "GF-FCM": (
         2,
@@ -191,6 +200,7 @@ DENSE_CALLS = {
     "silhouette": lambda X, labels: gpuclust.silhouette_samples(X, labels),
     "PCA": lambda X, labels: gpuclust.PCA(2).fit(X).score_samples(X),
     "fuzzy": fuzzy,
+    "mixture": lambda X, labels: gpuclust.GaussianMixture(3, means_init=X[:3], max_iter=2).fit(X).predict_proba(X),
     "propagation": lambda X, labels: gpuclust.ClusterLabelPropagation(3, random_state=0).fit(X, labels - 1).predict(X),
 }
 

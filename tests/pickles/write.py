@@ -19,8 +19,11 @@ MODELS = [
     gpuclust.HDBSCAN(2),
     gpuclust.Leiden(2, n_neighbors=2, random_state=7),
     gpuclust.NearestNeighbors(n_neighbors=2, metric="euclidean"),
-    gpuclust.FuzzyCMeans(2, m=1.5, random_state=7),
-    gpuclust.GuidedFuzzyCMeans(2, weighted=True, kernel="rbf", n_neighbors=1, eps=0.01, random_state=7),
+    gpuclust.FuzzyCMeans(2, m=1.5, n_init=5, random_state=7),
+    gpuclust.GuidedFuzzyCMeans(
+        2, weighted=True, kernel="rbf", n_neighbors=1, averaging=0, eps=0.01, n_init=5, random_state=7
+    ),
+    gpuclust.GaussianMixture(2, covariance_type="diag", reg_covar=0.01, random_state=7),
 ]
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from gpuclust import (
     HDBSCAN,
     PCA,
     FuzzyCMeans,
+    GaussianMixture,
     GuidedFuzzyCMeans,
     KMeans,
     NearestNeighbors,
@@ -182,3 +183,33 @@ def test_wide_clusters_are_laid_out_apart_only_if_they_are(ax, n_groups, is_real
     assert beside_their_own > 0.95 if is_real else beside_their_own < 0.1
     assert "not to scale" in ax.get_xlabel() and len(ax.texts) == (n_groups if n_groups > 7 else 0)
     ax.figure.canvas.draw()  # a name that looks like the start of a formula stays text
+
+
+@pytest.mark.parametrize(("d", "covariance_type"), [(2, "full"), (2, "spherical"), (5, "tied"), (5, "diag")])
+def test_the_ellipses_hold_their_shares_of_a_gaussian(ax, d, covariance_type):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, d)) @ rng.normal(size=(d, d))
+    model = GaussianMixture(covariance_type=covariance_type, random_state=0).fit(X)
+    plot.ellipses(model, model.sample(8000)[0], ax=ax)
+    shares = [line.get_path().contains_points(ax.collections[0].get_offsets()).mean() for line in ax.lines]
+    assert_allclose(shares, [0.5, 0.95], atol=0.02)
+
+
+def test_one_feature_gets_each_gaussians_density(ax):
+    X = blobs([[0], [9]], [300, 100], 1.0)[0]
+    model = GaussianMixture(2, random_state=0).fit(X)
+    plot.ellipses(model, X, ax=ax)
+    assert_allclose([np.trapezoid(line.get_ydata(), line.get_xdata()) for line in ax.lines], model.weights_, atol=1e-3)
+    assert len(plot.memberships(model, X, ax=Figure().subplots()).collections[1].get_offsets()) == 2
+    with pytest.raises(TypeError, match="got KMeans"):
+        plot.ellipses(KMeans(2).fit(X), X)
+
+
+def test_the_bic_curve(ax):
+    X = blobs([[0, 0], [9, 0]], 60, 1.0)[0]
+    choice = choose_k(X, [1, 2, 3], GaussianMixture(random_state=0))
+    curve, mark = plot.bic(choice, ax=ax).lines
+    assert_allclose(curve.get_ydata(), choice.bic)
+    assert mark.get_xdata()[0] == 2
+    with pytest.raises(ValueError, match="Only a mixture has a BIC"):
+        plot.bic(choose_k(X, [2]))

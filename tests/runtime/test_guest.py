@@ -103,6 +103,7 @@ def test_everything_agrees_after_fork_and_spawn_and_on_one_core_under_a_memory_c
         "HDBSCAN()",
         "FuzzyCMeans(30, tol=0)",
         "GuidedFuzzyCMeans(passes=30, n_init=50)",
+        "GaussianMixture(30, tol=0)",
         "PCA()",
     ],
 )
@@ -296,6 +297,7 @@ def test_work_that_cannot_fit_is_refused_with_its_size(path):
         (KMeans(6000).fit_transform, (2_000_000, 2)),
         (gpuclust.MiniBatchKMeans(6000).fit_transform, (2_000_000, 2)),
         (gpuclust.GuidedFuzzyCMeans(n_neighbors=300).fit, (200_000, 2)),
+        (gpuclust.GaussianMixture(50).fit, (100, 20_000)),
         (gpuclust.FuzzyCMeans(6000).fit, (2_000_000, 2)),
         (gpuclust.PCA().fit, (5000, 5000)),
         (gpuclust.DBSCAN().fit, (10**10, 2)),

@@ -11,7 +11,16 @@ from cards import CARDS, ON_REAL_CARD, needs_counts, needs_real_card
 from every_call import CALLS, WEIGHTS, X, assert_agrees_with_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust import PCA, GuidedFuzzyCMeans, KMeans, MiniBatchKMeans, NearestNeighbors, backend, kmeans_plusplus
+from gpuclust import (
+    PCA,
+    GaussianMixture,
+    GuidedFuzzyCMeans,
+    KMeans,
+    MiniBatchKMeans,
+    NearestNeighbors,
+    backend,
+    kmeans_plusplus,
+)
 from gpuclust._data.opening import open_rows
 from gpuclust._ops.paths import path_name
 
@@ -242,7 +251,7 @@ def test_sparse_tensors_are_sparse_rows_and_otherwise_get_advice_that_works(layo
     assert type(labels) is torch.Tensor
     assert_array_equal(labels, KMeans(3, init=rows[:3]).fit_predict(rows))
     with pytest.raises(TypeError, match=r"X\.to_dense\(\).*PCA"):
-        GuidedFuzzyCMeans(3).fit(tensor)
+        GaussianMixture(3).fit(tensor)
     assert_allclose(PCA(2).fit_transform(tensor), PCA(2).fit_transform(tensor.to_dense()), atol=1e-12)
 
 

@@ -15,6 +15,7 @@ import gpuclust
 REPLACED = {
     "sklearn.cluster": ("KMeans", "MiniBatchKMeans", "kmeans_plusplus", "DBSCAN", "HDBSCAN"),
     "sklearn.decomposition": ("PCA",),
+    "sklearn.mixture": ("GaussianMixture",),
     "sklearn.metrics.cluster": ("silhouette_samples", "silhouette_score"),
 }
 

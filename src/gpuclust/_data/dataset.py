@@ -1,4 +1,4 @@
-"""The data as k-means and PCA see it: blocks of rows, each of which gives a small partial result."""
+"""The data as k-means, mixtures and PCA see it: blocks of rows, each of which gives a small partial result."""
 
 import math
 from abc import ABC, abstractmethod

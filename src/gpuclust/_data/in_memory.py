@@ -30,6 +30,7 @@ from gpuclust._runtime.arrays import (
     joined,
     placed_like,
     row_numbers,
+    take_rows,
 )
 from gpuclust._runtime.memory import cache_bytes_per_row, require_result
 from gpuclust._runtime.sparse import is_sparse
@@ -47,6 +48,15 @@ class Summary(NamedTuple):
     means: Array
     weights: Array  # as the user gave them
     scatter: float  # the rows' weighted squared distances to their means
+
+
+class RowGroups(NamedTuple):
+    """Small groups of rows, as dense matrices. Those of sparse rows have only the columns that the group uses."""
+
+    values: Array  # (groups, rows in a group, width)
+    arranged: Callable[
+        [Array], Array
+    ]  # takes a value for each feature, and lines those up with the last axis of `values`
 
 
 class Rows(Dataset):
@@ -228,6 +238,14 @@ class Rows(Dataset):
     def nudged(self, steps: Array, labels: Array) -> Array:
         """Return the rows in float64, each moved by its label's step, `steps[label]`. Sparse rows are not moved."""
         return as_float64(self.X) + self.xp.take(steps, labels, axis=0)
+
+    def groups(self, members: Array) -> RowGroups:
+        """Return the groups whose row numbers are the rows of `members`."""
+        return RowGroups(take_rows(self.X, members), lambda by_feature: by_feature)
+
+    def group_width(self, size: int) -> int:
+        """Return the most columns that `groups` gives to groups of this size."""
+        return self.n_features
 
     def varying_features(self) -> Array:
         """Return, for each feature, whether it has more than one value among the present rows."""

@@ -1,4 +1,4 @@
-"""Opening a user's input: whole, or for k-means and PCA also a block at a time or on Dask.
+"""Opening a user's input: whole, or for k-means, mixtures and PCA also a block at a time or on Dask.
 
 A fit must run on the device that it names. New rows for a fitted model go there only if it exists, so that a model
 runs on any machine.
@@ -51,22 +51,30 @@ def open_new_rows(X: Any, sample_weight: Any = None, *, device: str | None, take
 
 
 def open_dataset(
-    X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None, keeps_16_bits: bool = False
+    X: Any,
+    sample_weight: Any = None,
+    *,
+    device: str | None,
+    embed: Embed | None = None,
+    keeps_16_bits: bool = False,
+    takes_sparse: bool = True,
 ) -> Dataset:
     """Validate training rows, and hold them in memory, as a stream or on Dask.
 
     `embed` turns rows into a metric's points. With `keeps_16_bits`, 16-bit floats on a card are left as they are. Only
-    k-means' kernels read those.
+    k-means' kernels read those. Sparse X is an error unless `takes_sparse` is set.
     """
-    return _open(X, sample_weight, chosen_device(device), embed, keeps_16_bits).fittable()
+    return _open(X, sample_weight, chosen_device(device), embed, keeps_16_bits, takes_sparse).fittable()
 
 
-def open_new_dataset(X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None) -> Dataset:
+def open_new_dataset(
+    X: Any, sample_weight: Any = None, *, device: str | None, embed: Embed | None = None, takes_sparse: bool = True
+) -> Dataset:
     """Validate rows for a fitted model, and hold them in memory, as a stream or on Dask.
 
     They go to `device` if this machine has it. `embed` turns rows into a metric's points.
     """
-    return _open(X, sample_weight, device_if_present(device), embed)
+    return _open(X, sample_weight, device_if_present(device), embed, takes_sparse=takes_sparse)
 
 
 def open_rows_to_label(X: Any, *, device: str | None, embed: Embed | None) -> Dataset:
@@ -129,7 +137,14 @@ def _load(X: Any, sample_weight: Any, device: str | None, takes_sparse: bool, ke
     return rows
 
 
-def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None, keeps_16_bits: bool = False) -> Dataset:
+def _open(
+    X: Any,
+    sample_weight: Any,
+    device: str | None,
+    embed: Embed | None,
+    keeps_16_bits: bool = False,
+    takes_sparse: bool = True,
+) -> Dataset:
     """Return the kind of dataset that suits X: on Dask, streamed if it is too large to hold, or else in memory."""
     if compat.is_dask_array(X):
         from gpuclust._data.dask import DaskRows
@@ -142,7 +157,7 @@ def _open(X: Any, sample_weight: Any, device: str | None, embed: Embed | None, k
             with StreamedRows(np.asarray(X), sample_weight, like) as streamed:
                 return streamed.check_blocks(embed)
 
-    with _load(X, sample_weight, device, takes_sparse=True, keeps_16_bits=keeps_16_bits and embed is None) as rows:
+    with _load(X, sample_weight, device, takes_sparse, keeps_16_bits=keeps_16_bits and embed is None) as rows:
         bytes_per_row = STATE_BYTES_PER_ROW + 8 * rows.values_per_row * bool(embed)
         require_memory(rows.n_rows * bytes_per_row, f"Holding {rows.n_rows:,} rows", rows.X)
         return embedded(rows, embed)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuclust._data.dataset import Dataset
-from gpuclust._data.in_memory import Rows, Summary
+from gpuclust._data.in_memory import RowGroups, Rows, Summary
 from gpuclust._data.offsets import SparseOffsets
 from gpuclust._data.validation import as_sparse_matrix
 from gpuclust._index.distance_tables import SparseTable
@@ -17,7 +17,7 @@ from gpuclust._ops.shared.exact import Magnitudes
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.rounding import median_row
 from gpuclust._runtime.arrays import Array, as_float64, to_host
-from gpuclust._runtime.sparse import Columns, is_sparse, values_per_row
+from gpuclust._runtime.sparse import Columns, dense_groups, is_sparse, values_per_row
 
 
 class SparseRows(Rows):
@@ -56,6 +56,17 @@ class SparseRows(Rows):
         mean_squares = ((shares @ centered) ** 2).sum(axis=1)
         scatter = weights @ row_squares - totals @ mean_squares
         return Summary(as_sparse_matrix(shares @ block.X), totals, max(float(scatter), 0.0))
+
+    def varying_features(self) -> Array:
+        present = self.present(self.X)
+        return present.max(axis=0).toarray().ravel() != present.min(axis=0).toarray().ravel()
+
+    def groups(self, members: Array) -> RowGroups:
+        values, columns = dense_groups(self.X, members)
+        return RowGroups(values, lambda by_feature: by_feature[columns][:, None, :])
+
+    def group_width(self, size: int) -> int:
+        return min(self.n_features, 1 + size * int(np.diff(self.X.indptr).max()))
 
     def nudged(self, steps: Array, labels: Array) -> Array:
         """Return the rows in float64, without the steps, because moving sparse rows would make them dense."""

@@ -62,7 +62,7 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Rows:
         """Return validated rows in memory for a method such as `predict`. The model must be fitted."""
         self._check_fitted()
-        return self._checked(open_new_rows(X, sample_weight, device=self.device))
+        return self._checked(open_new_rows(X, sample_weight, device=self.device, takes_sparse=self._takes_sparse))
 
     def _checked(self, rows: Data) -> Data:
         """Return the rows, once the number and the names of their features are checked against those of the fit."""

@@ -91,17 +91,25 @@ class Kernels(Protocol):
         products that it gets in all the windows that hold it.
         """
 
+    def box_sums(self, values: Array, shape: list[int], radius: int) -> Array:
+        """Return, as a new array, the sums of float64 columns over a box around each place on a grid of this shape.
+
+        Along each axis in turn, a sum is a difference of running totals. Boxes stop at the grid's edges.
+        """
+
     def as_memberships(self, values: Array) -> Array:
         """Return the values with negative ones set to 0 and each row scaled to sum to 1. It may overwrite them."""
 
 
-def fuzzy_sweep(X: Array, weights: Array | None, k: int, origin: HostArray, share_out: ShareOut) -> FuzzySweep:
-    """Prepare the pass of fuzzy c-means over X, to be repeated as the k centres move.
+def fuzzy_sweep(
+    X: Array, weights: Array | None, k: int, origin: HostArray, share_out: ShareOut, passes: int = 1
+) -> FuzzySweep:
+    """Prepare the pass of fuzzy c-means over X, to be made about `passes` times as the k centres move.
 
     Sums are measured from `origin`, a float64 point among the rows. `share_out` is the membership formula of fuzzy
     c-means, which the tuned kernels have built in.
     """
-    kernels: Kernels = kernels_by_size("fuzzy", X, k)
+    kernels: Kernels = kernels_by_size("fuzzy", X, k, passes)
     return kernels.FuzzySweep(X, weights, k, origin, share_out)
 
 
@@ -124,6 +132,15 @@ def smooth(windows: Windows, blocks: Array, values: Array) -> Array:
     """
     kernels: Kernels = kernels_by_size("fuzzy", values, windows.members.shape[1])
     return kernels.smooth(windows, blocks, values)
+
+
+def box_sums(values: Array, shape: list[int], radius: int) -> Array:
+    """Return the sums of float64 columns over the places within `radius` steps on every axis of a grid of this shape.
+
+    The rows are the places in C order. The cost doesn't grow with the radius.
+    """
+    kernels: Kernels = kernels_by_size("fuzzy", values, 0)
+    return kernels.box_sums(values, shape, radius)
 
 
 def as_memberships(values: Array) -> Array:

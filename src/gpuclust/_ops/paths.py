@@ -19,7 +19,7 @@ from gpuclust._runtime.settings import settings
 from gpuclust._runtime.sparse import is_sparse
 
 if TYPE_CHECKING:
-    from gpuclust._ops import communities, distances, forests, fuzzy, nearest, neighbors, seeding, sums
+    from gpuclust._ops import communities, distances, forests, fuzzy, mixture, nearest, neighbors, seeding, sums
 
     Path = tuple[
         nearest.Kernels,
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         seeding.Kernels,
         distances.Kernels,
         fuzzy.Kernels,
+        mixture.Kernels,
         neighbors.Kernels,
         forests.Kernels,
         communities.Kernels,

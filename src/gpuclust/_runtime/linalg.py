@@ -11,6 +11,7 @@ import scipy.linalg
 
 from gpuclust._runtime.arrays import Array, HostArray, as_float64, down_columns, namespace, placed_like, to_host
 from gpuclust._runtime.blas import one_blas_thread
+from gpuclust._runtime.sparse import column_moments, is_sparse
 from gpuclust._runtime.threads import interruptibly
 from gpuclust._runtime.tiles import fill_by_tiles, fold_tiles
 
@@ -23,6 +24,8 @@ SIZES_FOR_A_CARD = range(256, 2049)
 
 def mean_and_variance(X: Array, weights: Array | None) -> tuple[Array, Array]:
     """Return each column's weighted mean and population variance. A constant column gets exactly its value and 0."""
+    if is_sparse(X):
+        return column_moments(X, weights)
     xp = namespace(X)
     total = X.shape[0] if weights is None else xp.sum(weights)
 

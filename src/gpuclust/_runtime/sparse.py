@@ -44,6 +44,11 @@ def dense(x: Any) -> Any:
     return x.toarray() if is_sparse(x) else x
 
 
+def in_form_of(other: Any, x: Any) -> Any:
+    """Return rows as sparse ones if `other` is sparse, and otherwise as dense ones. Sparse rows lie on the host."""
+    return csr_array(x) if is_sparse(other) else dense(x)
+
+
 def row_of_each_value(X: csr_array) -> np.ndarray:
     """Return the row number of each stored value."""
     return np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
@@ -57,6 +62,36 @@ def with_values(X: csr_array, values: np.ndarray) -> csr_array:
 def values_per_row(X: Any) -> int:
     """Return how many values a row stores: the number of columns, or for sparse rows just over the average."""
     return 1 + X.nnz // max(X.shape[0], 1) if is_sparse(X) else X.shape[1]
+
+
+def column_moments(X: csr_array, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's weighted mean and population variance, in float64."""
+    n, d = X.shape
+    weights = np.ones(n) if weights is None else weights
+    shares = np.repeat(weights / weights.sum(), np.diff(X.indptr))
+    means = np.bincount(X.indices, shares * X.data, d)
+    is_full = np.bincount(X.indices[shares > 0], minlength=d) == np.count_nonzero(weights)
+    zero_shares = np.where(is_full, 0.0, np.maximum(1 - np.bincount(X.indices, shares, d), 0))
+    return means, np.bincount(X.indices, shares * (X.data - means[X.indices]) ** 2, d) + zero_shares * means**2
+
+
+def dense_groups(X: csr_array, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return groups of rows as dense matrices, each in only the columns that it uses, and the numbers of those columns.
+
+    `members` has a list of row numbers for each group. The results have shapes (groups, members, width) and (groups,
+    width), and are padded with zeros.
+    """
+    n_groups, size = members.shape
+    rows = X[members.ravel()]
+    groups, slots = np.divmod(row_of_each_value(rows), size)
+    keys, places = np.unique(groups * X.shape[1] + rows.indices, return_inverse=True)
+    places -= keys.searchsorted(np.arange(n_groups) * X.shape[1])[groups]
+    width = places.max(initial=0) + 1
+    values = np.zeros((n_groups, size, width), X.dtype)
+    values[groups, slots, places] = rows.data
+    columns = np.zeros((n_groups, width), np.int64)
+    columns[groups, places] = rows.indices
+    return values, columns
 
 
 class Columns(NamedTuple):

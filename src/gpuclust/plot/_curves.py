@@ -53,6 +53,48 @@ def elbow(choice: KChoice, *, ax: Any = None) -> Any:
     return ax
 
 
+def bic(choice: KChoice, *, ax: Any = None) -> Any:
+    """Plot a mixture's Bayesian information criterion against its number of components, and mark the lowest.
+
+    Parameters
+    ----------
+    choice : KChoice
+        The result of `choose_k` for a `GaussianMixture`.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    ValueError
+        If the choice was not made for a mixture.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import GaussianMixture, choose_k, plot
+    >>> X, _ = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> choice = choose_k(X, range(1, 6), GaussianMixture(random_state=0), random_state=0)
+    >>> ax = plot.bic(choice, ax=Figure().subplots())
+    >>> ax.get_title()
+    'BIC (lower is better)'
+    """
+    if choice.bic is None:
+        raise ValueError("Only a mixture has a BIC. Pass estimator=GaussianMixture() to choose_k.")
+    ax = axes(ax)
+    ax.plot(choice.ks, choice.bic, "o-", color=BLUE, markersize=4)
+    ax.axvline(choice.best_k, color=ORANGE, linestyle="--", label=f"lowest at k={choice.best_k}")
+    ax.set(xlabel="k", ylabel="BIC", title="BIC (lower is better)")
+    ax.locator_params(axis="x", integer=True)
+    ax.legend()
+    return ax
+
+
 def silhouette(X: Any, labels: Any = None, *, metric: str = "euclidean", ax: Any = None) -> Any:
     """Plot the silhouette diagram of a clustering, or the silhouette curve from `choose_k`.
 
@@ -140,11 +182,12 @@ def _spaced_out(places: HostArray, sizes: HostArray, least_gap: float) -> list[i
 
 def _silhouette_curve(choice: KChoice, ax: Any) -> Any:
     """Draw the mean silhouette at each k, with bars of two standard errors if the rows were sampled."""
+    verdict = "best" if choice.bic is None else "lowest BIC"
     errors = 2 * choice.standard_error if choice.standard_error.any() else None
     ax.errorbar(choice.ks, choice.silhouette, errors, fmt="o-", color=BLUE, markersize=4)
-    ax.axvline(choice.best_k, color=ORANGE, linestyle="--", label=f"best at k={choice.best_k}")
+    ax.axvline(choice.best_k, color=ORANGE, linestyle="--", label=f"{verdict} at k={choice.best_k}")
     ax.plot(choice.best_k, choice.baseline, "x", color=GREY, label="data with no clusters")
-    title = "Silhouette curve" if choice.stands_out else "Silhouette curve: no k stands out"
+    title = "Silhouette curve" if choice.stands_out or choice.bic is not None else "Silhouette curve: no k stands out"
     ax.set(xlabel="k", ylabel="silhouette", title=title)
     ax.locator_params(axis="x", integer=True)
     ax.set_ylim(top=ax.get_ylim()[1] + 0.22 * np.ptp(ax.get_ylim()))  # room for the legend

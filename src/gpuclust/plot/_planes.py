@@ -6,6 +6,7 @@ import numpy as np
 import scipy.ndimage
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust._algorithms.mixture.estimator import GaussianMixture
 from gpuclust._algorithms.pca.estimator import PCA
 from gpuclust._data.labels import encode_labels
 from gpuclust._data.opening import open_new_rows
@@ -19,6 +20,7 @@ MOST_POINTS = 20_000  # the most rows that are drawn; more would only hide each 
 LEAST_VARIANCE = 0.5  # the share of it that two principal components must hold to show clusters
 MOST_NAMES = 60  # of clusters, written on a plot; more would hide the rows
 NOISE_GREY = 0.75
+CURVE_POINTS = 100  # along the outline of a Gaussian
 GRID = 700  # pixels along each side of the picture of Voronoi cells; more is sharper, and slower
 
 
@@ -76,7 +78,7 @@ def memberships(model: Any, X: Any, *, ax: Any = None) -> Any:
     Parameters
     ----------
     model : estimator
-        A fitted estimator that has `cluster_centers_` and `predict_proba`, such as `FuzzyCMeans`.
+        A fitted estimator that has centroids and `predict_proba`, such as `FuzzyCMeans` or `GaussianMixture`.
     X : array-like of shape (n_samples, n_features)
         The samples. At most 20,000 are drawn, chosen at random.
     ax : matplotlib.axes.Axes, default=None
@@ -108,6 +110,75 @@ def memberships(model: Any, X: Any, *, ax: Any = None) -> Any:
     lead = (ranked[:, -1] - ranked[:, -2])[:, None]
     colors = lead * _apart_colors(plane.centers)[shares.argmax(axis=1)] + (1 - lead) * 0.8
     return plane.draw(np.clip(colors, 0, 1), "Memberships (grey: shared)")
+
+
+def ellipses(model: GaussianMixture, X: Any, *, ax: Any = None) -> Any:
+    """Plot the components of a fitted `GaussianMixture` as ellipses, over the samples in their components' colours.
+
+    Each component has two ellipses, which hold 50% and 95% of its weight. With more than two features, the plot shows
+    the first two principal components, and each Gaussian as it falls on that plane. With one, it shows each Gaussian's
+    density.
+
+    Parameters
+    ----------
+    model : GaussianMixture
+        A fitted estimator.
+    X : array-like of shape (n_samples, n_features)
+        The samples. At most 20,000 are drawn, chosen at random.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `model` is not a `gpuclust.GaussianMixture`.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import make_blobs
+    >>> from gpuclust import GaussianMixture, plot
+    >>> X, _ = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> model = GaussianMixture(3, random_state=0).fit(X)
+    >>> ax = plot.ellipses(model, X, ax=Figure().subplots())
+    >>> ax.get_title()
+    'Gaussians (50% and 95%)'
+    """
+    if not isinstance(model, GaussianMixture):
+        raise TypeError(f"plot.ellipses takes a fitted gpuclust.GaussianMixture, got {type(model).__name__}.")
+    check_is_fitted(model)
+    plane = _Plane(X, ax)
+    labels = to_host(model.predict(plane.rows_as_given))
+    weights, means, covariances, _ = model._fitted_mixture()
+    centers = plane.projected(means)
+    colors = _apart_colors(centers)
+    basis = np.eye(means.shape[1]) if plane.pca is None else np.asarray(plane.pca.components_)
+    for weight, center, covariance, color in zip(weights, centers, covariances, colors, strict=True):
+        on_plane = (basis * covariance if covariance.ndim == 1 else basis @ covariance) @ basis.T
+        for curve, width in _outlines(weight, center, on_plane):
+            plane.ax.plot(*curve.T, color=0.7 * color, linewidth=width)
+    return plane.draw(0.25 + 0.75 * colors[labels], "Gaussians (50% and 95%)" if len(basis) == 2 else "Gaussians")
+
+
+def _outlines(weight: float, center: HostArray, covariance: HostArray) -> list[tuple[HostArray, float]]:
+    """Return the points and the line width of each curve that shows one Gaussian: two ellipses, or its density."""
+    if len(covariance) == 1:
+        deviation = np.sqrt(covariance[0, 0])
+        steps = np.linspace(-4, 4, CURVE_POINTS)
+        heights = weight * np.exp(-(steps**2) / 2) / (deviation * np.sqrt(2 * np.pi))
+        return [(np.c_[center[0] + deviation * steps, heights], 1.5)]
+    variances, directions = np.linalg.eigh(covariance)
+    angles = np.linspace(0, 2 * np.pi, CURVE_POINTS)
+    unit_ellipse = (np.c_[np.cos(angles), np.sin(angles)] * np.sqrt(np.maximum(variances, 0))) @ directions.T
+    # In two dimensions, the share of a Gaussian within r standard deviations is 1 - exp(-r² / 2).
+    return [
+        (center + np.sqrt(-2 * np.log1p(-share)) * unit_ellipse, width) for share, width in ((0.5, 1.5), (0.95, 0.8))
+    ]
 
 
 def clusters(X: Any, labels: Any, *, coordinates: Any = None, ax: Any = None) -> Any:
@@ -203,6 +274,8 @@ class _Plane:
             self.rows = to_host(rows.xp.take(rows.X, shown, axis=0)).astype(np.float64)  # with all their features
             self.n_rows = rows.n_rows  # in X
         self.shown = to_host(shown)  # the sample's row numbers in X
+        # A data frame stays one, so that a model can check the names of its columns.
+        self.rows_as_given = _take(X, self.shown) if hasattr(X, "columns") else self.rows
         self.ax = axes(ax)
         n_features = self.rows.shape[1]
         self.pca: PCA | None = None
@@ -240,13 +313,13 @@ class _ModelPlane(_Plane):
     def __init__(self, model: Any, X: Any, ax: Any) -> None:
         check_is_fitted(model)
         super().__init__(X, ax)
-        # A data frame stays one, so that the model can check the names of its columns.
-        self.rows_as_given = _take(X, self.shown) if hasattr(X, "columns") else self.rows
         check_features = getattr(model, "transform", model.predict)
         check_features(self.rows_as_given[:1])
         fitted_metric = getattr(model, "metric_", getattr(model, "_metric", None))
         self.metric = metric_named("haversine" if fitted_metric == "haversine" else "euclidean")
-        self.full_centers = to_host(model.cluster_centers_).astype(np.float64)
+        self.full_centers = to_host(model.means_ if hasattr(model, "means_") else model.cluster_centers_).astype(
+            np.float64
+        )
         self.centers = self.projected(self.full_centers)
         on_plane = self.full_centers if self.pca is None else self.pca.inverse_transform(self.centers)
         self.center_heights = np.linalg.norm(self.full_centers - on_plane, axis=1)  # their distances from the plane

@@ -8,12 +8,25 @@ from gpuclust._model.metrics import Metric, metric_named
 
 
 def clusterer_in(estimator: Any) -> Any:
-    """Return the last step of a pipeline, however nested, or the estimator itself. It must have `n_clusters`."""
+    """Return the last step of a pipeline, however nested, or the estimator itself."""
     while hasattr(estimator, "steps"):
         _, estimator = estimator.steps[-1]
-    if not hasattr(estimator, "n_clusters"):
-        raise ValueError(f"estimator must have an n_clusters parameter, and {type(estimator).__name__} has none.")
     return estimator
+
+
+def count_parameter(clusterer: Any) -> str:
+    """Return the name of the parameter that sets k: `n_components` for a mixture, and otherwise `n_clusters`."""
+    if is_mixture(clusterer):
+        return "n_components"
+    if not hasattr(clusterer, "n_clusters"):
+        name = type(clusterer).__name__
+        raise ValueError(f"estimator must have an n_clusters parameter or be a mixture, and {name} has none.")
+    return "n_clusters"
+
+
+def is_mixture(clusterer: Any) -> bool:
+    """Return whether a clusterer is a mixture model, whose fits can be compared by their BIC."""
+    return hasattr(clusterer, "n_components") and hasattr(clusterer, "bic")
 
 
 def metric_of(clusterer: Any) -> Metric:

@@ -11,6 +11,8 @@ from gpuclust._runtime.arrays import HostArray
 
 # The margin over the baseline that a silhouette needs to stand out. k-means on noise varies by about this much.
 LEAST_MARGIN = 0.05
+# The lead in BIC that a mixture needs over the next best. A lead of 10 is odds of about 150 to 1.
+LEAST_BIC_LEAD = 10.0
 # How many ks are named after the best one.
 N_RUNNERS_UP = 3
 
@@ -38,19 +40,22 @@ class KChoice(metaclass=PublicClass):
     elbow_k : int or None
         The k at which the inertia bends most, on logarithmic axes. It is None for fewer than three ks.
     best_k : int
-        The k with the highest silhouette.
+        The k with the highest silhouette, or for a mixture the lowest BIC.
     best_model : estimator
         The estimator or pipeline, fitted with `best_k` clusters.
     baseline : float
         The silhouette that k-means reaches at `best_k` on noise with no clusters. The noise is uniform, or as skewed as
         the data, whichever scores more.
+    bic : ndarray of shape (n_ks,) or None, default=None
+        For each k, the Bayesian information criterion, if the estimator is a mixture. Lower is better.
 
     Attributes
     ----------
     runners_up : list of int
-        Up to three ks with the next highest silhouettes, best first.
+        Up to three ks with the next best scores, best first.
     stands_out : bool
-        Whether the best silhouette is clearly above `baseline`.
+        Whether the best silhouette is clearly above `baseline`, or for a mixture, the best BIC clearly under the
+        others.
 
     Examples
     --------
@@ -73,23 +78,30 @@ class KChoice(metaclass=PublicClass):
     best_k: int
     best_model: Any
     baseline: float
+    bic: HostArray | None = None
 
     @property
     def runners_up(self) -> list[int]:
-        """List up to three ks with the next highest silhouettes after `best_k`, best first."""
-        ranked = np.argsort(-self.silhouette, kind="stable")[1 : 1 + N_RUNNERS_UP]
-        return [int(self.ks[at]) for at in ranked if not np.isnan(self.silhouette[at])]
+        """List up to three ks with the next best scores after `best_k`, best first."""
+        costs = -self.silhouette if self.bic is None else self.bic
+        ranked = np.argsort(costs, kind="stable")[1 : 1 + N_RUNNERS_UP]
+        return [int(self.ks[at]) for at in ranked if not np.isnan(costs[at])]
 
     @property
     def stands_out(self) -> bool:
-        """Tell whether the best silhouette, less two standard errors, beats `baseline` by more than 0.05."""
+        """Tell whether the best silhouette, less two standard errors, beats `baseline` by more than 0.05.
+
+        For a mixture, tell whether its BIC is lower than every other by more than 10.
+        """
+        if self.bic is not None:
+            return bool((self.bic[self.ks != self.best_k] > self.bic.min() + LEAST_BIC_LEAD).all())
         at = np.nanargmax(self.silhouette)
         return bool(self.silhouette[at] - 2 * self.standard_error[at] > self.baseline + LEAST_MARGIN)
 
     def __repr__(self) -> str:
         table = [
-            f"{k:>6}  {silhouette:>16}  {inertia:>12}  {note}".rstrip()
-            for k, silhouette, inertia, note in self._table()
+            "  ".join([f"{k:>6}", f"{silhouette:>16}", *(f"{cell:>12}" for cell in others), note]).rstrip()
+            for k, silhouette, *others, note in self._table()
         ]
         return "\n".join([self._verdict(), *table])
 
@@ -103,9 +115,14 @@ class KChoice(metaclass=PublicClass):
 
     def _verdict(self) -> str:
         """Return a few sentences that name the best k, and say whether it stands out."""
-        best = f"k={self.best_k}, with a silhouette of {np.nanmax(self.silhouette):.3f}"
+        score = (
+            f"silhouette of {np.nanmax(self.silhouette):.3f}" if self.bic is None else f"BIC of {self.bic.min():.1f}"
+        )
+        best = f"k={self.best_k}, with a {score}"
         if self.stands_out:
             verdict = f"Best for {type(self.best_model).__name__}: {best}."
+        elif self.bic is not None:
+            verdict = f"No k stands out. The best is {best}, and another is within {LEAST_BIC_LEAD:g} of that."
         else:
             verdict = f"No k stands out. The best is {best}, and data with no clusters scores {self.baseline:.3f}."
         if self.runners_up:
@@ -123,4 +140,7 @@ class KChoice(metaclass=PublicClass):
             notes = {"best": k == self.best_k, "runner-up": k in self.runners_up, "elbow": k == self.elbow_k}
             score = f"{silhouette:.4f}" + (f" ± {error:.4f}" if error else "")
             table.append((str(k), score, f"{inertia:.6g}", ", ".join(note for note, holds in notes.items() if holds)))
-        return table
+        if self.bic is None:
+            return table
+        column = ["BIC", *(f"{value:.1f}" for value in self.bic)]
+        return [(*cells, bic, notes) for (*cells, notes), bic in zip(table, column, strict=True)]

@@ -11,8 +11,10 @@ from sklearn.base import clone
 from gpuclust._algorithms.choose_k.baseline import baseline
 from gpuclust._algorithms.choose_k.pipelines import (
     clusterer_in,
+    count_parameter,
     ending_in,
     fit_earlier_steps,
+    is_mixture,
     metric_of,
     weight_argument,
 )
@@ -59,7 +61,8 @@ def choose_k(
     """Fit each number of clusters, and compare the fits by inertia and by silhouette.
 
     The best k is the one with the highest mean silhouette. That is also compared with the silhouette of noise, to tell
-    whether the data has clusters at all.
+    whether the data has clusters at all. For a `GaussianMixture`, whose clusters need not be round, the best k is the
+    one with the lowest Bayesian information criterion (BIC).
 
     Parameters
     ----------
@@ -68,9 +71,9 @@ def choose_k(
     ks : iterable of int
         The numbers of clusters to try, such as ``range(2, 11)``. At least one must be 2 or more.
     estimator : estimator, default=None
-        Anything with ``n_clusters`` and ``fit_predict``, or a pipeline that ends in one. It is cloned for each k, and
-        scored in its own ``metric``, on the samples as they reach it. A pipeline's earlier steps are fitted once. None
-        is `KMeans`.
+        Anything with ``n_clusters`` and ``fit_predict``, a `GaussianMixture`, or a pipeline that ends in one. It is
+        cloned for each k, and scored in its own ``metric``, on the samples as they reach it. A pipeline's earlier steps
+        are fitted once. None is `KMeans`.
     sample_weight : array-like of shape (n_samples,), default=None
         The non-negative weight of each sample. It is used in the scores, and passed to the estimator and to each
         earlier step that takes it. None weighs all equally.
@@ -93,7 +96,7 @@ def choose_k(
     ------
     ValueError
         If a k exceeds the number of samples of positive weight, no k gives more than one cluster, or the estimator has
-        no ``n_clusters`` or can't take the given weights.
+        no number of clusters or can't take the given weights.
 
     Examples
     --------
@@ -108,6 +111,7 @@ def choose_k(
     if estimator is None:
         estimator = KMeans(random_state=int(rng.integers(2**31)), device=device)
     clusterer = clusterer_in(estimator)
+    count_parameter(clusterer)  # which refuses one that has none
     metric = metric_of(clusterer)
     fit_arguments = weight_argument(clusterer, sample_weight)
     if sample_weight is not None and not fit_arguments:
@@ -124,7 +128,8 @@ def choose_k(
         fits = _fit_each(clusterer, counts, X, fit_arguments, rows, points, metric)
         means, errors = _mean_silhouettes(fits, rows, metric, queries, query_weights)
         inertias = np.array([fit.inertia for fit in fits.values()])
-        best_k = counts[np.nanargmax(means)]
+        bic = np.array([fit.model.bic(X, **fit_arguments) for fit in fits.values()]) if is_mixture(clusterer) else None
+        best_k = counts[np.nanargmax(means) if bic is None else np.argmin(bic)]
         return KChoice(
             ks=np.array(counts),
             inertia=inertias,
@@ -135,6 +140,7 @@ def choose_k(
             best_k=best_k,
             best_model=ending_in(fitted_steps, fits[best_k].model),
             baseline=baseline(points, metric, best_k, rng),
+            bic=bic,
         )
 
 
@@ -145,7 +151,7 @@ def _fit_each(
     fits = {}
     with progress("choose_k", len(ks)) as advance:
         for k in ks:
-            model = clone(clusterer).set_params(n_clusters=k)
+            model = clone(clusterer).set_params(**{count_parameter(clusterer): k})
             classes, labels = encode_labels(model.fit_predict(X, **fit_arguments), rows, "labels")
             inertia = rows.at_given_weights(_inertia(points, labels, len(classes), metric))
             fits[k] = _Fit(model, labels if len(classes) > 1 else None, inertia)

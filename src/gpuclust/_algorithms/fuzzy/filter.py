@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from gpuclust._algorithms.fuzzy.loop import sweep_over
+from gpuclust._algorithms.fuzzy.loop import new_centers, sweep_over
 from gpuclust._algorithms.fuzzy.windows import GraphWindows, LayoutWindows, centered_column, rounding_of_variances
 from gpuclust._data.in_memory import Rows
+from gpuclust._data.sparse import hold
 from gpuclust._ops.fuzzy import FuzzySums, Windows, as_memberships, membership_sums, smooth
 from gpuclust._runtime.arrays import (
     Array,
@@ -14,7 +15,6 @@ from gpuclust._runtime.arrays import (
     device_of,
     item_size,
     namespace,
-    take_rows,
     to_host,
 )
 from gpuclust._runtime.linalg import mean_and_variance
@@ -45,24 +45,38 @@ class GuidedFilter:
 
     `windows` come from mutual neighbours, a graph or a grid. A row that they mask keeps its values. `origin` is a point
     among the guide's rows. `feature_weights`, which sum to 1, and `ridges` have an entry for each feature.
+    `strengths` may be a column that says, from 0 to 1, how much of the filter's change each row takes.
     """
 
     def __init__(
-        self, windows: Windows | LayoutWindows, guide: Array, origin: Array, feature_weights: Array, ridges: Array
+        self,
+        windows: Windows | LayoutWindows,
+        guide: Array,
+        origin: Array,
+        feature_weights: Array,
+        ridges: Array,
+        strengths: Array = None,
     ) -> None:
+        self.strengths = None if strengths is None else cast(strengths, guide.dtype)
         if isinstance(windows, GraphWindows) and _claim_room_for_blocks(windows, guide):
             windows = windows.padded()
         self.windows = windows
         if isinstance(windows, Windows):
-            self._blocks = _gram_blocks(windows, guide, feature_weights, ridges)
+            self._blocks = _gram_blocks(windows, hold(guide), feature_weights, ridges)
         else:
             self._features = _guide_features(windows, guide, origin, feature_weights, ridges)
 
     def apply(self, values: Array) -> Array:
         """Return each column of `values` after one pass of the filter."""
         if isinstance(self.windows, Windows):
-            return smooth(self.windows, self._blocks, values)
-        return _apply_by_means(self.windows, self._features, values)
+            filtered = smooth(self.windows, self._blocks, values)
+        else:
+            filtered = _apply_by_means(self.windows, self._features, values)
+        if self.strengths is not None:
+            filtered -= values
+            filtered *= cast(self.strengths, values.dtype)
+            filtered += values
+        return filtered
 
     def filter_memberships(self, memberships: Array, passes: int) -> Array:
         """Return the memberships after one or more passes, clipped at 0 and scaled so that each row sums to 1 again."""
@@ -92,26 +106,28 @@ def _claim_room_for_blocks(windows: GraphWindows, guide: Array) -> bool:
     return True
 
 
-def _gram_blocks(windows: Windows, guide: Array, feature_weights: Array, ridges: Array) -> Array:
+def _gram_blocks(windows: Windows, guide: Rows, feature_weights: Array, ridges: Array) -> Array:
     """Return, for each window, the square matrix that takes its members' values to their fitted values.
 
     That is Z Zᵀ over the number of members. Z has a column of ones, and for each feature the members' offsets from
     their mean, times sqrt(weight / (variance + ridge)). Its rows for the slots that are not in use are 0.
     """
-    xp = namespace(guide)
+    xp = guide.xp
     size = windows.members.shape[1]
 
     def tile_blocks(rows: slice) -> Array:
         in_use = as_float64(windows.in_use[rows, :])[:, :, None]
         counts = xp.sum(in_use, axis=1, keepdims=True)
+        members, arranged = guide.groups(windows.members[rows, :])
         # Offsets from the window's own row lose no digits, and are 0 in unused slots, which repeat that row.
-        offsets = as_float64(take_rows(guide, windows.members[rows, :])) - as_float64(guide[rows, :])[:, None, :]
+        offsets = as_float64(members) - as_float64(members[:, :1, :])
         offsets = (offsets - xp.sum(offsets, axis=1, keepdims=True) / counts) * in_use
         variances = xp.sum(offsets * offsets, axis=1, keepdims=True) / counts
-        Z = xp.concat([in_use, offsets * xp.sqrt(feature_weights) / xp.sqrt(variances + ridges)], axis=2)
-        return Z @ xp.matrix_transpose(Z) / counts
+        offsets *= xp.sqrt(arranged(feature_weights)) / xp.sqrt(variances + arranged(ridges))
+        return (in_use * xp.matrix_transpose(in_use) + offsets @ xp.matrix_transpose(offsets)) / counts
 
-    return fill_by_tiles(tile_blocks, guide, 16 * size * (size + 2 * guide.shape[1]), guide.dtype, (size, size))
+    bytes_per_row = 16 * size * (size + 4 * guide.group_width(size))
+    return fill_by_tiles(tile_blocks, guide.X, bytes_per_row, guide.X.dtype, (size, size))
 
 
 class _GuideFeatures(NamedTuple):
@@ -192,7 +208,10 @@ def choose_passes(guided_filter: GuidedFilter, memberships: Array, weights: Arra
 
 
 class FilteredSweep:
-    """A `Sweep` of fuzzy c-means whose memberships are filtered before they weigh the rows."""
+    """A `Sweep` of fuzzy c-means whose memberships are filtered before they weigh the rows.
+
+    No objective must fall with the filter on. So its place is taken by how far the centres move, which is 0 at the end.
+    """
 
     def __init__(self, rows: Rows, k: int, guided_filter: GuidedFilter, passes: int) -> None:
         self.rows = rows
@@ -206,4 +225,6 @@ class FilteredSweep:
         earlier = self.memberships
         unfiltered = self.unfiltered.shares(centers, m, scales)
         self.memberships = self.guided_filter.filter_memberships(unfiltered, self.passes)
-        return membership_sums(self.rows.X, self.rows.weights, self.origin, self.memberships, earlier, m)
+        sums = membership_sums(self.rows.X, self.rows.weights, self.origin, self.memberships, earlier, m)
+        moves = new_centers(sums, where_empty=centers) - centers
+        return sums._replace(objective=float((sums.masses[:, None] * moves * moves).sum()))

@@ -8,9 +8,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_real
+from gpuclust._data.sparse import hold
 from gpuclust._runtime.arrays import Array, as_float64, to_host
 from gpuclust._runtime.linalg import column_products, eigenvectors, mean_and_variance
 from gpuclust._runtime.progress import warn
+from gpuclust._runtime.sparse import dense
 
 COLLAPSED_COSINE = 0.99  # two clusters whose memberships agree this well are one
 MOST_SAMPLE_ROWS = 20_000  # for choosing m and detecting a collapse; more are steadier and slower
@@ -52,7 +54,7 @@ def _largest_direction_share(rows: Rows) -> float:
     size = min(MOST_SAMPLE_ROWS, max(LEAST_SAMPLE_ROWS, int(MOST_SAMPLE_WORK / rows.n_features**2)))
     chosen, weights = rows.sample_by_weight(size, np.random.default_rng(0))
     xp = rows.xp
-    X = xp.take(rows.X, chosen, axis=0)
+    X = dense(hold(xp.take(rows.X, chosen, axis=0)).on_used_columns().X)
     offsets = as_float64(X) - mean_and_variance(X, weights)[0]
     squared = xp.sum(offsets * offsets, axis=1)
     shares = 1 / X.shape[0] if weights is None else weights / xp.sum(weights)

@@ -5,20 +5,24 @@ from typing import Any, Self
 import numpy as np
 
 from gpuclust._algorithms.fuzzy import loop
+from gpuclust._algorithms.fuzzy.averaging import averaging_bytes_per_row
 from gpuclust._algorithms.fuzzy.feature_maps import KERNELS, RBF_LANDMARKS, FeatureMap
 from gpuclust._algorithms.fuzzy.filter import block_bytes_per_row
 from gpuclust._algorithms.fuzzy.fuzziness import check_exponent
-from gpuclust._algorithms.fuzzy.gf_fcm import Fit, Settings, fit_gf_fcm
+from gpuclust._algorithms.fuzzy.gf_fcm import fit_gf_fcm
+from gpuclust._algorithms.fuzzy.guides import neighbor_index
 from gpuclust._algorithms.fuzzy.model import FuzzyModel
 from gpuclust._algorithms.fuzzy.prediction import memberships_near, memberships_on_layout
+from gpuclust._algorithms.fuzzy.search import check_start_count
+from gpuclust._algorithms.fuzzy.unfiltered import Fit, Settings
 from gpuclust._algorithms.fuzzy.windows import Layout, layout_of, masked_by, n_places
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count
 from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count, check_real, random_generator
+from gpuclust._data.sparse import hold
 from gpuclust._data.validation import computable
 from gpuclust._index.points import LongPoints
-from gpuclust._index.tree import TreeIndex
 from gpuclust._model.metrics import metric_named
 from gpuclust._ops.fuzzy import membership_sums
 from gpuclust._ops.shared.product_filter import VALUE_ACCURACY
@@ -33,7 +37,10 @@ from gpuclust._runtime.arrays import (
     to_host,
 )
 from gpuclust._runtime.memory import require_memory
+from gpuclust._runtime.sparse import dense, in_form_of
 
+AUTO_AVERAGING = 4  # rounds; more remove more noise, but blur neighbouring clusters together
+MOST_AVERAGED_FEATURES = 4096  # under "auto"; wider rows are nearly always sparse, and averaging would fill them in
 LAYOUT_BYTES_PER_ROW = 160  # the float64 temporaries of the window means, on a grid or a graph
 LAYOUT_BYTES_PER_VALUE = 16  # the two float64 statistics that the filter keeps there for each row and feature
 
@@ -71,9 +78,14 @@ class GuidedFuzzyCMeans(FuzzyModel):
     n_neighbors : int, default=10
         With no grid or graph, a sample's window is itself and those of this many nearest neighbours that count it among
         theirs.
+    averaging : int or "auto", default="auto"
+        With no grid or graph, how many times each sample is averaged with its neighbours before the clustering. That
+        removes much of the noise in samples of many features. "auto" is 4, or 0 with `weighted`, a `kernel`, or over
+        4,096 features that vary. Averaged samples are dense.
     eps : float or "auto", default="auto"
         The filter's ridge penalty, as a share of each feature's variance. Larger values smooth more across edges.
-        "auto" is 0.01, or follows the estimated noise on a grid or a graph.
+        "auto" is 0.01. On a grid or a graph it follows the estimated noise, and the filter then acts only where the
+        samples are flat.
     passes : int or "auto", default=1
         The number of passes of the filter each time the memberships are smoothed. 0 is plain fuzzy c-means. "auto"
         takes as many, up to 30, as keep 60% of the memberships' variance.
@@ -86,13 +98,15 @@ class GuidedFuzzyCMeans(FuzzyModel):
         the dimension of the kernel's features.
     width : float, default=1.0
         The "rbf" kernel's squared width, as a multiple of the data's total variance.
-    n_init : int, default=5
-        The number of k-means++ starts. The one that reaches the lowest objective without the filter is kept.
+    n_init : int or "auto", default="auto"
+        The number of starts. The first is the result of k-means, and any others are from k-means++. The one that
+        reaches the lowest objective without the filter is kept. "auto" is 5, falling to 1 where many clusters and
+        features make a start costly.
     max_iter : int, default=300
         The most iterations for each start, without the filter.
     max_filter_iter : int or "auto", default="auto"
-        The most iterations that follow with the filter. "auto" is 50. On a grid or a graph it is none, because the
-        centroids there already come from denoised samples.
+        The most iterations that follow with the filter. "auto" is none where the centroids come from samples that
+        have been averaged, or denoised on a grid or a graph. Otherwise it is 150.
     tol : float, default=1e-3
         The iterations stop once no membership changes by this much.
     random_state : int, Generator or RandomState, default=None
@@ -152,12 +166,13 @@ class GuidedFuzzyCMeans(FuzzyModel):
         radius: int | None = None,
         metric: str = "euclidean",
         n_neighbors: int = 10,
+        averaging: int | str = "auto",
         eps: float | str = "auto",
         passes: int | str = 1,
         entropy: float = 0.5,
         m: float | str = "auto",
         width: float = 1.0,
-        n_init: int = 5,
+        n_init: int | str = "auto",
         max_iter: int = 300,
         max_filter_iter: int | str = "auto",
         tol: float = 1e-3,
@@ -172,6 +187,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
         self.radius = radius
         self.metric = metric
         self.n_neighbors = n_neighbors
+        self.averaging = averaging
         self.eps = eps
         self.passes = passes
         self.entropy = entropy
@@ -189,7 +205,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to cluster. With neither a grid nor a graph, identical samples count as one, of their summed
             weight.
         y : None
@@ -211,17 +227,19 @@ class GuidedFuzzyCMeans(FuzzyModel):
         MemoryError
             If the fit needs more memory than the device has, or than `memory_limit` allows.
         """
-        settings = self._settings()
         rng = random_generator(self.random_state)
         with self._training_points(X, sample_weight) as rows:
             k = check_cluster_count(self.n_clusters, rows)
             layout = layout_of(self.grid, self.connectivity, self.radius, rows)
-            _require_room(rows, k, settings, has_layout=bool(layout))
-
             origin = rows.long_origin()
             shifted = rows.seen_from(origin)  # integers too long for float64 are exact when measured from among them
             varying = _varying_features(shifted)
-            fit = fit_gf_fcm(Rows(_columns(shifted.X, varying), rows.weights), layout, k, settings, rng)
+            settings = self._settings(varying.shape[0])
+            _require_room(rows, varying.shape[0], k, settings, has_layout=bool(layout))
+
+            points = _columns(shifted.X, varying)
+            points = dense(points) if _needs_dense_rows(settings, bool(layout)) else points
+            fit = fit_gf_fcm(hold(points, rows.weights), layout, k, settings, rng)
 
             sums = membership_sums(rows.X, rows.weights, to_host(rows.origin), fit.memberships, fit.memberships, fit.m)
             rows.check_resolved(loop.mean_square(sums))
@@ -257,7 +275,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to label.
         grid : tuple of int, default=None
             The shape of the image or volume that `X` holds. By default, `X` must lie on the grid or graph of the fit.
@@ -293,7 +311,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to share among the clusters.
         grid : tuple of int, default=None
             The shape of the image or volume that `X` holds. By default, `X` must lie on the grid or graph of the fit.
@@ -340,7 +358,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
         X = _columns(rows.X, fitted["varying"])
         if "rows" not in fitted:  # only a fit among nearest neighbours keeps its rows
             layout = self._layout_for(rows, fitted, grid, connectivity)
-            return memberships_on_layout(X, layout, fitted, self._kernel, self.m_, self.passes_)
+            return memberships_on_layout(dense(X), layout, fitted, self._kernel, self.m_, self.passes_)
         if grid is not None or connectivity is not None:
             raise ValueError("This model was fitted with no grid or connectivity, so new rows can't have one.")
         return self._memberships_near(X, rows, fitted)
@@ -356,9 +374,9 @@ class GuidedFuzzyCMeans(FuzzyModel):
                 return rows.on_device(namespace(held).take(held, numbers, axis=0))
 
         index = self._derived(
-            "index", rows, lambda: TreeIndex(safe_from_flushing(fitted["rows"])), private=(self._fitted,)
+            "index", rows, lambda: neighbor_index(safe_from_flushing(fitted["rows"])), private=(self._fitted,)
         )
-        return memberships_near(X, fitted, self._kernel, self.m_, index, known)
+        return memberships_near(in_form_of(fitted["rows"], X), fitted, self._kernel, self.m_, index, known)
 
     def _layout_for(self, rows: Rows, fitted: FeatureMap, grid: Any, connectivity: Any) -> Layout:
         """Return the new rows' grid or graph: the one that is given, none for `grid=()`, or else that of the fit."""
@@ -376,7 +394,11 @@ class GuidedFuzzyCMeans(FuzzyModel):
         return masked_by(rows, fitted)
 
     def _migrate_from_format_3(self) -> None:
-        """Set `max_filter_iter` to "auto" where format 3 meant that: at 50, and on a layout, where it had no effect."""
+        """Add `averaging`, which format 3 never did, and set `max_filter_iter` to "auto" where that is what it meant.
+
+        It did at 50, and on a layout, where it had no effect.
+        """
+        self.averaging = 0
         if self.max_filter_iter == 50 or self.grid is not None or self.connectivity is not None:
             self.max_filter_iter = "auto"
 
@@ -386,19 +408,24 @@ class GuidedFuzzyCMeans(FuzzyModel):
         if self._kernel == "diffusion":
             self._fitted["rank"] = np.array([7])
 
-    def _settings(self) -> Settings:
-        """Check the parameters that don't depend on X, and return them."""
+    def _settings(self, n_features: int) -> Settings:
+        """Check the parameters of the method, and return them for rows in which this many features vary."""
         if self.weighted not in (True, False):
             raise ValueError(f"weighted must be True or False, got {self.weighted!r}.")
         if self.kernel not in (None, *KERNELS):
             raise ValueError(f"kernel must be None, 'rbf' or 'diffusion', got {self.kernel!r}.")
+        averaging = _count_or_auto(self.averaging, "averaging", least=0)
+        if averaging is None:
+            is_plain = not self.weighted and self.kernel is None
+            averaging = AUTO_AVERAGING if is_plain and n_features <= MOST_AVERAGED_FEATURES else 0
         return Settings(
             weighted=self.weighted,
             kernel=self.kernel,
             entropy=check_real(self.entropy, "entropy", above=0),
             width=check_real(self.width, "width", above=0),
             n_neighbors=check_count(self.n_neighbors, "n_neighbors"),
-            n_init=check_count(self.n_init, "n_init"),
+            averaging=averaging,
+            n_init=check_start_count(self.n_init),
             max_iter=check_count(self.max_iter, "max_iter"),
             m=check_exponent(self.m),
             eps=None if self.eps == "auto" else check_real(self.eps, "eps, if not 'auto',", above=0),
@@ -438,12 +465,20 @@ def _with_zeros(weights: Array, varying: Array, rows: Rows) -> Array:
     return rows.result(everywhere)
 
 
-def _require_room(rows: Rows, k: int, settings: Settings, has_layout: bool) -> None:
+def _require_room(rows: Rows, n_varying: int, k: int, settings: Settings, has_layout: bool) -> None:
     """Raise MemoryError if the fit would need more memory than it may use."""
-    values_per_row = 2 * rows.n_features + 6 * k + (RBF_LANDMARKS if settings.kernel == "rbf" else 0)
+    width = n_varying if _needs_dense_rows(settings, has_layout) else rows.values_per_row
+    values_per_row = 2 * width + 6 * k + (RBF_LANDMARKS if settings.kernel == "rbf" else 0)
     bytes_per_row = values_per_row * item_size(rows.X)
     if has_layout:
-        bytes_per_row += LAYOUT_BYTES_PER_ROW + LAYOUT_BYTES_PER_VALUE * rows.n_features
+        bytes_per_row += LAYOUT_BYTES_PER_ROW + LAYOUT_BYTES_PER_VALUE * n_varying
     elif settings.passes != 0:
-        bytes_per_row += block_bytes_per_row(min(settings.n_neighbors + 1, rows.n_rows), rows.X)
+        window_size = min(settings.n_neighbors + 1, rows.n_rows)
+        bytes_per_row += block_bytes_per_row(window_size, rows.X)
+        bytes_per_row += averaging_bytes_per_row(window_size, n_varying, rows.X) if settings.averaging else 0
     require_memory(rows.n_rows * bytes_per_row, f"The guided filter on {rows.n_rows:,} rows", rows.X)
+
+
+def _needs_dense_rows(settings: Settings, has_layout: bool) -> bool:
+    """Return whether the fit works on every value of the varying features, so that sparse rows must be filled in."""
+    return has_layout or settings.weighted or settings.kernel is not None

@@ -3,25 +3,34 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from operator import attrgetter
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._algorithms.fuzzy.fuzziness import collapse_sample, has_collapsed
-from gpuclust._algorithms.kmeans.starts import Starts
+from gpuclust._algorithms.acceleration import Step, iterate
 from gpuclust._data.in_memory import Rows
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._index.points import LongPoints
 from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._ops.fuzzy import FuzzySums, FuzzySweep, Sweep, fuzzy_sweep
 from gpuclust._ops.shared.rounding import LEAST_RATIO, median_row
-from gpuclust._runtime.arrays import Array, HostArray, contiguous, namespace, to_host
-from gpuclust._runtime.progress import progress, warn
+from gpuclust._runtime.arrays import Array, HostArray, namespace, to_host
+from gpuclust._runtime.progress import warn
+
+STOP_INTERVAL = 15  # iterations between the questions whether to stop early, each of which costs about one
+USUAL_PASSES = 16  # over the same rows in a fit; it only steers the choice of path
 
 Reweigh = Callable[[FuzzySums], tuple[HostArray, float]]
 """A function that takes a pass's sums, and returns new feature weights and the objective that they reach."""
+
+
+class Centers(NamedTuple):
+    """What an iteration of fuzzy c-means updates."""
+
+    points: HostArray
+    feature_weights: HostArray  # the factor on each feature's squared differences
 
 
 @dataclass(frozen=True)
@@ -88,66 +97,60 @@ def entropy_weights(variances: HostArray, total_weight: float, entropy: float) -
 
 def alternate(
     sweep: Sweep,
-    centers: HostArray,
-    feature_weights: HostArray,
+    start: Centers,
     m: float,
     max_iter: int,
     tol: float,
+    is_accelerated: bool,
     reweigh: Reweigh | None = None,
     metric: Metric = EUCLIDEAN,
+    to_beat: float = math.inf,
+    should_stop: Callable[[Centers], bool] | None = None,
 ) -> Solution:
     """Update the memberships and the centres in turn, until no membership changes by `tol` or `max_iter` is reached.
 
-    With `reweigh`, the feature weights are updated too.
+    With `reweigh`, the feature weights are updated too. The run is given up if its objective won't get under `to_beat`.
+    It also ends if `should_stop`, which is asked now and then, says so of the new centres.
     """
-    n_iter = 0
-    converged = False
-    with progress("fuzzy c-means", max_iter) as advance:
-        while n_iter < max_iter and not converged:
-            sums = sweep.step(centers, m, np.sqrt(feature_weights))
-            centers = metric.project(new_centers(sums, where_empty=centers), centers)
-            objective = sums.objective
-            if reweigh:
-                feature_weights, objective = reweigh(sums)
-            converged = n_iter > 0 and float(sums.change) < tol
-            n_iter += 1
-            advance()
-    return Solution(centers, feature_weights, m, float(objective), n_iter, converged)
+
+    def update(state: Centers) -> Step[Centers]:
+        sums = sweep.step(state.points, m, np.sqrt(state.feature_weights))
+        points = metric.project(new_centers(sums, where_empty=state.points), state.points)
+        feature_weights, objective = reweigh(sums) if reweigh else (state.feature_weights, sums.objective)
+        return Step(Centers(points, feature_weights), float(objective), float(sums.change))
+
+    n_kept = count(1)
+
+    def has_converged(step: Step[Centers], earlier: Step[Centers] | None) -> bool:
+        is_checked = next(n_kept) % STOP_INTERVAL == 0
+        return (earlier is not None and step.change < tol) or bool(
+            should_stop and is_checked and should_stop(step.updated)
+        )
+
+    coordinates = _Offsets(start.points, metric) if is_accelerated else None
+    run = iterate(update, start, max_iter, has_converged, coordinates, "fuzzy c-means", to_beat)
+    return Solution(*run.state, m, run.cost, len(run.costs), run.converged)
 
 
-def best_of_starts(
-    rows: Rows,
-    k: int,
-    starts: Starts,
-    exponents: list[float],
-    max_iter: int,
-    tol: float,
-    reweigh: Reweigh | None = None,
-    metric: Metric = EUCLIDEAN,
-) -> Solution:
-    """Return the best start's solution at the first m in `exponents` that keeps clusters apart, or else at the last."""
-    sweep = sweep_over(rows, k)
-    equal_weights = np.full(rows.n_features, 1 / rows.n_features if reweigh else 1.0)
+class _Offsets:
+    """Coordinates for accelerating the centres: their offsets from the starting ones, in units of those ones' range."""
 
-    def solve(m: float, centers: Array) -> Solution:
-        return alternate(sweep, to_host(centers), equal_weights, m, max_iter, tol, reweigh, metric)
+    def __init__(self, start: HostArray, metric: Metric) -> None:
+        self.start = start
+        self.unit = float(np.ptp(start, axis=0).max()) or 1.0
+        self.metric = metric
 
-    for m in exponents:
-        best = starts.best(rows, k, partial(solve, m), attrgetter("objective"), metric)
-        if m == exponents[-1] or _keeps_clusters_apart(rows, best):
-            break
-    return best
+    def vector_of(self, state: Centers) -> HostArray:
+        return (state.points - self.start).ravel() / self.unit
 
-
-def _keeps_clusters_apart(rows: Rows, found: Solution) -> bool:
-    """Return whether no two clusters have collapsed onto each other, judged on a sample of the rows."""
-    sample = contiguous(collapse_sample(rows.present(rows.X)))
-    return not has_collapsed(memberships(sample, found.centers, found.m, found.feature_weights))
+    def state_at(self, vector: HostArray, near: Centers) -> Centers:
+        points = self.start + self.unit * vector.reshape(self.start.shape)
+        return near._replace(points=self.metric.project(points, near.points))
 
 
 def sweep_over(rows: Rows, k: int) -> FuzzySweep:
     """Return the pass over the rows that turns k centres into memberships, and sums for the next centres."""
-    return fuzzy_sweep(rows.X, rows.weights, k, to_host(rows.origin), share_out)
+    return fuzzy_sweep(rows.X, rows.weights, k, to_host(rows.origin), share_out, USUAL_PASSES)
 
 
 def memberships(X: Array, centers: Array, m: float, feature_weights: Array | None = None) -> Array:

@@ -20,13 +20,14 @@ class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
     m_: float
     metric: str
     metric_: str
+    _takes_sparse = True
 
     def predict_proba(self, X: Any) -> Array:
         """Compute each sample's membership in each cluster.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to share among the clusters.
 
         Returns
@@ -42,7 +43,7 @@ class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to measure from.
 
         Returns
@@ -57,7 +58,7 @@ class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to cluster.
         y : None
             Ignored. It is accepted for compatibility with scikit-learn.
@@ -81,7 +82,7 @@ class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to score.
         y : None
             Ignored. It is accepted for compatibility with scikit-learn.
@@ -116,7 +117,8 @@ class FuzzyModel(FloatTransformer, ClusterMixin, Estimator):
 
     def _training_points(self, X: Any, sample_weight: Any) -> Rows:
         """Check the input of `fit`, and return its rows as the metric embeds them."""
-        return embedded(open_rows(X, sample_weight, device=self.device), _check_metric(self.metric).embed).fittable()
+        rows = open_rows(X, sample_weight, device=self.device, takes_sparse=True)
+        return embedded(rows, _check_metric(self.metric).embed).fittable()
 
     def _new_points(self, X: Any, sample_weight: Any = None) -> Rows:
         """Check new rows against the fit, and return them as the fitted metric embeds them."""

@@ -1,28 +1,30 @@
-"""Estimating the noise in rows that lie on a grid or a graph, and removing it."""
+"""Estimating the noise in rows that lie on a grid or a graph."""
 
 import numpy as np
 import scipy.special
 
 from gpuclust._algorithms.fuzzy.windows import LayoutWindows, centered_column, rounding_of_variances
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, cast, to_host
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, to_host
 
 NOISE_QUANTILE = 0.25  # of the windows' variances; flatter windows hold less besides noise, but there are fewer
 NOISE_SAMPLE = 1 << 16  # the most windows that the quantile is taken from; more are steadier and slower
 BACKGROUND_SHARE = 0.3  # of the values in detailed regions; noise would not leave so many equal
 
 
-def noise_variances(windows: LayoutWindows, X: Array, origin: Array) -> list[float]:
-    """Return, for each feature, the variance that noise alone gives a window, judged from the flatter windows.
+def noise_variances(windows: LayoutWindows, X: Array, origin: Array) -> HostArray:
+    """Return the `noise_variance` of each feature."""
+    return np.array([noise_variance(windows, centered_column(X, origin, feature)) for feature in range(X.shape[1])])
+
+
+def noise_variance(windows: LayoutWindows, column: Array) -> float:
+    """Return the variance that noise alone gives a window of a float64 column, judged from the flatter windows.
 
     Under Gaussian noise a window's variance follows a chi-squared law, which says how far its low quantile lies below
     its mean.
     """
     freedom = max(windows.mean_size - 1, 1)
     quantile_over_mean = float(scipy.special.chdtri(freedom, 1 - NOISE_QUANTILE)) / freedom
-    return [
-        _flat_variance(windows, centered_column(X, origin, feature)) / quantile_over_mean
-        for feature in range(X.shape[1])
-    ]
+    return _flat_variance(windows, column) / quantile_over_mean
 
 
 def _flat_variance(windows: LayoutWindows, column: Array) -> float:
@@ -55,29 +57,3 @@ def _is_drawing(values: HostArray, window_size: float) -> bool:
 def _sample(values: Array) -> HostArray:
     """Return at most `NOISE_SAMPLE` evenly spaced values, on the host."""
     return to_host(values[:: 1 + values.shape[0] // NOISE_SAMPLE])
-
-
-def denoised(windows: LayoutWindows, X: Array, origin: Array, noise: list[float]) -> Array:
-    """Return X with each window keeping only the share of its variance that is not noise, as in Lee's filter (1980).
-
-    `noise` has each feature's noise variance. The features judge the share together, as an edge shows in all of them.
-    Rows of weight 0 and features without noise are not smoothed.
-    """
-    xp = windows.xp
-    noisy = [feature for feature, variance in enumerate(noise) if variance > 0]
-    if not noisy:
-        return X
-
-    def variance_over_noise(feature: int) -> Array:
-        _, variances = windows.mean_and_variance(centered_column(X, origin, feature))
-        return variances / noise[feature]
-
-    excess = sum(map(variance_over_noise, noisy))  # noise alone gives 1 for each feature
-    slopes = 1 - len(noisy) / xp.where(excess > len(noisy), excess, float(len(noisy)))
-    mean_slopes = windows.mean(slopes)
-    result = xp.asarray(X, copy=True)
-    for feature in noisy:
-        column = centered_column(X, origin, feature)
-        smooth = mean_slopes * column + windows.mean((1 - slopes) * windows.mean(column))
-        result[:, feature : feature + 1] = cast(origin[feature] + windows.where_present(smooth, column), X.dtype)
-    return result

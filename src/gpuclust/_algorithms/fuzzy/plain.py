@@ -6,6 +6,7 @@ from typing import Any, Self
 from gpuclust._algorithms.fuzzy import loop
 from gpuclust._algorithms.fuzzy.fuzziness import check_exponent, exponents_to_try, safe_exponent, warn_if_collapsed
 from gpuclust._algorithms.fuzzy.model import FuzzyModel
+from gpuclust._algorithms.fuzzy.search import Search, check_start_count
 from gpuclust._algorithms.kmeans.assignment import nearest_labels
 from gpuclust._algorithms.kmeans.seeding import SEEDING_BYTES_PER_ROW, check_cluster_count
 from gpuclust._algorithms.kmeans.starts import Starts
@@ -16,11 +17,14 @@ from gpuclust._model.metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, item_size
 from gpuclust._runtime.memory import require_memory
 
+BYTES_PER_CENTER_VALUE = 256  # on the host, for the sums, the starts, and the steps that acceleration remembers
+
 
 class FuzzyCMeans(FuzzyModel):
     """Cluster samples softly with fuzzy c-means (Bezdek, 1981).
 
-    Each sample belongs to every cluster, with a membership that falls with its distance from the centroid.
+    Each sample belongs to every cluster, with a membership that falls with its distance from the centroid. On large X,
+    the starts are tried on a weighted subsample, and the best is then finished on all samples.
 
     Parameters
     ----------
@@ -33,13 +37,15 @@ class FuzzyCMeans(FuzzyModel):
     metric : {"euclidean", "cosine"}, default="euclidean"
         The distance between samples. Under "cosine", samples and centroids are scaled to unit length.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, default="k-means++"
-        The starting centroids. "k-means++" picks samples that lie far apart, and "random" picks samples at random. An
-        array gives the centroids themselves. A callable is called as ``init(X, n_clusters,
-        random_state=random_state)``, and returns them.
-    n_init : int, default=5
-        The number of starts. The one that reaches the lowest objective is kept. An array of centroids always runs once.
+        The starting centroids. Under "k-means++", the first start is the result of k-means, and any others are samples
+        that lie far apart. "random" picks samples at random. An array gives the centroids themselves. A callable is
+        called as ``init(X, n_clusters, random_state=random_state)``, and returns them. The iterations are accelerated
+        unless `init` is an array or a callable.
+    n_init : int or "auto", default="auto"
+        The number of starts. The one that reaches the lowest objective is kept. "auto" is 5, falling to 1 where many
+        clusters and features make a start costly. An array of centroids always runs once.
     max_iter : int, default=300
-        The most iterations for each start.
+        The most iterations for each start, and again for each larger subsample.
     tol : float, default=1e-3
         The iterations stop once no membership changes by this much.
     random_state : int, Generator or RandomState, default=None
@@ -63,7 +69,7 @@ class FuzzyCMeans(FuzzyModel):
     metric_ : str
         The metric of the fit, which the other methods use too.
     n_iter_ : int
-        The number of iterations of the best start.
+        The number of iterations on all samples, from the best start.
     n_features_in_ : int
         The number of features seen by `fit`.
     feature_names_in_ : array of shape (n_features,)
@@ -86,7 +92,7 @@ class FuzzyCMeans(FuzzyModel):
         *,
         metric: str = "euclidean",
         init: str | Array | Callable[..., Array] = "k-means++",
-        n_init: int = 5,
+        n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-3,
         random_state: Any = None,
@@ -107,7 +113,7 @@ class FuzzyCMeans(FuzzyModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to cluster.
         y : None
             Ignored. It is accepted for compatibility with scikit-learn.
@@ -128,17 +134,19 @@ class FuzzyCMeans(FuzzyModel):
             If the fit needs more memory than the device has, or than `memory_limit` allows.
         """
         given_m = check_exponent(self.m)
-        starts = Starts(self.init, self.n_init, random_generator(self.random_state))
+        starts = Starts(self.init, 1, random_generator(self.random_state))
+        n_starts = check_start_count(self.n_init)
         max_iter = check_count(self.max_iter, "max_iter")
         tol = check_real(self.tol, "tol", at_least=0)
         with self._training_points(X, sample_weight) as rows:
             k = check_cluster_count(self.n_clusters, rows)
-            _require_room(rows, k)
-            safe_m = safe_exponent(int(rows.xp.count_nonzero(rows.varying_features())))
-            exponents = [given_m] if given_m else exponents_to_try(rows, safe_m)
-            metric = metric_named(self.metric)
-            best = loop.best_of_starts(rows, k, starts, exponents, max_iter, tol, metric=metric)
-            self._store(rows, best, metric, safe_m)
+            points = starts.on_needed_columns(rows, k)
+            _require_room(points, k)
+            require_memory(BYTES_PER_CENTER_VALUE * k * points.n_features, f"Fitting {k:,} centres", on=None)
+            safe_m = safe_exponent(int(rows.xp.count_nonzero(points.varying_features())))
+            exponents = [given_m] if given_m else exponents_to_try(points, safe_m)
+            search = Search(k, starts, n_starts, max_iter, tol, metric_named(self.metric))
+            self._store(points, search.solve(points, exponents), search.metric, safe_m)
         return self
 
     def _store(self, rows: Rows, best: loop.Solution, metric: Metric, safe_m: float) -> None:
@@ -152,7 +160,7 @@ class FuzzyCMeans(FuzzyModel):
             loop.warn_if_unused(rows.present(labels), len(best.centers))
         self._store_fit(
             rows,
-            cluster_centers_=rows.result(best.centers),
+            cluster_centers_=rows.result(rows.columns.widened(best.centers)),
             memberships_=rows.row_result(memberships),
             labels_=rows.result(labels),
             objective_=metric.inertia(objective),
@@ -166,7 +174,7 @@ class FuzzyCMeans(FuzzyModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The samples to label.
 
         Returns

@@ -7,12 +7,14 @@ fuzziness `m`.
 from collections.abc import Callable
 
 from gpuclust._algorithms.fuzzy import loop
+from gpuclust._algorithms.fuzzy.denoising import NoiseModel, denoised
 from gpuclust._algorithms.fuzzy.feature_maps import FeatureMap, features
 from gpuclust._algorithms.fuzzy.filter import GuidedFilter
-from gpuclust._algorithms.fuzzy.noise import denoised
+from gpuclust._algorithms.fuzzy.old_models import denoised_together
 from gpuclust._algorithms.fuzzy.windows import Layout, layout_windows
-from gpuclust._index.tree import TreeIndex
+from gpuclust._index.protocol import NeighborIndex
 from gpuclust._ops.fuzzy import as_memberships
+from gpuclust._ops.shared.points import Points
 from gpuclust._runtime.arrays import Array, as_float64, namespace, to_host
 
 
@@ -23,20 +25,22 @@ def unfiltered_memberships(X: Array, fitted: FeatureMap, kernel: str | None, m: 
 
 
 def memberships_near(
-    X: Array, fitted: FeatureMap, kernel: str | None, m: float, index: TreeIndex, known: Callable[[Array], Array]
+    X: Array, fitted: FeatureMap, kernel: str | None, m: float, index: NeighborIndex, known: Callable[[Array], Array]
 ) -> Array:
     """Return the memberships that the centres give, plus what the filter did to each row's nearest training row.
 
     `index` holds the distinct training rows, and `known` takes their numbers there to their filtered memberships.
     """
     xp = namespace(X)
-    squared, nearest = index.k_nearest(1, X)
-    nearest_rows = xp.take(index.points.X, nearest[:, 0], axis=0)
+    squared, nearest = index.k_nearest(1, Points(X))
+    nearest_rows = namespace(index.points.X).take(index.points.X, nearest[:, 0], axis=0)
     unfiltered = as_float64(unfiltered_memberships(X, fitted, kernel, m))
     nearest_unfiltered = as_float64(unfiltered_memberships(nearest_rows, fitted, kernel, m))
     nearest_filtered = known(nearest[:, 0])
     corrected = as_memberships(nearest_filtered + (unfiltered - nearest_unfiltered))
-    return xp.where(squared == 0, nearest_filtered, xp.astype(corrected, xp.result_type(nearest_filtered, X)))
+    return xp.where(
+        squared == 0, nearest_filtered, xp.astype(corrected, xp.result_type(nearest_filtered.dtype, X.dtype))
+    )
 
 
 def memberships_on_layout(
@@ -49,7 +53,14 @@ def memberships_on_layout(
     if passes == 0 or not layout:
         return unfiltered_memberships(X, fitted, kernel, m)
     windows = layout_windows(layout)
-    clean = denoised(windows, X, fitted["guide_origin"], to_host(fitted["noise"]).tolist())
+    origin = fitted["guide_origin"]
+    strengths = None
+    if "to_axes" in fitted:
+        noise_model = NoiseModel(*(to_host(fitted[name]) for name in ("to_axes", "from_axes", "noise")))
+        clean, flatness = denoised(windows, X, origin, noise_model)
+        strengths = flatness if fitted["follows_flatness"][0] else None
+    else:
+        clean = denoised_together(windows, X, origin, to_host(fitted["noise"]).tolist())
     memberships = unfiltered_memberships(clean, fitted, kernel, m)
-    guided_filter = GuidedFilter(windows, clean, fitted["guide_origin"], fitted["guide_weights"], fitted["ridges"])
+    guided_filter = GuidedFilter(windows, clean, origin, fitted["guide_weights"], fitted["ridges"], strengths)
     return guided_filter.filter_memberships(memberships, passes)

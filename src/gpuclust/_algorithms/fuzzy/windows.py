@@ -15,8 +15,7 @@ import scipy.sparse
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count
 from gpuclust._data.validation import well_formed_csr
-from gpuclust._index.tree import TreeIndex
-from gpuclust._ops.fuzzy import Windows
+from gpuclust._ops.fuzzy import Windows, box_sums
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, row_numbers, take_rows, to_host
 from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.tiles import fill_by_tiles
@@ -32,13 +31,12 @@ A grid has its shape in "grid". On a graph, row i's window is `members[starts[i]
 """
 
 
-def mutual_windows(X: Array, n_neighbors: int, squared_reach: float = math.inf) -> Windows:
-    """Return each row's window: itself, and those of its `n_neighbors` nearest rows that count it among theirs.
+def mutual_windows(nearest: Array, is_near: Array) -> Windows:
+    """Return each row's window: itself, and those of its nearest rows that are in reach and count it among theirs.
 
-    X must have no two rows alike. Rows whose squared distance is above `squared_reach` are not in each other's windows.
+    `nearest` lists each row's nearest rows, starting with itself. The mask `is_near` says which are in reach.
     """
-    squared, nearest = TreeIndex(X).k_nearest(min(n_neighbors + 1, X.shape[0]))
-    return _keep_mutual(nearest, lambda rows: squared[rows, :] <= squared_reach)
+    return _keep_mutual(nearest, lambda rows: is_near[rows, :])
 
 
 def _keep_mutual(candidates: Array, is_allowed: Callable[[slice], Array]) -> Windows:
@@ -107,17 +105,7 @@ class GridWindows(LayoutWindows):
         super().__init__(layout)
 
     def _sums(self, values: Array) -> Array:
-        xp = self.xp
-        sums = self.where_present(values, 0.0)
-        for axis, side in enumerate(self.shape):
-            totals = xp.cumulative_sum(xp.reshape(sums, (math.prod(self.shape[:axis]), side, -1)), axis=1)
-            reach = min(self.radius, side - 1)
-            # The total up to the box's last place, less the total before its first. Boxes stop at the grid's edges.
-            sums = xp.empty_like(totals)
-            sums[:, : side - reach, :] = totals[:, reach:, :]
-            sums[:, side - reach :, :] = totals[:, side - 1 :, :]
-            sums[:, reach + 1 :, :] -= totals[:, : side - reach - 1, :]
-        return xp.reshape(sums, values.shape)
+        return box_sums(self.where_present(values, 0.0), self.shape, self.radius)
 
 
 class GraphWindows(LayoutWindows):

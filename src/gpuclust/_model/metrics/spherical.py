@@ -10,7 +10,7 @@ from gpuclust._model.metrics.base import Metric
 from gpuclust._ops.distances import Measure, squared_lengths
 from gpuclust._ops.shared.points import Points
 from gpuclust._ops.shared.tree import WIDE_FEATURES
-from gpuclust._runtime.arrays import Array, HostArray, as_float64, namespace
+from gpuclust._runtime.arrays import Array, HostArray, as_float64, contiguous, namespace
 from gpuclust._runtime.sparse import dense, is_sparse, row_of_each_value, with_values
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
@@ -27,7 +27,7 @@ class _Spherical(Metric):
 
     def project(self, means: Array, where_undefined: Array) -> Array:
         xp = namespace(means)
-        lengths = xp.sqrt(squared_lengths(means))[:, None]
+        lengths = xp.sqrt(squared_lengths(contiguous(means)))[:, None]
         is_unit = xp.abs(lengths - 1) <= 2.0**-50  # these stay as they are, so that identical rows keep their centre
         return xp.where(lengths > 0, means / xp.where((lengths > 0) & ~is_unit, lengths, 1.0), where_undefined)
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 # These assignments make mypy check that the modules offer all that a path must. They never run.
 if TYPE_CHECKING:
-    from gpuclust._ops.cpu import communities, distances, forests, fuzzy, nearest, neighbors, seeding, sums
+    from gpuclust._ops.cpu import communities, distances, forests, fuzzy, mixture, nearest, neighbors, seeding, sums
     from gpuclust._ops.paths import Path
 
-    _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors, forests, communities)
+    _: Path = (nearest, sums, seeding, distances, fuzzy, mixture, neighbors, forests, communities)
     from gpuclust._ops.cpu import sparse
     from gpuclust._ops.sparse.contract import Kernels
 

@@ -4,10 +4,10 @@ import ctypes
 import hashlib
 import math
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -17,8 +17,12 @@ from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, cach
 from gpuclust._ops.shared import exact
 from gpuclust._ops.shared.points import Points
 from gpuclust._runtime.arrays import HostArray
+from gpuclust._runtime.memory import tiles_at_once
 from gpuclust._runtime.settings import thread_count
-from gpuclust._runtime.threads import spans
+from gpuclust._runtime.threads import run_all, spans
+from gpuclust._runtime.tiles import HELD_BYTES, TILES_PER_FOLD
+
+Result = TypeVar("Result")
 
 CACHE_LINE = 64  # bytes
 
@@ -26,6 +30,8 @@ CACHE_LINE = 64  # bytes
 MOST_WORK_PER_TASK = 1 << 28  # a few hundredths of a second; Ctrl-C is seen only between tasks
 LEAST_WORK_PER_TASK = 1 << 22  # below this, waking a thread costs more than it saves
 TASKS_PER_THREAD = 8  # more evens out the threads' loads; fewer spends less time in Python
+STRIPE_WORK = 1 << 24  # of the rows that share one set of partial sums; more adds up fewer sets, and makes fewer tasks
+WORK_PER_RESULT_BYTE = 512  # the least in a stripe, so that clearing and adding its sums takes a small part of its time
 
 # numba checks only a kernel's own file for edits. So the cache's name holds a digest of every Python file that the
 # import layers let a kernel use.
@@ -130,3 +136,25 @@ def task_spans(n_items: int, work_per_item: int, least_items: int = 1) -> list[s
     even_share = total_work // (TASKS_PER_THREAD * thread_count())
     work_per_task = min(max(even_share, LEAST_WORK_PER_TASK), MOST_WORK_PER_TASK)
     return spans(n_items, max(1, least_items, work_per_task // work_per_item))
+
+
+def fold_stripes(
+    work: Callable[[slice], Result],
+    combine: Callable[[Result, Result], Result],
+    n_rows: int,
+    work_per_row: int,
+    multiple: int,
+    result_bytes: int,
+) -> Result:
+    """Return the results of `work(rows)` for each *stripe* of consecutive rows, reduced by `combine` in row order.
+
+    A stripe's length is a multiple of `multiple`, and follows only from the work. So sums that are not exact get the
+    same bits at any number of threads. `result_bytes` is the size of one stripe's result.
+    """
+    stripe_work = min(max(STRIPE_WORK, WORK_PER_RESULT_BYTE * result_bytes), 2 * MOST_WORK_PER_TASK)
+    stripes = spans(n_rows, round_up(1 + stripe_work // work_per_row, multiple))
+    per_wave = min(TILES_PER_FOLD, tiles_at_once(result_bytes) or 2 + HELD_BYTES // result_bytes)
+    results: list[Result] = []
+    for wave in spans(len(stripes), per_wave):
+        results = [reduce(combine, results + run_all(work, stripes[wave]))]
+    return results[0]

@@ -1,4 +1,4 @@
-"""x ** y for float64 vectors, as 2 ** (y log2 x). LLVM's own would call the C library once for each lane."""
+"""Powers and logarithms of float64 vectors. LLVM's own would call the C library once for each lane."""
 
 import math
 from typing import Any
@@ -28,6 +28,18 @@ def power(_: Any, base: Any, exponent: Any) -> Any:
     The base must be positive and not subnormal, and the result at most 1.
     """
     return base(base, base), emitting(lambda e, x, y: _exp2(e, e.builder.fmul(_log2(e, x), y)))
+
+
+@intrinsic
+def log2(_: Any, x: Any) -> Any:
+    """Return log2(x) in each lane. x must be positive and not subnormal."""
+    return x(x), emitting(_log2)
+
+
+@intrinsic
+def exp2(_: Any, y: Any) -> Any:
+    """Return 2 ** y in each lane, or 0 where that is under 2⁻¹⁰⁰⁰. y must be at most 0."""
+    return y(y), emitting(_exp2)
 
 
 def _log2(e: Emitter, x: Any) -> Any:

@@ -41,6 +41,7 @@ from gpuclust._runtime.arrays import HostArray
 TILE_ROWS = 8 if HAS_AVX512 else 6
 PANEL_TILE_ROWS = 8 if HAS_AVX512 else 4
 SCAN_TILE_ROWS = 16 if HAS_AVX512 else 4
+DOUBLE_TILE_ROWS = 4 if HAS_AVX512 else 2  # for float64 panels, whose vectors take twice as many registers
 
 _I32 = ir.IntType(32)
 _FOUR_DOUBLES = ir.VectorType(ir.DoubleType(), 4)
@@ -118,6 +119,11 @@ difference_tile = _tile(_add_squared_difference)  # squared distances, in which 
 # Tiles for rows that are themselves stored in a panel.
 panel_tile = _tile(_add_squared_difference, PANEL_TILE_ROWS, stride=LANES)  # squared distances
 scan_tile = _tile(_add_product, SCAN_TILE_ROWS, stride=LANES)  # dot products
+
+# Tiles for float64 panels.
+double_tile = _tile(_add_product, DOUBLE_TILE_ROWS)  # dot products
+double_panel_tile = _tile(_add_product, DOUBLE_TILE_ROWS, stride=LANES)  # the same, for rows in a panel
+double_difference_tile = _tile(_add_squared_difference, DOUBLE_TILE_ROWS)  # squared distances
 
 
 @inline

@@ -11,8 +11,8 @@ an error bound, which leaves its close calls to the reference.
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpuclust._ops.cuda import communities, distances, forests, fuzzy, nearest, neighbors, seeding, sums
+    from gpuclust._ops.cuda import communities, distances, forests, fuzzy, mixture, nearest, neighbors, seeding, sums
     from gpuclust._ops.paths import Path
 
     # This assignment makes mypy check the modules against their contracts.
-    _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors, forests, communities)
+    _: Path = (nearest, sums, seeding, distances, fuzzy, mixture, neighbors, forests, communities)

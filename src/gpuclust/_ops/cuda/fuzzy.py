@@ -6,6 +6,7 @@ from gpuclust._ops.cuda.constants import FULL_GRID, PULL_TILE, THREADS, WARP
 from gpuclust._ops.cuda.distances import fill_distances
 from gpuclust._ops.cuda.runtime import blocks_for, empty, launch, rows_per_block
 from gpuclust._ops.fuzzy import FuzzySums, ShareOut, Windows
+from gpuclust._ops.portable.fuzzy import box_sums as box_sums
 from gpuclust._ops.shared.rounding import float32_scale
 from gpuclust._runtime.arrays import Array, HostArray, cast, contiguous, namespace, placed_like, to_host
 

@@ -15,6 +15,7 @@ import numpy as np
 from gpuclust._ops.cuda import constants
 from gpuclust._ops.cuda.constants import FULL_GRID, THREADS
 from gpuclust._ops.distances import Measure
+from gpuclust._ops.mixture import MOST_MAHALANOBIS
 from gpuclust._ops.seeding import MASS_BINS
 from gpuclust._ops.shared import rounding, tree
 from gpuclust._runtime.arrays import Array, contiguous
@@ -204,7 +205,7 @@ def _shared_constants() -> dict[str, Any]:
     """Return, by name, the Python constants that a kernel may use."""
     in_modules = vars(rounding) | vars(tree) | vars(constants)
     in_enums = dict(Measure.__members__) | dict(tree.Fold.__members__)
-    known = in_modules | in_enums | {"MASS_BINS": MASS_BINS}
+    known = in_modules | in_enums | {"MASS_BINS": MASS_BINS, "MOST_MAHALANOBIS": MOST_MAHALANOBIS}
     return {name: value for name, value in known.items() if name.isupper()}
 
 

@@ -8,8 +8,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # these assignments make mypy check the modules against their contracts
     from gpuclust._ops.paths import Path
-    from gpuclust._ops.portable import communities, distances, forests, fuzzy, nearest, neighbors, seeding, sparse, sums
+    from gpuclust._ops.portable import (
+        communities,
+        distances,
+        forests,
+        fuzzy,
+        mixture,
+        nearest,
+        neighbors,
+        seeding,
+        sparse,
+        sums,
+    )
     from gpuclust._ops.sparse.contract import Kernels
 
-    _: Path = (nearest, sums, seeding, distances, fuzzy, neighbors, forests, communities)
+    _: Path = (nearest, sums, seeding, distances, fuzzy, mixture, neighbors, forests, communities)
     _sparse: Kernels = sparse

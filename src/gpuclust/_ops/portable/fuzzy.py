@@ -1,5 +1,7 @@
 """The passes of fuzzy c-means on the array API: computing memberships, smoothing them, and summing rows by them."""
 
+import math
+
 from gpuclust._ops.fuzzy import FuzzySums, ShareOut, Windows
 from gpuclust._ops.shared.product_filter import Targets
 from gpuclust._runtime.arrays import (
@@ -111,6 +113,20 @@ def _smooth_few(windows: Windows, blocks: Array, values: Array) -> Array:
         return (shares[:, None, :] @ own_fits)[:, 0, :] / xp.sum(shares, axis=1, keepdims=True)
 
     return fill_by_tiles(mean_fits, values, bytes_per_row, values.dtype, (width,))
+
+
+def box_sums(values: Array, shape: list[int], radius: int) -> Array:
+    xp = namespace(values)
+    sums = values
+    for axis, side in enumerate(shape):
+        totals = xp.cumulative_sum(xp.reshape(sums, (math.prod(shape[:axis]), side, -1)), axis=1)
+        reach = min(radius, side - 1)
+        # The total up to the box's last place, less the total before its first.
+        sums = xp.empty_like(totals)
+        sums[:, : side - reach, :] = totals[:, reach:, :]
+        sums[:, side - reach :, :] = totals[:, side - 1 :, :]
+        sums[:, reach + 1 :, :] -= totals[:, : side - reach - 1, :]
+    return xp.reshape(sums, values.shape)
 
 
 def as_memberships(values: Array) -> Array:
