@@ -35,6 +35,7 @@ def iterations():
             precision = np.ones(d, X.dtype) if covariance_type == "diag" else np.eye(d, dtype=X.dtype)
             start = {
                 "weights_init": np.full(k, 1 / k, X.dtype),
+                "reg_covar": 1e-3,  # which float32 can resolve
                 "means_init": X[:: n // k][:k],
                 "precisions_init": np.array([precision / X.var(axis=0).mean()] * k),
             }

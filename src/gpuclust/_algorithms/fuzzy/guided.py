@@ -100,7 +100,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
         The "rbf" kernel's squared width, as a multiple of the data's total variance.
     n_init : int or "auto", default="auto"
         The number of starts. The first is the result of k-means, and any others are from k-means++. The one that
-        reaches the lowest objective without the filter is kept. "auto" is 5, falling to 1 where many clusters and
+        reaches the lowest objective without the filter is kept. "auto" is 10, falling to 1 where many clusters and
         features make a start costly.
     max_iter : int, default=300
         The most iterations for each start, without the filter.

@@ -42,7 +42,7 @@ class FuzzyCMeans(FuzzyModel):
         called as ``init(X, n_clusters, random_state=random_state)``, and returns them. The iterations are accelerated
         unless `init` is an array or a callable.
     n_init : int or "auto", default="auto"
-        The number of starts. The one that reaches the lowest objective is kept. "auto" is 5, falling to 1 where many
+        The number of starts. The one that reaches the lowest objective is kept. "auto" is 10, falling to 1 where many
         clusters and features make a start costly. An array of centroids always runs once.
     max_iter : int, default=300
         The most iterations for each start, and again for each larger subsample.

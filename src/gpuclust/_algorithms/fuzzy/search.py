@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,15 @@ from gpuclust._runtime.arrays import HostArray, contiguous, to_host
 
 # The work of a pass is its rows times the clusters times the values in a row, with PAIR_WORK more for the memberships.
 PAIR_WORK = 16
-CENTER_WORK = 256  # for each value of each centre; among sparse rows, that is most of the work
-MOST_AUTO_STARTS = 5  # the fuzzy optimum is not always near that of k-means, and more starts find it more often
-AUTO_STARTS_WORK = 1 << 26  # of one pass from each start; n_init="auto" takes only as many starts as this pays for
-SAMPLE_FOR_STARTS = 20_000  # rows, where starts are compared; fewer can't tell apart optima that differ by a percent
+CENTER_WORK = 512  # for each value of each centre; among sparse rows, that is most of the work
+MOST_AUTO_STARTS = 10  # the fuzzy optimum is not always near that of k-means, and more starts find it more often
+AUTO_STARTS_WORK = 1 << 27  # of one pass from each start; n_init="auto" takes only as many starts as this pays for
+SAMPLE_FOR_STARTS = 20_000  # rows, where starts are compared; more rank them better, and make each start slower
+SAMPLING_ERROR = (
+    0.04  # the share by which a sample of that size can misjudge one solution's objective against another's
+)
+SAME_OPTIMUM = 1e-4  # two solutions whose objectives differ by a smaller share than this are taken to be one
+MOST_FINALISTS = 4  # solutions that are compared on all the rows; each costs a pass
 
 
 def check_start_count(n_init: Any) -> int | None:
@@ -64,13 +68,33 @@ class Search:
         self, m: float, levels: list[Rows], starts: list[HostArray], avoids_collapse: bool
     ) -> loop.Solution | None:
         """Carry the best start up through the levels. With `avoids_collapse`, return None once two clusters merge."""
-        found = first_best(self._runs(levels[0], starts, m, avoids_collapse), len(starts), attrgetter("objective"))
+        if len(levels) == 1:
+            found = first_best(self._runs(levels[0], starts, m, avoids_collapse, 0.0), len(starts), _objective)
+        else:
+            found = self._best_on(levels[-1], list(self._runs(levels[0], starts, m, avoids_collapse, SAMPLING_ERROR)))
         for level in levels:
             if level is not levels[0]:
                 found = self._run(level, loop.Centers(found.centers, found.feature_weights), m)
             if avoids_collapse and _has_merged_clusters(level, loop.Centers(found.centers, found.feature_weights), m):
                 return None
         return found
+
+    def _best_on(self, rows: Rows, on_sample: list[loop.Solution]) -> loop.Solution:
+        """Return the best of a sample's solutions. Close ones are compared in a pass over all the rows."""
+        finalists: list[loop.Solution] = []
+        for found in sorted(on_sample, key=_objective):
+            if not finalists or (
+                _gap(found, finalists[-1]) > SAME_OPTIMUM and _gap(found, finalists[0]) < SAMPLING_ERROR
+            ):
+                finalists.append(found)
+        if len(finalists) == 1:
+            return finalists[0]
+        one_pass = replace(self, max_iter=1)
+
+        def objective_on_rows(found: loop.Solution) -> float:
+            return one_pass._run(rows, loop.Centers(found.centers, found.feature_weights), found.m).objective
+
+        return min(finalists[:MOST_FINALISTS], key=objective_on_rows)
 
     def _start_count(self, rows: Rows) -> int:
         """Return the number of starts. Given centres are one, and "auto" takes more where they cost little."""
@@ -86,14 +110,19 @@ class Search:
             return to_host(kmeans_centers(rows, self.k, self.starts.rng, self.metric))
         return to_host(self.starts.draw(rows, self.k, self.metric))
 
-    def _runs(self, rows: Rows, starts: list[HostArray], m: float, avoids_collapse: bool) -> Iterator[loop.Solution]:
-        """Yield the solution from each start. One of our own is given up once it can't beat the best so far."""
+    def _runs(
+        self, rows: Rows, starts: list[HostArray], m: float, avoids_collapse: bool, margin: float
+    ) -> Iterator[loop.Solution]:
+        """Yield the solution from each start.
+
+        One of our own starts is given up once it can't get within the share `margin` of the best objective so far.
+        """
         equal_weights = np.full(rows.n_features, 1 / rows.n_features if self.reweigh_on else 1.0)
         # Among several starts, one that stopped at its collapse could not be compared with the others.
         stops_at_collapse = avoids_collapse and len(starts) == 1
         least = math.inf
         for centers in starts:
-            to_beat = least if self.starts.name else math.inf
+            to_beat = least + margin * abs(least) if least < math.inf and self.starts.name else math.inf
             found = self._run(rows, loop.Centers(centers, equal_weights), m, to_beat, stops_at_collapse)
             least = min(least, found.objective)
             yield found
@@ -109,6 +138,15 @@ class Search:
         return loop.alternate(
             sweep, start, m, self.max_iter, self.tol, is_accelerated, reweigh, self.metric, to_beat, should_stop
         )
+
+
+def _objective(found: loop.Solution) -> float:
+    return found.objective
+
+
+def _gap(worse: loop.Solution, better: loop.Solution) -> float:
+    """Return the share by which one solution's objective is above another's."""
+    return (worse.objective - better.objective) / (abs(better.objective) or 1.0)
 
 
 def _has_merged_clusters(rows: Rows, centers: loop.Centers, m: float) -> bool:
