@@ -69,8 +69,7 @@ class GaussianMixture(DensityMixin, Estimator):
         How to find a start.
 
         - "kmeans" searches. It runs k-means with the features scaled and rotated in several ways, fits a mixture from
-        each result,
-          and keeps the most likely. On large X it does so on a subsample. Its iterations are accelerated.
+          each result, and keeps the most likely. On large X it does so on a subsample. Its iterations are accelerated.
         - "k-means++" puts the means on samples that lie far apart, and "random_from_data" on random samples. Each
           weight and covariance is that of the samples nearest the mean.
         - "random" gives each component a random share of every sample.
