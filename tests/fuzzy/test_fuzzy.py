@@ -191,6 +191,7 @@ def test_many_rows_are_sampled_first_and_still_end_at_a_fixed_point(host_path):
     model = FuzzyCMeans(4, random_state=0).fit(X)
     pulls = fuzzy_memberships(X, model.cluster_centers_, model.m_) ** model.m_
     assert_allclose(model.cluster_centers_, pulls.T @ X / pulls.sum(axis=0)[:, None], atol=1e-3)
+    assert_allclose(FuzzyCMeans(4, random_state=0).fit(csr_array(X)).objective_, model.objective_, rtol=1e-6)
     assert model.n_iter_ < 8 and adjusted_rand_score(groups, model.labels_) > 0.95
 
 

@@ -115,10 +115,10 @@ class KChoice(metaclass=PublicClass):
 
     def _verdict(self) -> str:
         """Return a few sentences that name the best k, and say whether it stands out."""
-        score = (
-            f"silhouette of {np.nanmax(self.silhouette):.3f}" if self.bic is None else f"BIC of {self.bic.min():.1f}"
-        )
-        best = f"k={self.best_k}, with a {score}"
+        if self.bic is None:
+            best = f"k={self.best_k}, with a silhouette of {np.nanmax(self.silhouette):.3f}"
+        else:
+            best = f"k={self.best_k}, with a BIC of {self.bic.min():.1f}"
         if self.stands_out:
             verdict = f"Best for {type(self.best_model).__name__}: {best}."
         elif self.bic is not None:

@@ -15,13 +15,11 @@ from gpuclust._runtime.arrays import Array, HostArray, as_float64, cast, device_
 from gpuclust._runtime.linalg import column_products, eigenvectors
 from gpuclust._runtime.tiles import IN_CACHE, fill_by_tiles
 
-NOISE_MARGIN = (
-    1.3  # a window's variance must pass the noise's by this factor to count as detail, as noise alone often does
-)
+# A window's variance must pass the noise's by this factor to count as detail, as noise alone often does.
+NOISE_MARGIN = 1.3
 LEAST_SLOPE = 0.2  # a window votes by 1 / (its slope + this); lower lets flat windows outvote those across an edge more
-LEAST_NOISE = (
-    1e-9  # on an axis, in units of the features' own noise; less is the rounding of features that move together
-)
+# The least noise on an axis, in units of the features' own noise; less is the rounding of features that move together.
+LEAST_NOISE = 1e-9
 
 
 class NoiseModel(NamedTuple):

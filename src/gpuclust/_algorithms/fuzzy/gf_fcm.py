@@ -43,7 +43,6 @@ def fit_gf_fcm(rows: Rows, layout: Layout, k: int, settings: Settings, rng: np.r
 
 def _iterate(fit: Fit, sweep: FilteredSweep, max_iter: int, tol: float) -> Fit:
     """Return the fit with its centres moved by up to `max_iter` filtered iterations. Its memberships are unchanged."""
-    start = loop.Centers(fit.solution.centers, fit.solution.feature_weights)
-    solution = loop.alternate(sweep, start, fit.m, max_iter, tol, is_accelerated=True)
+    solution = loop.alternate(sweep, fit.solution.state, fit.m, max_iter, tol, is_accelerated=True)
     loop.warn_if_unfinished(solution, "max_filter_iter")
     return replace(fit, solution=solution, n_iter=fit.n_iter + solution.n_iter)

@@ -32,9 +32,8 @@ from gpuclust._runtime.linalg import mean_and_variance
 AUTO_EPS = 0.01  # the ridge among neighbours, as a share of a feature's variance; more smooths across edges
 AUTO_FILTER_ITERATIONS = 150  # among neighbours; no objective must fall with the filter on, so more may not converge
 WINDOW_REACH = 3.0  # times the clusters' root-mean-square radius; a longer link can only join two of them
-ROWS_PER_LINK = (
-    4  # an average cluster has this many rows for each neighbour that is averaged, or links would span clusters
-)
+# An average cluster has this many rows for each neighbour that is averaged, or links would span clusters.
+ROWS_PER_LINK = 4
 LEAST_SPACING = 0.03  # of the clusters' radius; rows whose neighbours are nearer would hardly move, so are not averaged
 RIDGE_OF_NOISE = 0.03  # the ridge on a layout: about the share of the noise's variance that cleaning leaves
 LEAST_RIDGE = 1e-6  # of a feature's variance, on a layout; it outweighs the rounding of running totals

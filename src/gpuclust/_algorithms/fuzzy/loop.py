@@ -44,6 +44,11 @@ class Solution:
     n_iter: int
     converged: bool
 
+    @property
+    def state(self) -> Centers:
+        """The centres and the feature weights, from which another run can start."""
+        return Centers(self.centers, self.feature_weights)
+
 
 def share_out(squared: Array, m: float) -> Array:
     """Return each row's memberships, in proportion to its squared distances to the centres ** (-1 / (m - 1)).
@@ -122,10 +127,9 @@ def alternate(
     n_kept = count(1)
 
     def has_converged(step: Step[Centers], earlier: Step[Centers] | None) -> bool:
-        is_checked = next(n_kept) % STOP_INTERVAL == 0
-        return (earlier is not None and step.change < tol) or bool(
-            should_stop and is_checked and should_stop(step.updated)
-        )
+        if earlier is not None and step.change < tol:
+            return True
+        return should_stop is not None and next(n_kept) % STOP_INTERVAL == 0 and should_stop(step.updated)
 
     coordinates = _Offsets(start.points, metric) if is_accelerated else None
     run = iterate(update, start, max_iter, has_converged, coordinates, "fuzzy c-means", to_beat)

@@ -24,9 +24,7 @@ CENTER_WORK = 512  # for each value of each centre; among sparse rows, that is m
 MOST_AUTO_STARTS = 10  # the fuzzy optimum is not always near that of k-means, and more starts find it more often
 AUTO_STARTS_WORK = 1 << 27  # of one pass from each start; n_init="auto" takes only as many starts as this pays for
 SAMPLE_FOR_STARTS = 20_000  # rows, where starts are compared; more rank them better, and make each start slower
-SAMPLING_ERROR = (
-    0.04  # the share by which a sample of that size can misjudge one solution's objective against another's
-)
+SAMPLING_ERROR = 0.04  # the share by which such a sample can misjudge one solution's objective against another's
 SAME_OPTIMUM = 1e-4  # two solutions whose objectives differ by a smaller share than this are taken to be one
 MOST_FINALISTS = 4  # solutions that are compared on all the rows; each costs a pass
 
@@ -74,25 +72,24 @@ class Search:
             found = self._best_on(levels[-1], list(self._runs(levels[0], starts, m, avoids_collapse, SAMPLING_ERROR)))
         for level in levels:
             if level is not levels[0]:
-                found = self._run(level, loop.Centers(found.centers, found.feature_weights), m)
-            if avoids_collapse and _has_merged_clusters(level, loop.Centers(found.centers, found.feature_weights), m):
+                found = self._run(level, found.state, m)
+            if avoids_collapse and _has_merged_clusters(level, found.state, m):
                 return None
         return found
 
     def _best_on(self, rows: Rows, on_sample: list[loop.Solution]) -> loop.Solution:
         """Return the best of a sample's solutions. Close ones are compared in a pass over all the rows."""
-        finalists: list[loop.Solution] = []
-        for found in sorted(on_sample, key=_objective):
-            if not finalists or (
-                _gap(found, finalists[-1]) > SAME_OPTIMUM and _gap(found, finalists[0]) < SAMPLING_ERROR
-            ):
+        best, *others = sorted(on_sample, key=_objective)
+        finalists = [best]
+        for found in others:
+            if _gap(found, best) < SAMPLING_ERROR and _gap(found, finalists[-1]) > SAME_OPTIMUM:
                 finalists.append(found)
         if len(finalists) == 1:
             return finalists[0]
         one_pass = replace(self, max_iter=1)
 
         def objective_on_rows(found: loop.Solution) -> float:
-            return one_pass._run(rows, loop.Centers(found.centers, found.feature_weights), found.m).objective
+            return one_pass._run(rows, found.state, found.m).objective
 
         return min(finalists[:MOST_FINALISTS], key=objective_on_rows)
 

@@ -25,9 +25,8 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._ops.mixture import Components, MixtureSums, mixture_sums
 from gpuclust._runtime.arrays import HostArray, to_host
 
-LEAST_GAIN = (
-    1e-6  # in mean log-likelihood, by which a later start must win, or rounding would choose between equal ones
-)
+# The mean log-likelihood by which a later start must win, or rounding would choose between equal ones.
+LEAST_GAIN = 1e-6
 INIT_PARAMS = "kmeans", "k-means++", "random", "random_from_data"
 ROWS_PER_FEATURE = 8  # for each full covariance, in the smallest sample; with fewer, overfitting would rank the starts
 SEARCH_ITERATIONS = 100  # the most for each view and each sample

@@ -92,9 +92,7 @@ class Scratch(NamedTuple):
     pulls: HostArray  # (centres, 16) weight * membership ** m
     masses: HostArray  # (centres, 16) each lane's running sum of pulls
     squares: HostArray  # (features, 16) each lane's running sum of all pulls * x²
-    sums: (
-        HostArray  # (centres, values) running sums of pull * x: for each feature and lane if narrow, else each feature
-    )
+    sums: HostArray  # running sums of pull * x: (centres, features * 16) if narrow, else (centres, padded features)
 
 
 class FuzzySweep:
