@@ -72,7 +72,7 @@ def test_the_first_bad_row_is_named():
     "call", [DBSCAN().fit, FuzzyCMeans().fit, lambda X: silhouette_score(X, GROUPS), lambda X: choose_k(X, [2])]
 )
 def test_other_algorithms_refuse_clearly(call):
-    with pytest.raises(TypeError, match="only KMeans, MiniBatchKMeans and PCA"):
+    with pytest.raises(TypeError, match="only KMeans, MiniBatchKMeans, GaussianMixture and PCA"):
         call(da.from_array(X, CHUNKS))
 
 
