@@ -19,6 +19,11 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def check_count_or_auto(value: Any, name: str, least: int = 1) -> int | None:
+    """Return a parameter as an int of at least `least`, or None for "auto". Raise a ValueError for anything else."""
+    return None if isinstance(value, str) and value == "auto" else check_count(value, f"{name}, if not 'auto',", least)
+
+
 def check_real(value: Any, name: str, *, at_least: float = -math.inf, above: float = -math.inf) -> float:
     """Return a parameter as a float, or raise a ValueError unless it is a finite number within the bounds."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan

@@ -6,7 +6,8 @@ Weights are whole numbers, so their sums are exact, and every path gives the sam
 from typing import NamedTuple, Protocol
 
 from gpuclust._ops.paths import kernels_for
-from gpuclust._runtime.arrays import Array
+from gpuclust._runtime.arrays import Array, namespace, row_numbers
+from gpuclust._runtime.scatter import sums_at
 
 LINK_WORK = 24  # what a link costs the portable path in a whole search, as a number of rows compared
 
@@ -25,6 +26,16 @@ class Graph(NamedTuple):
     @property
     def n_nodes(self) -> int:
         return int(self.strengths.shape[0])
+
+    def node_numbers(self) -> Array:
+        """Return 0, 1, 2 and so on, one for each node, as a new int32 array."""
+        return namespace(self.ends).astype(row_numbers(self.strengths), self.ends.dtype)
+
+    def link_owners(self) -> Array:
+        """Return the node at which each link starts, as int32."""
+        xp = namespace(self.ends)
+        n_ending = sums_at(self.starts[1:], None, self.ends.shape[0] + 1)[:-1]  # nodes whose links end before each
+        return xp.cumulative_sum(xp.astype(n_ending, xp.int32), dtype=xp.int32)
 
 
 class Kernels(Protocol):

@@ -8,6 +8,8 @@ host.
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from gpuclust._ops.paths import kernels_by_size
 from gpuclust._runtime.arrays import Array, HostArray
 
@@ -68,6 +70,11 @@ def mixture_sums(X: Array, weights: Array | None, components: Components, is_har
 def posterior(X: Array, components: Components, with_responsibilities: bool = False) -> Posterior:
     """Return each row's most likely component and log density, and on request its responsibilities."""
     return _kernels(X, components, USUAL_PASSES).posterior(X, components, with_responsibilities)
+
+
+def from_lower_triangles(matrices: HostArray) -> HostArray:
+    """Return a stack of symmetric matrices, of which a kernel has filled only the lower triangles."""
+    return np.where(np.tri(matrices.shape[1], dtype=bool), matrices, matrices.transpose(0, 2, 1))
 
 
 def _kernels(X: Array, components: Components, passes: int) -> Kernels:

@@ -13,13 +13,12 @@ from gpuclust._algorithms.fuzzy.gf_fcm import fit_gf_fcm
 from gpuclust._algorithms.fuzzy.guides import neighbor_index
 from gpuclust._algorithms.fuzzy.model import FuzzyModel
 from gpuclust._algorithms.fuzzy.prediction import memberships_near, memberships_on_layout
-from gpuclust._algorithms.fuzzy.search import check_start_count
 from gpuclust._algorithms.fuzzy.unfiltered import Fit, Settings
 from gpuclust._algorithms.fuzzy.windows import Layout, layout_of, masked_by, n_places
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count
 from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.parameters import check_count, check_real, random_generator
+from gpuclust._data.parameters import check_count, check_count_or_auto, check_real, random_generator
 from gpuclust._data.sparse import hold
 from gpuclust._data.validation import computable
 from gpuclust._index.points import LongPoints
@@ -414,7 +413,7 @@ class GuidedFuzzyCMeans(FuzzyModel):
             raise ValueError(f"weighted must be True or False, got {self.weighted!r}.")
         if self.kernel not in (None, *KERNELS):
             raise ValueError(f"kernel must be None, 'rbf' or 'diffusion', got {self.kernel!r}.")
-        averaging = _count_or_auto(self.averaging, "averaging", least=0)
+        averaging = check_count_or_auto(self.averaging, "averaging", least=0)
         if averaging is None:
             is_plain = not self.weighted and self.kernel is None
             averaging = AUTO_AVERAGING if is_plain and n_features <= MOST_AVERAGED_FEATURES else 0
@@ -425,19 +424,14 @@ class GuidedFuzzyCMeans(FuzzyModel):
             width=check_real(self.width, "width", above=0),
             n_neighbors=check_count(self.n_neighbors, "n_neighbors"),
             averaging=averaging,
-            n_init=check_start_count(self.n_init),
+            n_init=check_count_or_auto(self.n_init, "n_init"),
             max_iter=check_count(self.max_iter, "max_iter"),
             m=check_exponent(self.m),
             eps=None if self.eps == "auto" else check_real(self.eps, "eps, if not 'auto',", above=0),
-            passes=_count_or_auto(self.passes, "passes", least=0),
-            max_filter_iter=_count_or_auto(self.max_filter_iter, "max_filter_iter", least=1),
+            passes=check_count_or_auto(self.passes, "passes", least=0),
+            max_filter_iter=check_count_or_auto(self.max_filter_iter, "max_filter_iter", least=1),
             tol=check_real(self.tol, "tol", at_least=0),
         )
-
-
-def _count_or_auto(value: Any, name: str, least: int) -> int | None:
-    """Check an integer parameter and return it, or None for "auto"."""
-    return None if value == "auto" else check_count(value, f"{name}, if not 'auto',", least=least)
 
 
 def _varying_features(rows: Rows) -> Array:

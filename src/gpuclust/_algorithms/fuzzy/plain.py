@@ -6,12 +6,12 @@ from typing import Any, Self
 from gpuclust._algorithms.fuzzy import loop
 from gpuclust._algorithms.fuzzy.fuzziness import check_exponent, exponents_to_try, safe_exponent, warn_if_collapsed
 from gpuclust._algorithms.fuzzy.model import FuzzyModel
-from gpuclust._algorithms.fuzzy.search import Search, check_start_count
+from gpuclust._algorithms.fuzzy.search import Search
 from gpuclust._algorithms.kmeans.assignment import nearest_labels
 from gpuclust._algorithms.kmeans.seeding import SEEDING_BYTES_PER_ROW, check_cluster_count
 from gpuclust._algorithms.kmeans.starts import Starts
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.parameters import check_count, check_real, random_generator
+from gpuclust._data.parameters import check_count, check_count_or_auto, check_real, random_generator
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, item_size
@@ -135,7 +135,7 @@ class FuzzyCMeans(FuzzyModel):
         """
         given_m = check_exponent(self.m)
         starts = Starts(self.init, 1, random_generator(self.random_state))
-        n_starts = check_start_count(self.n_init)
+        n_starts = check_count_or_auto(self.n_init, "n_init")
         max_iter = check_count(self.max_iter, "max_iter")
         tol = check_real(self.tol, "tol", at_least=0)
         with self._training_points(X, sample_weight) as rows:

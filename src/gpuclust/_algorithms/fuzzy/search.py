@@ -14,7 +14,6 @@ from gpuclust._algorithms.kmeans.fit import kmeans_centers
 from gpuclust._algorithms.kmeans.levels import growing_samples
 from gpuclust._algorithms.kmeans.starts import Starts, first_best
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.parameters import check_count
 from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._runtime.arrays import HostArray, contiguous, to_host
 
@@ -27,11 +26,6 @@ SAMPLE_FOR_STARTS = 20_000  # rows, where starts are compared; more rank them be
 SAMPLING_ERROR = 0.04  # the share by which such a sample can misjudge one solution's objective against another's
 SAME_OPTIMUM = 1e-4  # two solutions whose objectives differ by a smaller share than this are taken to be one
 MOST_FINALISTS = 4  # solutions that are compared on all the rows; each costs a pass
-
-
-def check_start_count(n_init: Any) -> int | None:
-    """Check the `n_init` parameter, and return it, or None for "auto"."""
-    return None if isinstance(n_init, str) and n_init == "auto" else check_count(n_init, "n_init, if not 'auto',")
 
 
 @dataclass(frozen=True)

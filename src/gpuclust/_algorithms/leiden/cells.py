@@ -18,7 +18,6 @@ from gpuclust._ops.shared.tree import WIDE_FEATURES
 from gpuclust._runtime.arrays import Array, as_float64, cast, item_size, namespace, row_numbers, to_host
 from gpuclust._runtime.scatter import inverse_of
 from gpuclust._runtime.sorting import sort_by_label
-from gpuclust._runtime.sparse import is_sparse
 from gpuclust._runtime.tiles import run_tiles, take
 
 MOST_EXACT_ROWS = 15_000  # up to here, cells would save under a third of a fit
@@ -29,10 +28,8 @@ TRAINING_ITERATIONS = 8
 COPIES_PER_CELL = 3  # of the rows in its list, which its search holds
 
 
-def is_worth_cells(points: object, k: int) -> bool:
-    """Return whether these points are dense, wide and so many that a search of nearby cells pays."""
-    if not isinstance(points, Points) or is_sparse(points.X):
-        return False
+def is_worth_cells(points: Points, k: int) -> bool:
+    """Return whether these dense points are so wide and so many that a search of nearby cells pays."""
     return points.n_rows > MOST_EXACT_ROWS and points.X.shape[1] >= WIDE_FEATURES and k <= ROWS_PER_CELL
 
 

@@ -12,7 +12,7 @@ from gpuclust._algorithms.leiden import levels
 from gpuclust._algorithms.leiden.adjacency import given_links, open_adjacency, strongest_nodes
 from gpuclust._algorithms.leiden.graph import centralities, undirected_graph
 from gpuclust._algorithms.leiden.nodes import Nodes, elected, links_among, nearest_nodes, nodes_of, sample_silhouettes
-from gpuclust._algorithms.leiden.optimise import by_size, link_owners, modularity
+from gpuclust._algorithms.leiden.optimise import by_size, modularity
 from gpuclust._data.dataset import Block
 from gpuclust._data.in_memory import Rows
 from gpuclust._data.parameters import check_count, check_real, random_generator, with_jobs
@@ -355,7 +355,7 @@ class Leiden(ClusterMixin, IndexedEstimator):
         xp = namespace(graph.ends)
         n_rows = self._row_nodes.shape[0]
         with current_device(graph.ends):
-            owners, ends = (xp.take(self._node_rows, nodes) for nodes in (link_owners(graph), graph.ends))
+            owners, ends = (xp.take(self._node_rows, nodes) for nodes in (graph.link_owners(), graph.ends))
             order = xp.argsort(owners * n_rows + ends, stable=False)
             starts = xp.searchsorted(owners, xp.arange(n_rows + 1, device=device_of(owners)))
             weights = xp.take(graph.weights, order) * self._weight_unit

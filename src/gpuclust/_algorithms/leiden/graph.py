@@ -5,10 +5,9 @@ from functools import reduce
 from operator import add
 from typing import NamedTuple
 
-from gpuclust._algorithms.leiden.optimise import link_owners
 from gpuclust._ops.communities import Graph, kernels_on
 from gpuclust._ops.sums import order_free_sums
-from gpuclust._runtime.arrays import Array, device_of, namespace, row_numbers
+from gpuclust._runtime.arrays import Array, device_of, namespace
 from gpuclust._runtime.scatter import sums_at
 from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import take
@@ -81,14 +80,14 @@ def undirected_graph(n_nodes: int, links: Links, node_weights: Array | None) -> 
     starts = xp.cumulative_sum(xp.astype(sums_at(owners, None, n_nodes), xp.int64), include_initial=True)
     ends = take(xp.concat([seconds, firsts]), order)
     both_ways = Graph(starts, ends, take(weights, order), sums_at(owners, weights, n_nodes))
-    own_numbers = xp.astype(row_numbers(both_ways.strengths), xp.int32)
-    return kernels_on(both_ways).contracted(both_ways, own_numbers, n_nodes), unit  # which adds up the mutual links
+    # Contracting each node to itself adds up the mutual links.
+    return kernels_on(both_ways).contracted(both_ways, both_ways.node_numbers(), n_nodes), unit
 
 
 def within_communities(graph: Graph, labels: Array) -> Graph:
     """Return the graph without the links between communities. The nodes keep their strengths."""
     xp = namespace(labels)
-    is_inside = xp.take(labels, link_owners(graph)) == xp.take(labels, graph.ends)
+    is_inside = xp.take(labels, graph.link_owners()) == xp.take(labels, graph.ends)
     n_before = xp.cumulative_sum(xp.astype(is_inside, xp.int64), include_initial=True)
     return Graph(xp.take(n_before, graph.starts), graph.ends[is_inside], graph.weights[is_inside], graph.strengths)
 
@@ -97,7 +96,7 @@ def centralities(graph: Graph, labels: Array) -> Array:
     """Return how deep each node lies in its community: the weight of its walks of two links that stay inside."""
     xp = namespace(labels)
     inside = within_communities(graph, labels)
-    owners = link_owners(inside)
+    owners = inside.link_owners()
     if owners.shape[0] == 0:
         return xp.zeros_like(graph.strengths)
     strengths = sums_at(owners, inside.weights, graph.n_nodes)

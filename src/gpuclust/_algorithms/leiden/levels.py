@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._algorithms.leiden.graph import within_communities
-from gpuclust._algorithms.leiden.optimise import leiden, link_owners, modularity, renumbered
+from gpuclust._algorithms.leiden.optimise import leiden, modularity, renumbered
 from gpuclust._ops.communities import Graph, kernels_on
 from gpuclust._runtime.arrays import Array, namespace, row_numbers
 from gpuclust._runtime.scatter import least_at, written_at
@@ -50,11 +50,10 @@ class Ladder(NamedTuple):
 
 def ladder_of(graph: Graph, rng: np.random.Generator) -> Ladder:
     """Return the communities from a high resolution down, with one level for each number of them that occurs."""
-    xp = namespace(graph.ends)
     resolution = min(max(graph.n_nodes / NODES_PER_RESOLUTION, LEAST_TOP), MOST_TOP)
     finest = at_resolution(graph, resolution, rng, most_passes=1)
     merged = kernels_on(graph).contracted(graph, finest.labels, finest.n_clusters)
-    levels = [finest._replace(labels=xp.astype(row_numbers(merged.strengths), xp.int32))]
+    levels = [finest._replace(labels=merged.node_numbers())]
     while (resolution := resolution / STEP) >= LEAST_RESOLUTION and levels[-1].n_clusters > 1:
         level = at_resolution(merged, resolution, rng, levels[-1].labels, most_passes=1)
         if level.n_clusters != levels[-1].n_clusters:
@@ -123,7 +122,7 @@ def merged_down(graph: Graph, level: Level, count: int) -> Level:
         surplus = n_left - count
         has_links = merged.ends.shape[0] > 0
         firsts, seconds = _cheapest_pairs(merged, resolution, surplus) if has_links else _lightest(merged, surplus)
-        targets, n_left = renumbered(written_at(xp.astype(row_numbers(merged.strengths), xp.int32), seconds, firsts))
+        targets, n_left = renumbered(written_at(merged.node_numbers(), seconds, firsts))
         merged = kernels_on(merged).contracted(merged, targets, n_left)
         labels = xp.take(targets, labels)
     return Level(labels, count, resolution)
@@ -132,7 +131,7 @@ def merged_down(graph: Graph, level: Level, count: int) -> Level:
 def _cheapest_pairs(graph: Graph, resolution: float, surplus: int) -> tuple[Array, Array]:
     """Return some disjoint pairs of linked nodes to merge: the cheapest, and more while the surplus is large."""
     xp = namespace(graph.ends)
-    owners = link_owners(graph)
+    owners = graph.link_owners()
     is_forward = owners < graph.ends
     firsts, seconds, weights = owners[is_forward], graph.ends[is_forward], graph.weights[is_forward]
     price = resolution / float(xp.sum(graph.strengths))

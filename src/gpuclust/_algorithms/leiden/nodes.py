@@ -13,6 +13,7 @@ from gpuclust._data.sparse import hold
 from gpuclust._index.points import SearchPoints
 from gpuclust._index.protocol import NeighborIndex, without_self
 from gpuclust._index.repeats import copies_on_every_path
+from gpuclust._index.tree import TreeIndex
 from gpuclust._model.metrics import Metric
 from gpuclust._runtime.arrays import Array, as_float64, device_of, namespace, row_numbers, take_rows
 from gpuclust._runtime.linalg import weighted_mean
@@ -51,7 +52,7 @@ def links_among(index: NeighborIndex, metric: Metric, n_neighbors: int, rng: np.
         squared, itself = index.k_nearest(1)
         return Links(itself[:0, 0], itself[:0, 0], squared[:0, 0])
     k = min(n_neighbors + 1, points.n_rows)
-    is_approximate = is_worth_cells(points, k) and metric.table(points) is None
+    is_approximate = isinstance(index, TreeIndex) and index.norm is None and is_worth_cells(points, k)
     squared, neighbors = without_self(*(nearest_in_cells(points, k, rng) if is_approximate else index.k_nearest(k)))
     return neighbor_links(metric.from_squares(squared), neighbors)
 

@@ -33,7 +33,7 @@ def leiden(
     The search starts from `labels`, or else with each node alone.
     """
     if labels is None:
-        labels = _one_pass(graph, _own_numbers(graph), resolution, rng)
+        labels = _one_pass(graph, graph.node_numbers(), resolution, rng)
         most_passes -= 1
     best = modularity(graph, labels, resolution) if most_passes else 0.0
     for _ in range(most_passes):
@@ -51,14 +51,14 @@ def _one_pass(graph: Graph, labels: Array, resolution: float, rng: np.random.Gen
     """Improve the labels by moving nodes, then parts of communities, then groups of those parts, and so on."""
     xp = namespace(labels)
     price = resolution / (float(xp.sum(graph.strengths)) or 1.0)
-    node_of = _own_numbers(graph)  # for each original node, the node of the current graph that holds it
+    node_of = graph.node_numbers()  # for each original node, the node of the current graph that holds it
     while True:
         labels, _ = renumbered(_after_moves(graph, labels, price, rng))
         parts, n_parts = renumbered(_refined(graph, labels, price, rng))
         if n_parts == graph.n_nodes:
             return xp.take(labels, node_of)
         graph = kernels_on(graph).contracted(graph, parts, n_parts)
-        labels = written_at(_own_numbers(graph), parts, labels)
+        labels = written_at(graph.node_numbers(), parts, labels)
         node_of = xp.take(parts, node_of)
 
 
@@ -84,14 +84,14 @@ def _refined(graph: Graph, communities: Array, price: float, rng: np.random.Gene
     """
     xp = namespace(communities)
     kernels = kernels_on(graph)
-    parts = _own_numbers(graph)
+    parts = graph.node_numbers()
     is_joined = xp.zeros_like(parts, dtype=xp.bool)  # whether another node has chosen this one's part
     for nodes in _batches(graph, rng):
         nodes = nodes[~xp.take(is_joined, nodes)]
         totals = sums_at(parts, graph.strengths, graph.n_nodes)
         chosen = kernels.best_labels(graph, nodes, parts, totals, price, communities)
         # A node that is chosen must stay, or its part would fall apart. Of two that choose each other, the lower stays.
-        wishes = written_at(_own_numbers(graph), nodes, chosen)
+        wishes = written_at(graph.node_numbers(), nodes, chosen)
         is_yielding = (xp.take(wishes, chosen) == nodes) & (nodes <= chosen)
         is_joined = written_at(is_joined, chosen[~is_yielding], True)
         moves = ~is_yielding & ~xp.take(is_joined, nodes)
@@ -101,7 +101,7 @@ def _refined(graph: Graph, communities: Array, price: float, rng: np.random.Gene
 
 def _batches(graph: Graph, rng: np.random.Generator) -> Iterator[Array]:
     """Yield all the nodes, as int32, in random batches. They are hashed on their own device, so nothing is uploaded."""
-    nodes = _own_numbers(graph)
+    nodes = graph.node_numbers()
     xp = namespace(nodes)
     offset, first_factor, second_factor = (int(draw) | 1 for draw in rng.integers(2**62, size=3))
     mixed = (xp.astype(nodes, xp.int64) + offset) * first_factor  # the products are meant to wrap around
@@ -124,17 +124,10 @@ def modularity(graph: Graph, labels: Array, resolution: float) -> float:
 def connected_parts(graph: Graph, labels: Array) -> Array:
     """Return labels, counted from 0 in order of their first nodes, for the connected parts of the communities."""
     xp = namespace(labels)
-    owners = link_owners(graph)
+    owners = graph.link_owners()
     is_inside = (owners < graph.ends) & (xp.take(labels, owners) == xp.take(labels, graph.ends))
     roots = forests.kernels_like(owners).lowest_connected(graph.n_nodes, owners[is_inside], graph.ends[is_inside])
     return renumbered(roots)[0]
-
-
-def link_owners(graph: Graph) -> Array:
-    """Return the node at which each link starts, as int32."""
-    xp = namespace(graph.ends)
-    n_starting = sums_at(graph.starts[1:], None, graph.ends.shape[0] + 1)[:-1]  # nodes whose links end before each
-    return xp.cumulative_sum(xp.astype(n_starting, xp.int32), dtype=xp.int32)
 
 
 def renumbered(labels: Array) -> tuple[Array, int]:
@@ -158,7 +151,3 @@ def by_size(labels: Array, weights: Array | None) -> Array:
     )
     order = xp.take(by_first_node, xp.argsort(-xp.take(sizes, by_first_node), stable=True))
     return xp.take(inverse_of(xp.astype(order, xp.int32)), labels)
-
-
-def _own_numbers(graph: Graph) -> Array:
-    return namespace(graph.ends).astype(row_numbers(graph.strengths), graph.ends.dtype)

@@ -307,7 +307,8 @@ class GaussianMixture(DensityMixin, Estimator):
         Returns
         -------
         float
-            Minus twice the log-likelihood, plus the number of free parameters times the logarithm of that of samples.
+            Minus twice the log-likelihood, plus the number of free parameters times the logarithm of the number of
+            samples.
         """
         mean, n_samples = self._likelihood(X, sample_weight)
         return -2 * mean * n_samples + self._n_parameters() * math.log(n_samples)

@@ -39,7 +39,14 @@ from gpuclust._ops.cpu.simd import (
     widen,
 )
 from gpuclust._ops.cpu.tile import DOUBLE_TILE_ROWS, copy_to_panel, double_panel_tile, double_tile
-from gpuclust._ops.mixture import MOST_MAHALANOBIS, NEGLIGIBLE_SCORE, Components, MixtureSums, Posterior
+from gpuclust._ops.mixture import (
+    MOST_MAHALANOBIS,
+    NEGLIGIBLE_SCORE,
+    Components,
+    MixtureSums,
+    Posterior,
+    from_lower_triangles,
+)
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import run_all
 
@@ -87,11 +94,7 @@ def mixture_sums(X: HostArray, weights: HostArray | None, components: Components
 
     result_bytes = 8 * k * model.factors.shape[1] * pitch
     found = fold_stripes(stripe_sums, MixtureSums.combined_with, len(X), _work_per_row(model), STRIP_ROWS, result_bytes)
-    if components.is_diagonal:
-        products = found.products[:, 0, :d]
-    else:
-        lower = found.products[:, :d, :d]  # the kernel fills the lower triangles
-        products = np.where(np.tri(d, dtype=bool), lower, lower.transpose(0, 2, 1))
+    products = found.products[:, 0, :d] if components.is_diagonal else from_lower_triangles(found.products[:, :d, :d])
     return found._replace(sums=found.sums[:, :d], products=products)
 
 

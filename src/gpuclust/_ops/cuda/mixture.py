@@ -16,7 +16,7 @@ from gpuclust._ops.cuda.runtime import (
     wait_for_card,
     zeros,
 )
-from gpuclust._ops.mixture import NEGLIGIBLE_SCORE, Components, MixtureSums, Posterior
+from gpuclust._ops.mixture import NEGLIGIBLE_SCORE, Components, MixtureSums, Posterior, from_lower_triangles
 from gpuclust._runtime.arrays import Array, placed_like, to_host
 from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.threads import run_all, spans
@@ -41,8 +41,8 @@ def mixture_sums(X: Array, weights: Array | None, components: Components, is_har
     found = to_host(totals)
     table = found[:-1].reshape(k, -1)
     products = table[:, 1 + d :].reshape(components.factors.shape)
-    if not components.is_diagonal:  # the kernel fills the lower triangles
-        products = np.where(np.tri(d, dtype=bool), products, products.transpose(0, 2, 1))
+    if not components.is_diagonal:
+        products = from_lower_triangles(products)
     return MixtureSums(table[:, 0], table[:, 1 : 1 + d], products, float(found[-1]))
 
 

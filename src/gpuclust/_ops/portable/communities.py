@@ -1,7 +1,7 @@
 """Passes over a graph's links in parallel array steps. Links that belong together are found by sorting."""
 
 from gpuclust._ops.communities import Graph
-from gpuclust._runtime.arrays import Array, device_of, namespace, row_numbers
+from gpuclust._runtime.arrays import Array, device_of, namespace
 from gpuclust._runtime.scatter import least_at, sums_at
 
 NO_LABEL = 2**31 - 1
@@ -30,8 +30,7 @@ def best_labels(graph: Graph, nodes: Array, labels: Array, totals: Array, price:
 
 def contracted(graph: Graph, labels: Array, n_labels: int) -> Graph:
     xp = namespace(labels)
-    owners, _ = _links_of(graph, row_numbers(labels))
-    firsts, seconds = xp.take(labels, owners), xp.take(labels, graph.ends)
+    firsts, seconds = xp.take(labels, graph.link_owners()), xp.take(labels, graph.ends)
     is_between = firsts != seconds
     firsts, seconds, weights = _summed_by_pair(firsts[is_between], seconds[is_between], graph.weights[is_between])
     starts = xp.searchsorted(firsts, xp.arange(n_labels + 1, dtype=firsts.dtype, device=device_of(labels)))
