@@ -1,6 +1,7 @@
 """Fast, exact clustering for NumPy and CuPy arrays."""
 
 from gpuclust import backend, plot
+from gpuclust._algorithms.agglomerative.estimator import AgglomerativeClustering
 from gpuclust._algorithms.choose_k.result import KChoice
 from gpuclust._algorithms.choose_k.search import choose_k
 from gpuclust._algorithms.density.estimator import DBSCAN
@@ -24,6 +25,7 @@ __all__ = [
     "DBSCAN",
     "HDBSCAN",
     "PCA",
+    "AgglomerativeClustering",
     "ClusterLabelPropagation",
     "FuzzyCMeans",
     "GaussianMixture",

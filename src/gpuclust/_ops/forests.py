@@ -28,6 +28,13 @@ class Joined(NamedTuple):
     is_needed: Array  # whether each item's link is one of a forest that spans the sets; the others would close cycles
 
 
+class Dendrogram(NamedTuple):
+    """A binary tree of merges. Its nodes are the rows, followed by the edges in the order in which they are added."""
+
+    parents: Array  # int32; the root is its own parent
+    sizes: Array  # the weight of the rows under each node
+
+
 class CondensedTree(NamedTuple):
     """HDBSCAN's condensed tree. Its clusters have int32 numbers, in any order that puts children before parents."""
 
@@ -45,6 +52,12 @@ class Kernels(Protocol):
 
     def lowest_connected(self, n_items: int, firsts: Array, seconds: Array) -> Array:
         """Return the lowest item in each item's connected component, as int32, given the int32 ends of the links."""
+
+    def dendrogram(self, firsts: Array, seconds: Array, weights: Array) -> Dendrogram:
+        """Return the tree of merges that adding a spanning tree's int32 edges in this order makes.
+
+        There is at least one edge. Sums of the rows' float64 weights must be exact.
+        """
 
     def condense(self, edges: Edges, cores: Array, weights: Array, least_size: float) -> CondensedTree:
         """Return the condensed tree of a minimum spanning tree, whose edges come shortest first.

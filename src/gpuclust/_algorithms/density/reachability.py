@@ -91,7 +91,7 @@ def link_rows(rows: Rows, metric: Metric, min_samples: int, alpha: float) -> Lin
     repeats = None
     if metric.is_given:
         member_rows = None
-        index = _index_of_distances(rows, metric, present)
+        index = index_of_distances(rows, metric, present)
     else:
         member_rows = rows.whole.take(present)
         if repeats := metric.repeats(member_rows):
@@ -110,7 +110,7 @@ def link_rows(rows: Rows, metric: Metric, min_samples: int, alpha: float) -> Lin
     return linked if members.shape[0] == rows.n_rows else _with_other_rows(linked, rows, metric, present, repeats)
 
 
-def _index_of_distances(rows: Rows, metric: Metric, present: Array) -> NeighborIndex:
+def index_of_distances(rows: Rows, metric: Metric, present: Array) -> NeighborIndex:
     """Return an index of the `present` rows of precomputed distances, in which each link goes both ways."""
     points = metric.search_points(Block(undirected(rows.X, rows.largest_value), None, 0))
     return metric.index(points.take(present))

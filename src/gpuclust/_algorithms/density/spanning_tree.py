@@ -186,9 +186,9 @@ def spanning_tree(index: NeighborIndex, cores: Array, nearest: NearestRows | Non
     return shortest_first(*found)
 
 
-def shortest_first(*parts: Edges) -> Edges:
-    """Return the edges of all the parts, in order of length."""
+def shortest_first(*parts: Edges, is_stable: bool = False) -> Edges:
+    """Return the edges of all the parts, in order of length. With `is_stable`, equal ones keep their order."""
     xp = namespace(parts[0].lengths)
     lengths, firsts, seconds = (xp.concat(field) for field in zip(*parts, strict=True))
-    order = long_step(lambda: xp.argsort(lengths, stable=False), lengths)
+    order = long_step(lambda: xp.argsort(lengths, stable=is_stable), lengths)
     return Edges(take(lengths, order), take(cast(firsts, xp.int32), order), take(cast(seconds, xp.int32), order))

@@ -31,6 +31,7 @@ class Metric:
     measure = Measure.CHORD
     n_features: int | None = None  # of rows, where the metric sets it
     greatest_distance = math.inf
+    has_points = True  # whether distances rise with Euclidean ones between points, which have means
     is_embedded = False  # whether points differ from rows
     is_given = False  # whether X holds the distances themselves
 

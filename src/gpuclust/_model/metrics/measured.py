@@ -41,6 +41,8 @@ ROUNDING = 1e-6  # a distance no farther than this from 0 may be a rounded 0
 class _OnHost(Metric):
     """A metric whose searches compare its own distances, so that converting to or from "squares" changes nothing."""
 
+    has_points = False
+
     def squared_radius(self, distance: float, n_features: int) -> float:
         return distance
 

@@ -18,3 +18,7 @@ if TYPE_CHECKING:
     from gpuclust._ops.sparse.contract import Kernels
 
     _sparse: Kernels = sparse
+    from gpuclust._ops.cpu import linkage
+    from gpuclust._ops.linkage import Kernels as LinkageKernels
+
+    _linkage: LinkageKernels = linkage

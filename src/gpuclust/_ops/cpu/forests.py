@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._ops.cpu.jit import inline, kernel, read_only
-from gpuclust._ops.forests import CondensedTree, Edges, Joined
+from gpuclust._ops.forests import CondensedTree, Dendrogram, Edges, Joined
 from gpuclust._ops.portable import subtrees
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.threads import long_step
@@ -51,6 +51,24 @@ def lowest_connected(n_items: int, firsts: HostArray, seconds: HostArray) -> Hos
     parents = np.arange(n_items, dtype=np.int32)
     long_step(lambda: _link_all(read_only(firsts), read_only(seconds), parents), firsts)
     return parents
+
+
+def dendrogram(firsts: HostArray, seconds: HostArray, weights: HostArray) -> Dendrogram:
+    nodes = np.arange(2 * len(weights) - 1, dtype=np.int32)
+    tree = Dendrogram(nodes.copy(), np.resize(weights, len(nodes)))
+    long_step(lambda: _add_merges(read_only(firsts), read_only(seconds), nodes, tree), firsts)
+    return tree
+
+
+@kernel
+def _add_merges(firsts: HostArray, seconds: HostArray, tops: HostArray, tree: Dendrogram) -> None:
+    """Write a node of the tree for each edge. `tops` is a union-find, whose roots are the nodes with no parent yet."""
+    for edge in range(len(firsts)):
+        node = len(firsts) + 1 + edge
+        first = find_root(tops, firsts[edge])
+        second = find_root(tops, seconds[edge])
+        tops[first] = tops[second] = tree.parents[first] = tree.parents[second] = node
+        tree.sizes[node] = tree.sizes[first] + tree.sizes[second]
 
 
 def condense(edges: Edges, cores: HostArray, weights: HostArray, least_size: float) -> CondensedTree:
@@ -144,7 +162,7 @@ def _with_self_loops(edges: Edges, cores: HostArray, heavy_rows: HostArray) -> E
 
 
 @inline
-def _find_root(parents: HostArray, item: int) -> int:
+def find_root(parents: HostArray, item: int) -> int:
     """Return the root of an item's set, and halve the path to it."""
     parent = parents[item]
     while parent != item:
@@ -163,8 +181,8 @@ def _join_partners(partners: HostArray, parents: HostArray, is_needed: HostArray
     in the order of the sets' lowest items.
     """
     for item in range(len(partners)):
-        mine = _find_root(parents, item)
-        theirs = _find_root(parents, partners[item])
+        mine = find_root(parents, item)
+        theirs = find_root(parents, partners[item])
         is_needed[item] = mine != theirs
         parents[max(mine, theirs)] = min(mine, theirs)
     count = 0
@@ -181,8 +199,8 @@ def _join_partners(partners: HostArray, parents: HostArray, is_needed: HostArray
 def _link_all(firsts: HostArray, seconds: HostArray, parents: HostArray) -> None:
     """Join the ends of each link in the union-find `parents`, and leave each item pointing at its set's lowest."""
     for link in range(len(firsts)):
-        first = _find_root(parents, firsts[link])
-        second = _find_root(parents, seconds[link])
+        first = find_root(parents, firsts[link])
+        second = find_root(parents, seconds[link])
         parents[max(first, second)] = min(first, second)
     for item in range(len(parents)):
         parents[item] = parents[parents[item]]  # a parent is lower, so it points at the root already
@@ -215,7 +233,7 @@ def _condense(
         if n_met:
             count = _merge_clusters(sets, n_met, level, clusters, count)
         for edge in range(start, stop):
-            root = _find_root(sets.parents, firsts[edge])
+            root = find_root(sets.parents, firsts[edge])
             if sets.sizes[root] >= least_size and sets.last_waiting[root] >= 0:
                 count = _admit_waiting_rows(sets, root, level, rows, clusters, count)
         start = stop
@@ -225,8 +243,8 @@ def _condense(
 @inline
 def _join_sets(sets: Sets, first: int, second: int, n_met: int) -> int:
     """Join the sets of two rows, and move their clusters to `sets.met`, which has `n_met`. Return its new length."""
-    kept = _find_root(sets.parents, first)
-    hung = _find_root(sets.parents, second)
+    kept = find_root(sets.parents, first)
+    hung = find_root(sets.parents, second)
     if kept == hung:
         return n_met
     if sets.sizes[kept] < sets.sizes[hung]:
@@ -257,7 +275,7 @@ def _merge_clusters(sets: Sets, n_met: int, level: float, clusters: Clusters, co
     """
     first_new = count
     for index in range(n_met):
-        root = _find_root(sets.parents, sets.met[index, 0])
+        root = find_root(sets.parents, sets.met[index, 0])
         child = sets.met[index, 1]
         held = sets.cluster_of[root]
         if held < 0:

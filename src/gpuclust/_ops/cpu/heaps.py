@@ -33,6 +33,18 @@ def replace_top(distances: HostArray, rows: HostArray, size: int, distance: floa
 
 
 @inline
+def push(distances: HostArray, rows: HostArray, size: int, distance: float, row: int) -> None:
+    """Add a neighbour to the heap of the first `size` items, and sift it up to its place."""
+    place = size
+    while place > 0 and is_after(distance, row, distances[(place - 1) // 2], rows[(place - 1) // 2]):
+        parent = (place - 1) // 2
+        distances[place] = distances[parent]
+        rows[place] = rows[parent]
+        place = parent
+    distances[place], rows[place] = distance, row
+
+
+@inline
 def sort_heap(distances: HostArray, rows: HostArray) -> None:
     """Sort a heap in place, nearest first."""
     for size in range(len(rows) - 1, 0, -1):

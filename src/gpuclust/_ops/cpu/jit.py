@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from gpuclust._ops import linkage
 from gpuclust._ops.cpu.numba_internals import KERNEL_OPTIONS, STEP_OPTIONS, cache_on_disk, is_on_disk
 from gpuclust._ops.shared import exact
 from gpuclust._ops.shared.points import Points
@@ -43,7 +44,8 @@ _compiled = partial(numba.njit, nogil=True, error_model="numpy")
 _specialised: dict[Any, Callable[..., Any]] = {}
 
 # Let kernels call these plain Python functions.
-for _function in (exact.bins_for, exact.two_sum, exact.halves, exact.two_product, exact.quotient):
+_EXACT = exact.bins_for, exact.two_sum, exact.halves, exact.two_product, exact.quotient
+for _function in (*_EXACT, linkage.ward_cost, linkage.cost_after_merge):
     register_jitable(forceinline=True, error_model="numpy", **STEP_OPTIONS)(_function)
 
 

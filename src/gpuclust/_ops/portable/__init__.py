@@ -7,12 +7,14 @@ contracts.
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # these assignments make mypy check the modules against their contracts
+    from gpuclust._ops.linkage import Kernels as LinkageKernels
     from gpuclust._ops.paths import Path
     from gpuclust._ops.portable import (
         communities,
         distances,
         forests,
         fuzzy,
+        linkage,
         mixture,
         nearest,
         neighbors,
@@ -24,3 +26,4 @@ if TYPE_CHECKING:  # these assignments make mypy check the modules against their
 
     _: Path = (nearest, sums, seeding, distances, fuzzy, mixture, neighbors, forests, communities)
     _sparse: Kernels = sparse
+    _linkage: LinkageKernels = linkage

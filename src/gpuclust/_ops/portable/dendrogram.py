@@ -7,18 +7,12 @@ by its *rank*, its place in the order of length. Its subtree reaches to the near
 
 from typing import NamedTuple
 
+from gpuclust._ops.forests import Dendrogram
 from gpuclust._runtime.arrays import Array, device_of, namespace, row_numbers
 from gpuclust._runtime.scatter import chain_ends, inverse_of, least_at, written_at
 from gpuclust._runtime.sorting import ranks_among
 
 END = 2**31 - 1  # the rank in the gaps at both ends of a line, which is higher than any edge's
-
-
-class Dendrogram(NamedTuple):
-    """A binary tree of merges. Its nodes are the rows, followed by the edges in order of rank."""
-
-    parents: Array  # int32; the root is its own parent
-    sizes: Array  # the weight of the rows under each node
 
 
 class _Line(NamedTuple):

@@ -1,7 +1,7 @@
 """Joining components and condensing a spanning tree, in parallel array steps."""
 
 from gpuclust._ops.forests import CondensedTree, Edges, Joined
-from gpuclust._ops.portable.dendrogram import dendrogram
+from gpuclust._ops.portable.dendrogram import dendrogram as dendrogram
 from gpuclust._ops.portable.subtrees import beats_descendants as beats_descendants
 from gpuclust._ops.portable.subtrees import highest_marked as highest_marked
 from gpuclust._ops.portable.subtrees import subtree_least as subtree_least
