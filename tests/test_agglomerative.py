@@ -14,7 +14,8 @@ from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.neighbors import kneighbors_graph
 
 from gpuclust import AgglomerativeClustering, backend
-from gpuclust._algorithms.agglomerative import partners, ward
+from gpuclust._algorithms.agglomerative import ward
+from gpuclust._index import partners
 
 LINKAGES = ["ward", "single", "average", "complete"]
 X, GROUPS = blobs([[0, 0, 9], [9, 0, 0], [0, 9, 0]], [50, 40, 30], 1.0)

@@ -5,17 +5,23 @@ distances stand in their place. Every decision is the reference's, and what an i
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from gpuclust._index.points import SearchPoints
 from gpuclust._ops.forests import Edges
 from gpuclust._runtime.arrays import Array, namespace, row_numbers
-from gpuclust._runtime.memory import require_memory
-from gpuclust._runtime.threads import long_step
+from gpuclust._runtime.memory import require_memory, tile_rows
+from gpuclust._runtime.progress import progress
+from gpuclust._runtime.settings import settings
+from gpuclust._runtime.threads import long_step, spans
 from gpuclust._runtime.tiles import map_tiles
 
 BYTES_PER_PAIR = 48  # of a radius search's result, while its pairs are listed, sorted and measured
 BYTES_PER_NEIGHBOR = 32  # of a search for the k nearest, for each query and each of its k neighbours
+# How many neighbours are held at once for each row of the index. Longer lists are found for a batch of rows at a time.
+HELD_NEIGHBORS = 32
+BYTES_PER_HELD_NEIGHBOR = 96  # memory for one neighbour of one query, with all that is worked out from it
 
 
 class Pairs(NamedTuple):
@@ -123,6 +129,25 @@ def require_room_for_neighbors(queries: SearchPoints, k: int) -> None:
     """Refuse a search for the k nearest whose result would not fit."""
     purpose = f"Finding {k:,} neighbours for each of {queries.n_rows:,} rows"
     require_memory(BYTES_PER_NEIGHBOR * queries.n_rows * k, purpose, queries.X)
+
+
+def nearest_in_batches(index: NeighborIndex, k: int, queries: SearchPoints | None) -> Iterator[tuple[Array, Array]]:
+    """Yield the squared distances and the numbers of the k nearest rows, for one batch of queries at a time.
+
+    The batches are sized so that memory doesn't grow with k. If `queries` is None, they are the index's own rows.
+    """
+    asking = index.points if queries is None else queries
+    affordable = (settings().memory_limit or math.inf) // (4 * BYTES_PER_HELD_NEIGHBOR)
+    held = min(HELD_NEIGHBORS * index.points.n_rows, affordable)
+    size = max(int(held) // k, tile_rows(asking.X, BYTES_PER_HELD_NEIGHBOR * k))
+    if size >= asking.n_rows:
+        yield index.k_nearest(k, queries)
+        return
+    batches = spans(asking.n_rows, size)
+    with progress("neighbours", len(batches)) as advance:
+        for batch in batches:
+            yield index.k_nearest(k, asking.take(batch))
+            advance()
 
 
 def without_self(squared: Array, indices: Array) -> tuple[Array, Array]:

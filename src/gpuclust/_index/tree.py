@@ -89,7 +89,7 @@ class TreeIndex:
         """Choose the path by the work of searching for these queries, and of building the tree if it is not built."""
         n, d = self.points.X.shape
         building = 0 if self._sorted else n // (8 * queries.n_rows)
-        comparisons = n if d >= WIDE_FEATURES else TYPICAL_COMPARISONS * (1 + building)
+        comparisons = typical_comparisons(self.points.X, building)
         passes = 4 if n * d < 1 << 16 else 1  # small searches are mostly Python
         return kernels_for("neighbors", queries.X, comparisons, passes)
 
@@ -173,6 +173,11 @@ class TreeBalls:
 
     def by_row(self, values: Array) -> Array:
         return take(values, self.balls.queries.position_of)
+
+
+def typical_comparisons(X: Array, building: int = 0) -> int:
+    """Estimate how many rows of X a query meets. `building` is its share of building the tree, in whole searches."""
+    return X.shape[0] if X.shape[1] >= WIDE_FEATURES else TYPICAL_COMPARISONS * (1 + building)
 
 
 def _as_points(rows: Points | Array) -> Points:

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import pdist, squareform
 
-from gpuclust._algorithms.agglomerative.partners import find_partners
 from gpuclust._algorithms.density.spanning_tree import shortest_first
+from gpuclust._index.partners import find_partners
 from gpuclust._ops import forests, linkage
 from gpuclust._ops.forests import Edges
 from gpuclust._ops.shared.rounding import FLOAT64_FLOOR, float64_tolerance
@@ -186,7 +186,7 @@ def _merge_few(limit: float, clusters: Clusters, record: Callable[[Edges], None]
     if clusters.n_clusters < 2:
         return clusters
     names, centers, weights = map(to_host, (clusters.names, clusters.centers, clusters.weights))
-    costs = linkage.ward_cost(cdist(centers, centers, "sqeuclidean"), weights[:, None], weights)
+    costs = linkage.ward_cost(squareform(pdist(centers, "sqeuclidean")), weights[:, None], weights)
     # SciPy may round a distance up, and the pair whose cost set the limit must still merge.
     limit = limit * (1 + float64_tolerance(centers.shape[1])) + FLOAT64_FLOOR
     found = linkage.kernels_like(weights).merge_by_chain(costs, weights.copy(), linkage.Rule.WARD, limit)

@@ -6,9 +6,8 @@ place: a few rows that lie far closer to each other than to any other row.
 
 from dataclasses import dataclass
 
-from gpuclust._algorithms.density.spanning_tree import nearest_in_batches
 from gpuclust._index.points import SearchPoints
-from gpuclust._index.protocol import NeighborIndex
+from gpuclust._index.protocol import NeighborIndex, nearest_in_batches
 from gpuclust._index.repeats import Repeats, all_repeats, repeats_by_chains
 from gpuclust._model.metrics import Metric
 from gpuclust._runtime.arrays import Array, device_of, joined, namespace, row_numbers

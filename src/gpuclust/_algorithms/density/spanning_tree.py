@@ -1,24 +1,19 @@
 """Core distances, and the minimum spanning tree under mutual reachability. Lengths are squared distances of points."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuclust._index.points import SearchPoints
-from gpuclust._index.protocol import NearestRows, NeighborIndex
+from gpuclust._index.protocol import NearestRows, NeighborIndex, nearest_in_batches
 from gpuclust._ops import forests
 from gpuclust._ops.forests import Edges
 from gpuclust._runtime.arrays import Array, cast, joined, namespace, take_rows
-from gpuclust._runtime.memory import tile_rows
 from gpuclust._runtime.progress import progress
 from gpuclust._runtime.scatter import sums_at
-from gpuclust._runtime.settings import settings
-from gpuclust._runtime.threads import long_step, spans
+from gpuclust._runtime.threads import long_step
 from gpuclust._runtime.tiles import take
 
-# How many neighbours are held at once for each row of the index. Longer lists are found for a batch of rows at a time.
-HELD_NEIGHBORS = 32
-BYTES_PER_NEIGHBOR = 96  # memory for one neighbour of one query, with all that is worked out from it
 # With weights, the first search finds this share more rows than usually suffice. More leaves fewer queries to repeat.
 SPARE_SHARE = 0.25
 # The factor by which k grows for queries whose k nearest weighed too little. More takes fewer, but larger, searches.
@@ -49,25 +44,6 @@ class Neighbors(NamedTuple):
         xp = namespace(self.squared)
         later = xp.where(self.running_weights[:, :-1] < float(weight), self.squared[:, 1:], xp.inf)
         return xp.concat([self.squared[:, :1], later], axis=1)
-
-
-def nearest_in_batches(index: NeighborIndex, k: int, queries: SearchPoints | None) -> Iterator[tuple[Array, Array]]:
-    """Yield the squared distances and the numbers of the k nearest rows, for one batch of queries at a time.
-
-    The batches are sized so that memory doesn't grow with k. If `queries` is None, they are the index's own rows.
-    """
-    asking = index.points if queries is None else queries
-    affordable = (settings().memory_limit or math.inf) // (4 * BYTES_PER_NEIGHBOR)
-    held = min(HELD_NEIGHBORS * index.points.n_rows, affordable)
-    size = max(int(held) // k, tile_rows(asking.X, BYTES_PER_NEIGHBOR * k))
-    if size >= asking.n_rows:
-        yield index.k_nearest(k, queries)
-        return
-    batches = spans(asking.n_rows, size)
-    with progress("neighbours", len(batches)) as advance:
-        for batch in batches:
-            yield index.k_nearest(k, asking.take(batch))
-            advance()
 
 
 def from_nearest_weighing(

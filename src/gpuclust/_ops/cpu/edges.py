@@ -11,14 +11,14 @@ import numpy as np
 from gpuclust._ops.cpu.jit import inline, kernel
 from gpuclust._ops.cpu.scan import (
     LARGEST_LIMIT,
-    LEAST_LIMIT,
-    LIMIT_ROUNDING,
     Extent,
+    Limiter,
     Meeting,
     Scan,
     Scratch,
     Side,
     could_scan,
+    limit_for,
     probed_packets,
     prunes_little,
     scan_blocks,
@@ -63,8 +63,7 @@ class _EdgeScanJob(NamedTuple):
     best: HostArray  # by position: the length that an edge must be under to be recorded
     points: Points
     order: HostArray
-    limit_factor: float  # a length times this, plus `limit_offset`, is a limit in the scan's frame with room for error
-    limit_offset: float
+    limiter: Limiter
 
 
 def shortest_edges(tree: Tree, outside: Outside, n_components: int, skipped: int) -> HostArray:
@@ -195,13 +194,12 @@ def _scan(tree: Tree, outside: Outside, bounds: HostArray) -> None:
     scan = Scan(tree, len(tree.X), is_symmetric=True)
     best = bounds[outside.components]
     is_wanted = (outside.partners < 0) & (outside.lengths < best)
-    factor = (1 + tree.error.relative + LIMIT_ROUNDING) * scan.scale**2
-    offset = tree.error.floor * scan.scale**2 + LEAST_LIMIT
+    factor, offset = scan.limiter
     with np.errstate(over="ignore"):
         limits = np.where(is_wanted, np.minimum(best * factor + offset, LARGEST_LIMIT), -np.inf)
     side = Side(tree.panels, len(tree.X), limits.astype(np.float32))
     scan.run_rounds(
-        _scan_outside, side, side, _EdgeScanJob(outside, bounds, best, tree.points, tree.order, factor, offset)
+        _scan_outside, side, side, _EdgeScanJob(outside, bounds, best, tree.points, tree.order, scan.limiter)
     )
     outside.lengths[is_wanted] = best[is_wanted]
 
@@ -253,4 +251,4 @@ def _record(job: _EdgeScanJob, limits: HostArray, position: int, length: float, 
         best[position] = bounds[own]
         outside.partners[position] = -1
     is_done = best[position] <= outside.lengths[position]
-    limits[position] = -np.inf if is_done else min(best[position] * job.limit_factor + job.limit_offset, LARGEST_LIMIT)
+    limits[position] = -np.inf if is_done else limit_for(best[position], job.limiter)

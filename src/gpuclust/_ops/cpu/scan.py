@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, step
+from gpuclust._ops.cpu.jit import aligned_zeros, inline, kernel, round_up, step
 from gpuclust._ops.cpu.queues import first_lanes
 from gpuclust._ops.cpu.simd import (
     LANE_NUMBERS,
@@ -63,6 +63,13 @@ class Side(NamedTuple):
     limits: HostArray  # by position, in the frame: a pair matters if its lower bound is within either row's limit
 
 
+class Limiter(NamedTuple):
+    """Turns the reference's squared distance into a limit in the frame, which allows for the error of the bounds."""
+
+    factor: float
+    offset: float
+
+
 class Extent(NamedTuple):
     """One task of a scan: the positions of a block of queries and of a block of rows."""
 
@@ -108,10 +115,23 @@ class Scan:
         self.is_symmetric = is_symmetric
         stride = -(-len(tree.panels) // FRAME_ROWS)
         self.scale = frame_of(tree.panels[::stride, :, 0]).scale
+        self.limiter = Limiter(
+            factor=(1 + tree.error.relative + LIMIT_ROUNDING) * self.scale**2,
+            offset=tree.error.floor * self.scale**2 + LEAST_LIMIT,
+        )
         fitting = min(BLOCK_VALUES // self.d, max(self.n, n_queries) // (4 * thread_count()))
         block = min(max(fitting, LEAST_BLOCK), MOST_BLOCK)
         self.block = 1 << (block.bit_length() - 1)  # rounded down to a power of two
         self._idle: list[Scratch] = []
+
+    def open_sides(self, tree: Tree, query_panels: HostArray) -> tuple[Side, Side]:
+        """Return the queries and the rows as the sides of a scan in which no query has a limit yet."""
+        # A limit of minus infinity wants no pair: that suits padding, and rows that aren't queries.
+        queries = Side(query_panels, self.n_queries, np.full(round_up(self.n_queries, LANES), np.inf, np.float32))
+        queries.limits[self.n_queries :] = -np.inf
+        if self.is_symmetric:
+            return queries, queries
+        return queries, Side(tree.panels, self.n, np.full(len(tree.order), -np.inf, np.float32))
 
     def rounds(self) -> Iterator[list[Extent]]:
         """Yield lists of tasks that can run at once, because no two of them write to the same block.
@@ -167,6 +187,12 @@ class Scan:
 
 def _extent(queries: slice, rows: slice) -> Extent:
     return Extent(queries.start, queries.stop, rows.start, rows.stop)
+
+
+@inline
+def limit_for(squared: float, limiter: Limiter) -> float:
+    """Return the limit that lets through every pair within this squared distance."""
+    return min(squared * limiter.factor + limiter.offset, LARGEST_LIMIT)
 
 
 def could_scan(queries: Tree) -> bool:

@@ -92,11 +92,7 @@ def _candidates(scan: Scan, tree: Tree, query_panels: HostArray, count: int) -> 
     heaps = _Candidates(
         np.full((n_positions, count), np.inf, np.float32), np.full((n_positions, count), NONE, np.int32)
     )
-    # A limit of minus infinity wants no pair: that suits padding, and rows that aren't queries.
-    queries = Side(query_panels, scan.n_queries, np.full(n_positions, np.inf, np.float32))
-    queries.limits[scan.n_queries :] = -np.inf
-    rows = queries if scan.is_symmetric else Side(tree.panels, scan.n, np.full(len(tree.order), -np.inf, np.float32))
-    scan.run_rounds(_keep_least, queries, rows, heaps)
+    scan.run_rounds(_keep_least, *scan.open_sides(tree, query_panels), heaps)
     return heaps
 
 
