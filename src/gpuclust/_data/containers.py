@@ -2,7 +2,9 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -84,3 +86,19 @@ def with_nan_for_missing(objects: HostArray) -> HostArray:
     """Return an array of objects with NaN for pandas' missing values, which neither convert nor compare."""
     pandas = sys.modules.get("pandas")
     return np.where(pandas.isna(objects), np.nan, objects) if pandas else objects
+
+
+def is_missing(objects: HostArray) -> HostArray:
+    """Return whether each of some objects is None, NaN or one of pandas' missing values."""
+    objects = with_nan_for_missing(objects)
+    return (objects != objects) | np.equal(objects, None)  # type: ignore[call-overload]
+
+
+def factorized(array: HostArray) -> tuple[HostArray, HostArray]:
+    """Return a vector's distinct items in order of appearance, and each item's place among them.
+
+    Hashing strings is several times quicker than sorting them, and also takes objects that have no order.
+    """
+    numbers: dict[Any, int] = defaultdict(count().__next__)
+    places = np.fromiter(map(numbers.__getitem__, array.tolist()), np.intp, len(array))
+    return np.fromiter(numbers, array.dtype, len(numbers)), places
