@@ -6,6 +6,7 @@ from gpuclust._algorithms.choose_k.search import choose_k
 from gpuclust._algorithms.density.estimator import DBSCAN
 from gpuclust._algorithms.density.hdbscan import HDBSCAN
 from gpuclust._algorithms.density.suggest_eps import suggest_eps
+from gpuclust._algorithms.dispersion import calinski_harabasz_score, davies_bouldin_score
 from gpuclust._algorithms.fuzzy.guided import GuidedFuzzyCMeans
 from gpuclust._algorithms.fuzzy.plain import FuzzyCMeans
 from gpuclust._algorithms.kmeans.estimator import KMeans
@@ -34,7 +35,9 @@ __all__ = [
     "MiniBatchKMeans",
     "NearestNeighbors",
     "backend",
+    "calinski_harabasz_score",
     "choose_k",
+    "davies_bouldin_score",
     "kmeans_plusplus",
     "plot",
     "silhouette_samples",

@@ -16,7 +16,12 @@ REPLACED = {
     "sklearn.cluster": ("KMeans", "MiniBatchKMeans", "kmeans_plusplus", "DBSCAN", "HDBSCAN"),
     "sklearn.decomposition": ("PCA",),
     "sklearn.mixture": ("GaussianMixture",),
-    "sklearn.metrics.cluster": ("silhouette_samples", "silhouette_score"),
+    "sklearn.metrics.cluster": (
+        "calinski_harabasz_score",
+        "davies_bouldin_score",
+        "silhouette_samples",
+        "silhouette_score",
+    ),
 }
 
 

@@ -27,6 +27,17 @@ def offsets_of(block: Block, origin: Array) -> "Offsets":
     return (SparseOffsets if is_sparse(block.X) else Offsets)(block, origin)
 
 
+def moved_block(block: Block, origin: Array) -> Block:
+    """Return a block of the rows minus an origin, in float64. Sparse rows gain values only where it is not 0."""
+    X = _sparse_less(block.X, origin) if is_sparse(block.X) else Offsets(block, origin).tile(slice(None))
+    return Block(X, block.weights, block.start)
+
+
+def _sparse_less(X: csr_array, origin: HostArray) -> csr_array:
+    """Return sparse rows minus one dense row, in float64."""
+    return as_float64(X) - csr_array(np.ones((X.shape[0], 1))) @ csr_array(origin[None, :])
+
+
 def vectors_per_pass(X: Array) -> int:
     """Return how many vectors these rows can be multiplied by for little more than the cost of one."""
     return 2 if is_sparse(X) else sys.maxsize
@@ -139,7 +150,7 @@ class SparseOffsets(Offsets):
         self.stored = as_float64(X)
         self.rest = np.where(is_moved, 0.0, self.origin)
         if is_moved.any():
-            self.stored = self.stored - csr_array(np.ones((n, 1))) @ csr_array(self.origin[None, :] * is_moved)
+            self.stored = _sparse_less(self.stored, self.origin * is_moved)
 
     def affine(self, basis: HostArray, offset: HostArray) -> HostArray:
         basis = contiguous(basis)

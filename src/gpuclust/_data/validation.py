@@ -188,8 +188,8 @@ def _as_floats(x: Any, name: str) -> Array:
         raise TypeError(f"{name} is sparse, and this call needs dense data. Pass {name}.{method}(){other_way}.")
     if compat.is_dask_array(x):
         raise TypeError(
-            f"{name} is a Dask array, which only KMeans, MiniBatchKMeans, GaussianMixture and PCA take. "
-            f"Pass {name}.compute()."
+            f"{name} is a Dask array. Of the estimators, only KMeans, MiniBatchKMeans, GaussianMixture and PCA take "
+            f"one. Pass {name}.compute()."
         )
     x = computable(x)
     if not is_foreign(x):
