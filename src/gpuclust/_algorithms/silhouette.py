@@ -5,13 +5,14 @@ over the distances: the sums are taken by *group*, a set of rows on which all th
 then adds its groups up into its clusters.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from operator import add
 from typing import Any
 
 from gpuclust._data.distances import check_complete
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.labels import encode_labels
+from gpuclust._data.labels import encode_labels, with_noise_as_cluster
 from gpuclust._data.parameters import check_count, random_generator, with_jobs
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._index.table import sums_by_group
@@ -192,6 +193,26 @@ def clustered_share(rows: Rows, codes: Array) -> float:
     return weighted_mean(as_float64(codes >= 0), rows.weights)
 
 
+def mean_and_error(scores: Array, weights: Array | None, n_present: int, is_weighted: bool) -> tuple[float, float]:
+    """Return the mean of some rows' silhouettes, and its standard error as an estimate for `n_present` rows.
+
+    The rows and `weights` come from `sample_by_weight`. A row of noise, whose silhouette is NaN, counts as 0.
+    """
+    xp = namespace(scores)
+    size = scores.shape[0]
+    scores = xp.where(xp.isnan(scores), 0.0, scores)
+    if size == n_present:
+        return weighted_mean(scores, weights), 0.0
+    # The finite population correction. Draws by weight may repeat, so they get none.
+    unsampled = 1 if is_weighted else 1 - size / n_present
+    return float(xp.mean(scores)), math.sqrt(float(xp.var(scores, correction=1)) * unsampled / size)
+
+
+def is_scored_by_moments(rows: Rows, metric: Metric, n_groups: int) -> bool:
+    """Return whether a query is sure to be compared only with each group's mean, and not with every row."""
+    return metric.measure == Measure.HALF_SQUARE and n_groups * rows.n_features <= MOST_MEAN_VALUES
+
+
 def silhouettes(rows: Rows, metric: Metric, labelings: Sequence[Array], queries: Array) -> list[Array]:
     """Return, for each labeling, the float64 scores of the query rows, or NaN where the label is -1.
 
@@ -256,7 +277,7 @@ def _sums_to_groups(
     is_cosine = metric.measure == Measure.HALF_SQUARE
     rows = rows.on_used_columns() if is_cosine else rows
     points = metric.search_points(rows.whole)
-    if is_cosine and (n_groups * rows.n_features <= MOST_MEAN_VALUES or metric.table(points) is None):
+    if is_scored_by_moments(rows, metric, n_groups) or (is_cosine and metric.table(points) is None):
         moments = _group_moments(points, rows, groups, n_groups)
         return _cosine_sums(points, moments, rows.values_per_row), batch
     if rows.has_long_integers and not metric.is_embedded and _is_rounding_harmless(rows, groups, n_groups):
@@ -386,7 +407,7 @@ class _Scorer:
 
 
 def cluster_codes(labels: Any, rows: Rows, noise: str) -> tuple[HostArray, Array]:
-    """Return the distinct labels other than -1, and each row's cluster as a number from 0, or -1 for noise.
+    """Return the labels of the clusters, and each row's cluster as a number from 0, or -1 for noise.
 
     With `noise="cluster"`, any noise becomes cluster 0, and the others move up by one. Labels that can have no
     silhouette are refused.
@@ -395,8 +416,8 @@ def cluster_codes(labels: Any, rows: Rows, noise: str) -> tuple[HostArray, Array
         raise ValueError(f"noise must be 'zero', 'exclude' or 'cluster', got {noise!r}.")
     classes, codes = encode_labels(labels, rows, "labels")
     xp = rows.xp
-    if noise == "cluster" and xp.any(codes < 0):
-        codes = codes + 1
+    if noise == "cluster":
+        classes, codes = with_noise_as_cluster(classes, codes)
     present = rows.present(codes)
     least, most = int(xp.min(present)), int(xp.max(present))
     if noise != "cluster" and least < 0 and classes.tolist() == [1]:

@@ -1,11 +1,11 @@
 """The result of `choose_k`, and its text and notebook views."""
 
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
 import numpy as np
 
+from gpuclust._algorithms.tables import as_html, as_text
 from gpuclust._model.pickling import PublicClass
 from gpuclust._runtime.arrays import HostArray
 
@@ -48,6 +48,16 @@ class KChoice(metaclass=PublicClass):
         the data, whichever scores more.
     bic : ndarray of shape (n_ks,) or None, default=None
         For each k, the Bayesian information criterion, if the estimator is a mixture. Lower is better.
+    davies_bouldin : ndarray of shape (n_ks,), default=None
+        For each k, the `davies_bouldin_score`. Lower is better. It is NaN where that function would refuse the labels.
+        Under cosine and haversine, it is that of the samples as unit vectors.
+    calinski_harabasz : ndarray of shape (n_ks,), default=None
+        For each k, the `calinski_harabasz_score`, taken in the same way. Higher is better.
+    stability : ndarray of shape (n_ks,) or None, default=None
+        For each k, how alike the clusters of different subsamples are, if `n_resamples` was given. As in Ben-Hur,
+        Elisseeff and Guyon (2002), two subsamples are compared on the samples that they share. This is the mean
+        adjusted Rand index of each subsample and the next: 1 for the same clusters, and about 0 for unrelated ones. It
+        is NaN for k=1.
 
     Attributes
     ----------
@@ -79,6 +89,9 @@ class KChoice(metaclass=PublicClass):
     best_model: Any
     baseline: float
     bic: HostArray | None = None
+    davies_bouldin: HostArray | None = None
+    calinski_harabasz: HostArray | None = None
+    stability: HostArray | None = None
 
     @property
     def runners_up(self) -> list[int]:
@@ -99,19 +112,12 @@ class KChoice(metaclass=PublicClass):
         return bool(self.silhouette[at] - 2 * self.standard_error[at] > self.baseline + LEAST_MARGIN)
 
     def __repr__(self) -> str:
-        table = [
-            "  ".join([f"{k:>6}", f"{silhouette:>16}", *(f"{cell:>12}" for cell in others), note]).rstrip()
-            for k, silhouette, *others, note in self._table()
-        ]
-        return "\n".join([self._verdict(), *table])
+        table = self._table()
+        return as_text(self._verdict(), table, flush_left=[len(table[0]) - 1])
 
     def _repr_html_(self) -> str:
-        header, *rows = (list(map(escape, row)) for row in self._table())
-        cells = [
-            f"<tr><th>{'</th><th>'.join(header)}</th></tr>",
-            *(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in rows),
-        ]
-        return f"<p>{escape(self._verdict())}</p><table>{''.join(cells)}</table>"
+        table = self._table()
+        return as_html(self._verdict(), table, flush_left=[len(table[0]) - 1])
 
     def _verdict(self) -> str:
         """Return a few sentences that name the best k, and say whether it stands out."""
@@ -133,14 +139,23 @@ class KChoice(metaclass=PublicClass):
 
     def _table(self) -> list[tuple[str, ...]]:
         """Return the cells of the table as text: a header, and then a row for each k."""
-        table: list[tuple[str, ...]] = [("k", "silhouette", "inertia", "")]
-        for k, silhouette, error, inertia in zip(
-            self.ks, self.silhouette, self.standard_error, self.inertia, strict=True
-        ):
-            notes = {"best": k == self.best_k, "runner-up": k in self.runners_up, "elbow": k == self.elbow_k}
-            score = f"{silhouette:.4f}" + (f" ± {error:.4f}" if error else "")
-            table.append((str(k), score, f"{inertia:.6g}", ", ".join(note for note, holds in notes.items() if holds)))
-        if self.bic is None:
-            return table
-        column = ["BIC", *(f"{value:.1f}" for value in self.bic)]
-        return [(*cells, bic, notes) for (*cells, notes), bic in zip(table, column, strict=True)]
+        columns = [["k", *map(str, self.ks)], ["silhouette"]]
+        for silhouette, error in zip(self.silhouette, self.standard_error, strict=True):
+            columns[1].append(f"{silhouette:.4f}" + (f" ± {error:.4f}" if error else ""))
+        curves = [
+            ("inertia", self.inertia, ".6g"),
+            ("Davies-Bouldin", self.davies_bouldin, ".4f"),
+            ("Calinski-Harabasz", self.calinski_harabasz, ".6g"),
+            ("stability", self.stability, ".3f"),
+            ("BIC", self.bic, ".1f"),
+        ]
+        for title, curve, form in curves:
+            if curve is not None:
+                columns.append([title, *(format(value, form) for value in curve)])
+        columns.append(["", *map(self._notes, self.ks)])
+        return list(zip(*columns, strict=True))
+
+    def _notes(self, k: int) -> str:
+        """Return the words that mark a k in the table."""
+        notes = {"best": k == self.best_k, "runner-up": k in self.runners_up, "elbow": k == self.elbow_k}
+        return ", ".join(note for note, holds in notes.items() if holds)

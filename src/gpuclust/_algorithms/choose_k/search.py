@@ -1,14 +1,14 @@
-"""`choose_k`: fitting each number of clusters, and scoring it by inertia and by silhouette."""
+"""`choose_k`: fitting each number of clusters, and scoring the fits."""
 
 import math
 from collections.abc import Iterable
-from operator import add
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from gpuclust._algorithms.choose_k.baseline import baseline
+from gpuclust._algorithms.choose_k.fitting import Fit, fit_each
 from gpuclust._algorithms.choose_k.pipelines import (
     clusterer_in,
     count_parameter,
@@ -19,17 +19,14 @@ from gpuclust._algorithms.choose_k.pipelines import (
     weight_argument,
 )
 from gpuclust._algorithms.choose_k.result import KChoice
+from gpuclust._algorithms.choose_k.stability import stability
+from gpuclust._algorithms.dispersion import Dispersion
 from gpuclust._algorithms.kmeans.estimator import KMeans
-from gpuclust._algorithms.silhouette import silhouettes
-from gpuclust._data.dataset import Block
+from gpuclust._algorithms.silhouette import mean_and_error, silhouettes
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.labels import encode_labels
 from gpuclust._data.parameters import check_count, random_generator
 from gpuclust._model.metrics import Metric
-from gpuclust._ops.sums import Moments, label_moments
 from gpuclust._runtime.arrays import Array, HostArray
-from gpuclust._runtime.linalg import weighted_mean
-from gpuclust._runtime.progress import progress
 
 # "auto" scores as many rows as make this many distances. More gives a smaller standard error, and takes longer.
 MOST_PAIRS = 2 * 10**9
@@ -40,14 +37,6 @@ LEAST_SAMPLE = 2000
 ELBOW_REACH = math.log(1.3)
 
 
-class _Fit(NamedTuple):
-    """The result of fitting one number of clusters."""
-
-    model: Any
-    labels: Array | None  # None if there are fewer than two clusters, which have no silhouette
-    inertia: float
-
-
 def choose_k(
     X: Any,
     ks: Iterable[int],
@@ -55,14 +44,18 @@ def choose_k(
     *,
     sample_weight: Any = None,
     sample_size: int | str | None = "auto",
+    n_resamples: int | None = None,
     random_state: Any = None,
     device: str | None = None,
 ) -> KChoice:
-    """Fit each number of clusters, and compare the fits by inertia and by silhouette.
+    """Fit each number of clusters, and compare the fits by their silhouettes and by other scores.
 
     The best k is the one with the highest mean silhouette. That is also compared with the silhouette of noise, to tell
     whether the data has clusters at all. For a `GaussianMixture`, whose clusters need not be round, the best k is the
     one with the lowest Bayesian information criterion (BIC).
+
+    The inertia, the Davies-Bouldin and Calinski-Harabasz scores and, on request, the stability are reported beside it.
+    They play no part in the choice.
 
     Parameters
     ----------
@@ -80,8 +73,11 @@ def choose_k(
     sample_size : int, "auto" or None, default="auto"
         How many samples to compute silhouettes for, each against all samples. "auto" scores all of up to about 44,000
         samples, and a subsample beyond that. None scores all. The fits always use every sample.
+    n_resamples : int, default=None
+        If given, also measure how stable each k is, by fitting it again to this many subsamples of 80% of the samples.
+        It must be at least 2, and 10 is usually enough. A sample that is drawn keeps its whole weight.
     random_state : int, Generator, RandomState or None, default=None
-        The source of the random draws for the subsample, the noise and the default estimator. An estimator that you
+        The source of the random draws for the subsamples, the noise and the default estimator. An estimator that you
         pass keeps its own.
     device : {"cpu", "cuda", "cuda:N", "auto"} or None, default=None
         Where to score, and to fit the default estimator. "auto" is a GPU if one works, and otherwise the CPU. None is
@@ -107,6 +103,8 @@ def choose_k(
     3
     """
     counts = _check_ks(ks)
+    if n_resamples is not None:
+        n_resamples = check_count(n_resamples, "n_resamples, if not None,", least=2)
     rng = random_generator(random_state)
     if estimator is None:
         estimator = KMeans(random_state=int(rng.integers(2**31)), device=device)
@@ -123,13 +121,14 @@ def choose_k(
         if counts[-1] > rows.n_present:
             raise ValueError(f"ks goes up to {counts[-1]}, which is more than the number of rows, {rows.n_present}.")
         queries, query_weights = rows.sample_by_weight(_sample_size(sample_size, rows.n_rows), rng)
-        points = Rows(metric.points(metric.exact_rows(rows).X), rows.weights)
+        exact = metric.exact_rows(rows)
+        points = exact.holding(metric.points(exact.X))
 
-        fits = _fit_each(clusterer, counts, X, fit_arguments, rows, points, metric)
+        fits = fit_each(clusterer, counts, X, sample_weight, rows)
         means, errors = _mean_silhouettes(fits, rows, metric, queries, query_weights)
-        inertias = np.array([fit.inertia for fit in fits.values()])
-        bic = np.array([fit.model.bic(X, **fit_arguments) for fit in fits.values()]) if is_mixture(clusterer) else None
-        best_k = counts[np.nanargmax(means) if bic is None else np.argmin(bic)]
+        inertias, davies_bouldin, calinski_harabasz = np.array([_spreads(fit, points, metric) for fit in fits]).T
+        bic = np.array([fit.model.bic(X, **fit_arguments) for fit in fits]) if is_mixture(clusterer) else None
+        best = int(np.nanargmax(means) if bic is None else np.argmin(bic))
         return KChoice(
             ks=np.array(counts),
             inertia=inertias,
@@ -137,71 +136,48 @@ def choose_k(
             standard_error=errors,
             n_scored=queries.shape[0],
             elbow_k=_elbow(counts, inertias),
-            best_k=best_k,
-            best_model=ending_in(fitted_steps, fits[best_k].model),
-            baseline=baseline(points, metric, best_k, rng),
+            best_k=counts[best],
+            best_model=ending_in(fitted_steps, fits[best].model),
+            baseline=baseline(points, metric, counts[best], rng),
             bic=bic,
+            davies_bouldin=davies_bouldin,
+            calinski_harabasz=calinski_harabasz,
+            # Its draws come last, so that asking for it changes no other result.
+            stability=None if n_resamples is None else stability(clusterer, counts, exact, n_resamples, rng),
         )
 
 
-def _fit_each(
-    clusterer: Any, ks: list[int], X: Any, fit_arguments: dict[str, Any], rows: Rows, points: Rows, metric: Metric
-) -> dict[int, _Fit]:
-    """Fit a clone of the clusterer to X for each k. `rows` is X once opened, and `points` is the metric's embedding."""
-    fits = {}
-    with progress("choose_k", len(ks)) as advance:
-        for k in ks:
-            model = clone(clusterer).set_params(**{count_parameter(clusterer): k})
-            classes, labels = encode_labels(model.fit_predict(X, **fit_arguments), rows, "labels")
-            inertia = rows.at_given_weights(_inertia(points, labels, len(classes), metric))
-            fits[k] = _Fit(model, labels if len(classes) > 1 else None, inertia)
-            advance()
-    return fits
-
-
 def _mean_silhouettes(
-    fits: dict[int, _Fit], rows: Rows, metric: Metric, queries: Array, query_weights: Array | None
+    fits: list[Fit], rows: Rows, metric: Metric, queries: Array, query_weights: Array | None
 ) -> tuple[HostArray, HostArray]:
-    """Return each fit's mean silhouette over the rows numbered in `queries`, and the standard error of that mean."""
-    labelings = {k: fit.labels for k, fit in fits.items() if fit.labels is not None}
+    """Return each fit's mean silhouette over the rows numbered in `queries`, and the standard error of that mean.
+
+    The mean is NaN for a fit of fewer than two clusters.
+    """
+    labelings = {place: fit.labels for place, fit in enumerate(fits) if fit.n_labels > 1}
     if not labelings:
         raise ValueError("No k gave more than one cluster, so there is no silhouette to choose by.")
-    scores = dict(zip(labelings, silhouettes(rows, metric, list(labelings.values()), queries), strict=True))
-    means, errors = np.array([_mean_and_error(scores.get(k), query_weights, rows) for k in fits]).T
+    means = np.full(len(fits), np.nan)
+    errors = np.zeros(len(fits))
+    for place, scores in zip(labelings, silhouettes(rows, metric, list(labelings.values()), queries), strict=True):
+        means[place], errors[place] = mean_and_error(scores, query_weights, rows.n_present, rows.is_weighted)
     return means, errors
 
 
-def _inertia(points: Rows, labels: Array, k: int, metric: Metric) -> float:
-    """Return the inertia of k clusters about their own means, leaving out noise, which has the label -1.
+def _spreads(fit: Fit, points: Rows, metric: Metric) -> tuple[float, float, float]:
+    """Return a fit's inertia, and its Davies-Bouldin and Calinski-Harabasz scores, or NaN where it has none.
 
-    It is computed from the labels, so that it means the same for any estimator.
+    They leave out noise. They are computed from the labels, so that they mean the same for any estimator.
     """
-
-    def block_moments(block: Block) -> Moments:
-        shifted = labels[block.start : block.start + block.n_rows] + 1  # noise becomes cluster 0
-        return label_moments(block.X, block.weights, shifted, k + 1)
-
-    moments = points.fold(block_moments, add)
-    centers = metric.project(moments.means, moments.means)
-    cluster_errors = moments.errors(centers)[1:]
-    return metric.inertia(points.at_given_weights(float(points.xp.sum(cluster_errors))))
-
-
-def _mean_and_error(scores: Array, weights: Array | None, rows: Rows) -> tuple[float, float]:
-    """Return the mean of some rows' silhouettes, and its standard error as an estimate for all rows.
-
-    A row of noise, whose silhouette is NaN, counts as 0. If `scores` is None, the mean is NaN.
-    """
-    if scores is None:
-        return math.nan, 0.0
-    xp = rows.xp
-    size = scores.shape[0]
-    scores = xp.where(xp.isnan(scores), 0.0, scores)
-    if size == rows.n_present:
-        return weighted_mean(scores, weights), 0.0
-    # The finite population correction. Draws by weight may repeat, so they get none.
-    unsampled = 1 - size / rows.n_rows if rows.weights is None else 1
-    return float(xp.mean(scores)), math.sqrt(float(xp.var(scores, correction=1)) * unsampled / size)
+    dispersion = Dispersion(points, fit.labels, fit.n_labels)
+    if dispersion.n_clusters == 0:
+        return 0.0, math.nan, math.nan
+    moments = dispersion.moments
+    cluster_errors = moments.errors(metric.project(moments.means, moments.means))
+    inertia = metric.inertia(points.at_given_weights(float(points.xp.sum(cluster_errors))))
+    if not dispersion.has_scores:
+        return inertia, math.nan, math.nan
+    return inertia, dispersion.davies_bouldin(), dispersion.calinski_harabasz()
 
 
 def _elbow(ks: list[int], inertia: HostArray) -> int | None:
