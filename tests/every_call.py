@@ -68,9 +68,17 @@ def silhouette(X, weights, labels, unit, device):
     )
 
 
+def explain(X, weights, labels, unit, device):
+    options = {"sample_weight": weights, "device": device}
+    found = gpuclust.describe(X, labels, **options)
+    figures = found.silhouette[0], found.typical_rows[0], found.differences[0, 0]
+    scores = gpuclust.calinski_harabasz_score(X, labels, **options), gpuclust.davies_bouldin_score(X, labels, **options)
+    return *scores, *map(float, figures)
+
+
 def choose_k(X, weights, labels, unit, device):
     choice = gpuclust.choose_k(X, [3], sample_weight=weights, random_state=0, device=device)
-    return float(choice.silhouette[0]), float(choice.inertia[0])
+    return float(choice.silhouette[0]), float(choice.inertia[0]), float(choice.davies_bouldin[0])
 
 
 def pca(X, weights, labels, unit, device):
@@ -109,6 +117,7 @@ CALLS = [
     neighbors,
     suggest_eps,
     silhouette,
+    explain,
     choose_k,
     pca,
     fuzzy,

@@ -24,6 +24,8 @@ def digest_of_everything(kernels, n_threads=3, random_state=0):
             gpuclust.Leiden(**seeded).fit(few[:600]).labels_,
             gpuclust.NearestNeighbors().fit(few).kneighbors()[0],
             gpuclust.choose_k(few, [3, 4], **seeded).silhouette,
+            np.array([gpuclust.calinski_harabasz_score(X, groups), gpuclust.davies_bouldin_score(X, groups)]),
+            gpuclust.describe(X, groups, sample_size=40, **seeded).differences,
             gpuclust.ClusterLabelPropagation(4, **seeded)
             .fit(few, np.where(few[:, 11] > 2, groups[:1500], -1))
             .transduction_,

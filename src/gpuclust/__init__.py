@@ -6,6 +6,8 @@ from gpuclust._algorithms.choose_k.search import choose_k
 from gpuclust._algorithms.density.estimator import DBSCAN
 from gpuclust._algorithms.density.hdbscan import HDBSCAN
 from gpuclust._algorithms.density.suggest_eps import suggest_eps
+from gpuclust._algorithms.describe.result import Description
+from gpuclust._algorithms.describe.summary import describe
 from gpuclust._algorithms.dispersion import calinski_harabasz_score, davies_bouldin_score
 from gpuclust._algorithms.fuzzy.guided import GuidedFuzzyCMeans
 from gpuclust._algorithms.fuzzy.plain import FuzzyCMeans
@@ -26,6 +28,7 @@ __all__ = [
     "HDBSCAN",
     "PCA",
     "ClusterLabelPropagation",
+    "Description",
     "FuzzyCMeans",
     "GaussianMixture",
     "GuidedFuzzyCMeans",
@@ -38,6 +41,7 @@ __all__ = [
     "calinski_harabasz_score",
     "choose_k",
     "davies_bouldin_score",
+    "describe",
     "kmeans_plusplus",
     "plot",
     "silhouette_samples",

@@ -198,6 +198,8 @@ DENSE_CALLS = {
     "suggest_eps": lambda X, labels: gpuclust.suggest_eps(X, sample_weight=1.0 + labels),
     "neighbors": searches,
     "silhouette": lambda X, labels: gpuclust.silhouette_samples(X, labels),
+    "Davies-Bouldin": gpuclust.davies_bouldin_score,
+    "describe": lambda X, labels: gpuclust.describe(X, labels, sample_size=30),
     "PCA": lambda X, labels: gpuclust.PCA(2).fit(X).score_samples(X),
     "fuzzy": fuzzy,
     "mixture": lambda X, labels: gpuclust.GaussianMixture(3, means_init=X[:3], max_iter=2).fit(X).predict_proba(X),
