@@ -4,7 +4,7 @@ import argparse
 import sys
 from functools import partial
 
-from bench import blas, choose_k, fuzzy, leiden, measure, mixture, neighbors, pca, silhouette, sparse
+from bench import blas, choose_k, explain, fuzzy, leiden, measure, mixture, neighbors, pca, silhouette, sparse
 from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
@@ -38,6 +38,7 @@ CPU_SUITES = {
     "mixture-fits": mixture.default_fits,
     "silhouette": silhouette.silhouette,
     "choose-k": choose_k.choose_k,
+    "explain": explain.explain,
     "pca": pca.pca,
     "sparse": sparse.sparse,
     "other-metrics": sparse.other_metrics,
