@@ -7,6 +7,9 @@ from gpuclust._algorithms.choose_k.search import choose_k
 from gpuclust._algorithms.density.estimator import DBSCAN
 from gpuclust._algorithms.density.hdbscan import HDBSCAN
 from gpuclust._algorithms.density.suggest_eps import suggest_eps
+from gpuclust._algorithms.describe.result import Description
+from gpuclust._algorithms.describe.summary import describe
+from gpuclust._algorithms.dispersion import calinski_harabasz_score, davies_bouldin_score
 from gpuclust._algorithms.fuzzy.guided import GuidedFuzzyCMeans
 from gpuclust._algorithms.fuzzy.plain import FuzzyCMeans
 from gpuclust._algorithms.kmeans.estimator import KMeans
@@ -27,6 +30,7 @@ __all__ = [
     "PCA",
     "AgglomerativeClustering",
     "ClusterLabelPropagation",
+    "Description",
     "FuzzyCMeans",
     "GaussianMixture",
     "GuidedFuzzyCMeans",
@@ -36,7 +40,10 @@ __all__ = [
     "MiniBatchKMeans",
     "NearestNeighbors",
     "backend",
+    "calinski_harabasz_score",
     "choose_k",
+    "davies_bouldin_score",
+    "describe",
     "kmeans_plusplus",
     "plot",
     "silhouette_samples",
