@@ -4,7 +4,20 @@ import argparse
 import sys
 from functools import partial
 
-from bench import blas, choose_k, explain, fuzzy, leiden, measure, mixture, neighbors, pca, silhouette, sparse
+from bench import (
+    agglomerative,
+    blas,
+    choose_k,
+    explain,
+    fuzzy,
+    leiden,
+    measure,
+    mixture,
+    neighbors,
+    pca,
+    silhouette,
+    sparse,
+)
 from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
@@ -28,6 +41,8 @@ CPU_SUITES = {
     "dbscan-wide": dbscan.wide,
     "hdbscan": hdbscan.fits,
     "leiden": leiden.leiden,
+    "ward": agglomerative.ward,
+    "linkages": agglomerative.linkages,
     "neighbors": neighbors.neighbors,
     "fuzzy": fuzzy.plain,
     "fuzzy-fits": fuzzy.default_fits,
@@ -57,6 +72,7 @@ if __name__ == "__main__":
     names = options.suites
     SUITES["everyday"] = partial(everyday, options.seed, options.count, options.files, options.calls)
     SUITES["sparse"] = partial(sparse.sparse, options.files)
+    SUITES["ward"] = partial(agglomerative.ward, options.files)
     SUITES["leiden"] = partial(leiden.leiden, options.files)
     SUITES["fuzzy-fits"] = partial(fuzzy.default_fits, options.files)
     SUITES["gpu"] = partial(gpu.everything, options.files)
@@ -74,6 +90,8 @@ if __name__ == "__main__":
             "superkmeans",
             "dbscan",
             "evoc",
+            "fastcluster",
+            "k-means-constrained",
             "scikit-fuzzy",
             "scikit-image",
             "dask",

@@ -52,6 +52,14 @@ def leiden(X, weights, labels, unit, device):
     )
 
 
+def agglomerative(X, weights, labels, unit, device):
+    answers = ()
+    for linkage in ("ward", "single", "average"):
+        model = gpuclust.AgglomerativeClustering(3, linkage=linkage, device=device).fit(X, sample_weight=weights)
+        answers += model.labels_, model.distances_, model.predict(X[:9]), model.cut(n_clusters=2).labels_
+    return answers
+
+
 def neighbors(X, weights, labels, unit, device):
     model = gpuclust.NearestNeighbors(radius=unit, device=device).fit(X)
     return *model.kneighbors(), *(found[0] for found in model.radius_neighbors(X))
@@ -114,6 +122,7 @@ CALLS = [
     dbscan,
     hdbscan,
     leiden,
+    agglomerative,
     neighbors,
     suggest_eps,
     silhouette,

@@ -22,6 +22,7 @@ def digest_of_everything(kernels, n_threads=3, random_state=0):
             gpuclust.DBSCAN(gpuclust.suggest_eps(few[:300])).fit(few).labels_,
             gpuclust.HDBSCAN().fit(few[:600]).outlier_scores_,
             gpuclust.Leiden(**seeded).fit(few[:600]).labels_,
+            gpuclust.AgglomerativeClustering().fit(few[:900]).distances_,
             gpuclust.NearestNeighbors().fit(few).kneighbors()[0],
             gpuclust.choose_k(few, [3, 4], **seeded).silhouette,
             np.array([gpuclust.calinski_harabasz_score(X, groups), gpuclust.davies_bouldin_score(X, groups)]),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import KINDS, awkward_rows, blobs, peak_bytes, same_partition, squared_distances
 from scipy.cluster import hierarchy
@@ -13,7 +14,7 @@ from sklearn import cluster
 from sklearn.feature_extraction.image import grid_to_graph
 from sklearn.neighbors import kneighbors_graph
 
-from gpuclust import AgglomerativeClustering, backend
+from gpuclust import AgglomerativeClustering, backend, choose_k, plot
 from gpuclust._algorithms.agglomerative import ward
 from gpuclust._index import partners
 
@@ -232,6 +233,16 @@ def test_a_merge_at_the_threshold_is_not_made():
     assert model.labels_.tolist() == [0, 0, 1, 1]
 
 
+@pytest.mark.parametrize("linkage", LINKAGES[1:])
+@pytest.mark.parametrize("container", [np.asarray, csr_array])
+def test_rounding_does_not_carry_a_merge_under_the_threshold(host_path, linkage, container):
+    no_shared_words = np.kron(np.eye(12), np.ones(5)) * np.random.default_rng(0).random(60)
+    model = AgglomerativeClustering(None, distance_threshold=1, linkage=linkage, metric="cosine")
+    assert model.fit(container(no_shared_words)).n_clusters_ == 12
+    unit_steps = np.tri(20) + 1000
+    assert model.set_params(metric="euclidean").fit(container(unit_steps)).n_clusters_ == 20
+
+
 @pytest.mark.parametrize("linkage", LINKAGES)
 def test_identical_rows(host_path, linkage):
     model = AgglomerativeClustering(3, linkage=linkage).fit(np.ones((5, 2)))
@@ -280,6 +291,7 @@ def test_a_row_of_weight_0_is_no_bridge():
         ({"n_clusters": None, "distance_threshold": -1}, "distance_threshold must be"),
         ({"n_clusters": 121}, "n_clusters=121 is more than"),
         ({"linkage": "median"}, "linkage must be one of"),
+        ({"memory": 5}, "memory must be"),
         ({"metric": "manhattan"}, "Ward's method needs means"),
         ({"linkage": "average", "connectivity": np.eye(120)}, "only with linkage='ward'"),
         ({"connectivity": np.eye(3)}, r"connectivity must have shape \(120, 120\)"),
@@ -294,3 +306,48 @@ def test_bad_parameters_are_named(parameters, message):
 def test_distances_that_cannot_fit_are_refused():
     with pytest.raises(MemoryError, match="Average linkage, which holds the distances between all 1,000,000 rows"):
         AgglomerativeClustering(linkage="average").fit(np.arange(1e6)[:, None])
+
+
+@pytest.mark.parametrize("linkage", LINKAGES)
+def test_long_integers_are_exact(linkage):
+    steps = np.random.default_rng(0).integers(10**6, size=(40, 1))
+    expected = hierarchy.linkage(steps, linkage)
+    model = AgglomerativeClustering(linkage=linkage).fit(1_790_000_000_000_000_000 + steps)
+    assert_allclose(model.linkage_matrix(), expected, rtol=1e-9)
+    assert_array_equal(model.predict(1_790_000_000_000_000_000 + steps), model.labels_)
+    both_sides = AgglomerativeClustering(linkage=linkage).fit(np.r_[2**62 + steps, -(2**62) - steps])
+    assert_allclose(both_sides.distances_[:-1:2], expected[:, 2], rtol=1e-9)
+
+
+def test_choose_k_builds_one_tree(monkeypatch):
+    fits, fit = [], AgglomerativeClustering.fit
+    monkeypatch.setattr(AgglomerativeClustering, "fit", lambda self, rows: fits.append(rows) or fit(self, rows))
+    choice = choose_k(X, range(2, 7), AgglomerativeClustering(None, distance_threshold=1))
+    assert len(fits) == 1 and choice.best_k == choice.best_model.n_clusters == 3
+    assert_allclose(choice.silhouette, choose_k(X, range(2, 7), cluster.AgglomerativeClustering()).silhouette)
+    assert same_partition(choice.best_model.predict(X), GROUPS)
+
+
+@pytest.mark.parametrize("n_leaves", [2, 12, 500])
+def test_the_dendrogram_is_the_top_of_scipys(n_leaves):
+    model = AgglomerativeClustering(3).fit(X[:60])
+    ax = plot.dendrogram(model, n_leaves=n_leaves, ax=Figure().subplots())
+    expected = hierarchy.dendrogram(model.linkage_matrix(), n_leaves, "lastp", no_plot=True)
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == expected["ivl"]
+    (lines,) = ax.collections
+    corners = sorted(tuple(line[1]) for line in lines.get_segments())
+    sides = zip(np.array(expected["icoord"])[:, 1:3].ravel(), np.array(expected["dcoord"])[:, 1:3].ravel(), strict=True)
+    assert_allclose(corners, sorted(((x - 5) / 10, y) for x, y in sides))
+    if n_leaves > 2:
+        assert len(np.unique(lines.get_colors(), axis=0)) == 4  # one for each cluster, and grey above them
+        assert model.distances_[-3] < ax.lines[0].get_ydata()[0] < model.distances_[-2]
+
+
+def test_a_dendrogram_shows_names_as_text_and_infinite_heights():
+    distances, names = csr_array(np.diag([1.0, 0, 2], k=1)), ["$a_$", r"$\frac{$", "<b>", "d"]
+    model = AgglomerativeClustering(linkage="single", metric="precomputed").fit(distances)
+    ax = plot.dendrogram(model, names=names, ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == names and 2 < ax.get_ylim()[1] < 3
+    with pytest.raises(ValueError, match="names must have 4 names"):
+        plot.dendrogram(model, names=names[:3])

@@ -17,6 +17,7 @@ from gpuclust import (
     DBSCAN,
     HDBSCAN,
     PCA,
+    AgglomerativeClustering,
     ClusterLabelPropagation,
     FuzzyCMeans,
     GaussianMixture,
@@ -42,6 +43,8 @@ def expected_failures(estimator):
     sparse_checks = {f"check_estimator_sparse_{form}": as_classifier for form in ("array", "matrix")}
     if isinstance(estimator, FuzzyCMeans | GuidedFuzzyCMeans):
         return random_seeding | sparse_checks
+    if isinstance(estimator, AgglomerativeClustering):
+        return weights_differ("it shuffles the rows, which number the clusters")
     if isinstance(estimator, HDBSCAN):
         return weights_differ("it shuffles the rows, which number the clusters") | sparse_checks
     return {} if isinstance(estimator, DBSCAN | PCA) or getattr(estimator, "n_components", 0) == 1 else random_seeding
@@ -54,6 +57,7 @@ def expected_failures(estimator):
         DBSCAN(),
         HDBSCAN(),
         Leiden(),
+        AgglomerativeClustering(),
         NearestNeighbors(),
         MiniBatchKMeans(3),
         PCA(),

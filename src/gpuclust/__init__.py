@@ -22,7 +22,7 @@ from gpuclust._algorithms.pca.estimator import PCA
 from gpuclust._algorithms.propagation.estimator import ClusterLabelPropagation
 from gpuclust._algorithms.silhouette import silhouette_samples, silhouette_score
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DBSCAN",

@@ -12,6 +12,7 @@ from gpuclust import (
     DBSCAN,
     HDBSCAN,
     PCA,
+    AgglomerativeClustering,
     GaussianMixture,
     GuidedFuzzyCMeans,
     KMeans,
@@ -79,7 +80,7 @@ def warm_kernels(device: str) -> None:
 
 
 def _warm_dense_kernels(X: HostArray) -> None:
-    """Run seeding, the silhouette, the soft models and the neighbour searches on wide rows and on two features."""
+    """Run seeding, the silhouette, the soft models, the searches and the linkages, on wide and on narrow rows."""
     labels = np.arange(300) % 2
     wide = X[:300]
     narrow = X[:300, :2]
@@ -96,6 +97,10 @@ def _warm_dense_kernels(X: HostArray) -> None:
         model.predict(few)
     HDBSCAN().fit(wide + labels[:, None] / 2)  # two groups, between which only a scan finds the shortest edge
     GuidedFuzzyCMeans(2, grid=(15, 20), n_init=1, max_iter=2, random_state=0).fit(narrow)
+    for many in (X[:1000], X[:1000, :2]):  # enough for Ward's method to take rounds
+        AgglomerativeClustering(linkage="ward").fit(many)
+    AgglomerativeClustering(linkage="single").fit(np.round(9 * narrow))  # whose edges tie
+    AgglomerativeClustering(connectivity=np.eye(300, k=1)).fit(narrow)
     GaussianMixture(2, random_state=0).fit_predict(narrow)
     DBSCAN(0.5, metric="manhattan").fit(narrow).predict(narrow)
     HDBSCAN(metric="manhattan").fit(narrow)

@@ -9,6 +9,7 @@ from cards import needs_counts
 
 import gpuclust
 from bench.workloads import mixture, noise
+from gpuclust._algorithms.agglomerative import ward
 from gpuclust._index.tree import TreeIndex
 
 pytestmark = [needs_counts, pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")]
@@ -195,6 +196,7 @@ DENSE_CALLS = {
     "DBSCAN": lambda X, labels: gpuclust.DBSCAN(0.05).fit(X).predict(X, n_neighbors=2),
     "HDBSCAN": weighted_hdbscan,
     "Leiden": lambda X, labels: gpuclust.Leiden(n_neighbors=5, resolution=0.1, random_state=0).fit(X).predict(X),
+    "single linkage": lambda X, labels: gpuclust.AgglomerativeClustering(linkage="single").fit(X).cut(n_clusters=5),
     "suggest_eps": lambda X, labels: gpuclust.suggest_eps(X, sample_weight=1.0 + labels),
     "neighbors": searches,
     "silhouette": lambda X, labels: gpuclust.silhouette_samples(X, labels),
@@ -216,6 +218,15 @@ def test_no_copy_to_or_from_the_host_grows_with_the_rows(cuda_path, name):
         X, labels = cuda_path.put(mixture(n, 3, 3)), cuda_path.put(LABELS[:n])
         copied.append(copied_bytes(partial(DENSE_CALLS[name], X, labels)))
     assert copied[1] - copied[0] < (9000 - 3000) / 2
+
+
+def test_wards_work_for_the_host_grows_only_with_the_rounds(cuda_path, monkeypatch):
+    """Each round reads a few figures, and the last few clusters are merged on the host."""
+    monkeypatch.setattr(ward, "FEW_CLUSTERS", 100)
+    fit = gpuclust.AgglomerativeClustering(3).fit
+    few, many = (calls_of(partial(fit, cuda_path.put(mixture(n, 2, 3)))) for n in (600, 3600))
+    assert max(copy.n_bytes for copy in many.copies if "H" in copy.direction) < 3600
+    assert many.device_calls < 3 * few.device_calls
 
 
 def test_pca_reads_its_rows_twice(cuda_path):

@@ -18,6 +18,7 @@ MODELS = [
     gpuclust.DBSCAN(2.0, min_samples=2),
     gpuclust.HDBSCAN(2),
     gpuclust.Leiden(2, n_neighbors=2, random_state=7),
+    gpuclust.AgglomerativeClustering(2),
     gpuclust.NearestNeighbors(n_neighbors=2, metric="euclidean"),
     gpuclust.FuzzyCMeans(2, m=1.5, n_init=5, random_state=7),
     gpuclust.GuidedFuzzyCMeans(

@@ -13,7 +13,7 @@ import pytest
 import gpuclust
 
 REPLACED = {
-    "sklearn.cluster": ("KMeans", "MiniBatchKMeans", "kmeans_plusplus", "DBSCAN", "HDBSCAN"),
+    "sklearn.cluster": ("KMeans", "MiniBatchKMeans", "kmeans_plusplus", "DBSCAN", "HDBSCAN", "AgglomerativeClustering"),
     "sklearn.decomposition": ("PCA",),
     "sklearn.mixture": ("GaussianMixture",),
     "sklearn.metrics.cluster": (

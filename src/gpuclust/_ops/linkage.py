@@ -1,7 +1,7 @@
 """The contract for the two ways of merging clusters that must go one merge at a time. Both run on the host.
 
 A cluster is named by one of its items. A merge is an edge between two names, whose length is the merge's *cost*, and
-the merged cluster keeps the first name. Every path returns the same bits.
+the merged cluster keeps the first name. Every path makes the same merges from the same costs.
 """
 
 from enum import IntEnum
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpuclust._ops.forests import Edges
-from gpuclust._ops.paths import kernels_for
+from gpuclust._ops.paths import kernels_by_size, kernels_for
 from gpuclust._runtime.arrays import HostArray
 
 MERGE_WORK = 8192  # what one merge costs the portable path in Python, as a number of rows compared
@@ -51,7 +51,10 @@ def cost_after_merge(
 
 
 class Kernels(Protocol):
-    """What the portable and the CPU path's `linkage` modules must define. They overwrite their arguments."""
+    """What the portable and the CPU path's `linkage` modules must define. Merging overwrites its arguments."""
+
+    def all_squared_distances(self, A: HostArray, B: HostArray) -> HostArray:
+        """Return the squared distance from each row of A to each of B, from float64 differences."""
 
     def merge_by_chain(self, costs: HostArray, weights: HostArray, rule: Rule, limit: float) -> Edges:
         """Return every merge that costs at most `limit`, from a symmetric float64 matrix of finite costs.
@@ -76,3 +79,13 @@ class Kernels(Protocol):
 def kernels_like(weights: HostArray) -> Kernels:
     """Return the kernels for merging clusters of these weights."""
     return kernels_for("linkage", weights[:, None], MERGE_WORK)
+
+
+def all_squared_distances(A: HostArray, B: HostArray) -> HostArray:
+    """Return the squared distance from each row of A to each of B, which are float64.
+
+    Products would be quicker, but differences keep the ties among whole numbers. The last bits may differ between
+    paths.
+    """
+    kernels: Kernels = kernels_by_size("linkage", A, len(B))
+    return kernels.all_squared_distances(A, B)

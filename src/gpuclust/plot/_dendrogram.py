@@ -7,18 +7,18 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._algorithms.agglomerative.estimator import AgglomerativeClustering
+from gpuclust._algorithms.tables import short_name
+from gpuclust._data.mixed import checked_names
 from gpuclust._data.parameters import check_count
 from gpuclust._runtime.arrays import HostArray, to_host
 from gpuclust.plot._style import COLORS, GREY, PLAIN_TEXT, axes
 
 MOST_TICKS = 80  # with more leaves than this, their names would overlap, and are left out
-MOST_LETTERS = 30  # of a sample's name; longer ones would squeeze the tree
+MOST_CHARACTERS = 30  # of a sample's name; longer ones would squeeze the tree
 SEVERAL = -1  # in place of the label of a node that holds more than one cluster
 
 
-def dendrogram(
-    model: AgglomerativeClustering, *, n_leaves: int = 30, names: Sequence[Any] | None = None, ax: Any = None
-) -> Any:
+def dendrogram(model: AgglomerativeClustering, *, n_leaves: int = 30, names: Any = None, ax: Any = None) -> Any:
     """Plot the highest merges of a fitted `AgglomerativeClustering`.
 
     Each leaf is a sample, or a group of samples with its size in brackets. So the plot reads the same for a million
@@ -59,16 +59,17 @@ def dendrogram(
     check_is_fitted(model)
     n_rows = model.n_leaves_
     n_leaves = min(check_count(n_leaves, "n_leaves", least=2), n_rows)
-    if names is not None and len(names) != n_rows:
-        raise ValueError(f"names must have one name for each of the {n_rows:,} samples, got {len(names):,}.")
+    names = range(n_rows) if names is None else checked_names(names, n_rows, "names")
     matrix = model.linkage_matrix()
     children = matrix[:, :2].astype(int)
     heights = np.r_[np.zeros(n_rows), matrix[:, 2]]  # by node
     heights = np.minimum(heights, 1.2 * heights.max(where=heights < np.inf, initial=0) or 1.0)  # parts of a graph
+    # Nodes are numbered in order of merging, so both the drawn merges and those that the cut undoes are the last ones.
     first_shown = len(heights) - (n_leaves - 1)
     first_undone = len(heights) - (model.n_clusters_ - 1)
     leaves = _leaves_in_order(children, first_shown)
-    labels = _labels_of(leaves, children, first_undone, to_host(model.labels_))
+    row_labels = to_host(model.labels_)
+    labels = {leaf: _label_under(leaf, children, row_labels) if leaf < first_undone else SEVERAL for leaf in leaves}
 
     ax = axes(ax)
     points = {leaf: (float(place), 0.0) for place, leaf in enumerate(leaves)}
@@ -105,17 +106,15 @@ def _leaves_in_order(children: HostArray, first_shown: int) -> list[int]:
     return leaves
 
 
-def _labels_of(nodes: list[int], children: HostArray, first_undone: int, row_labels: HostArray) -> dict[int, int]:
-    """Return each node's cluster, or `SEVERAL` for a merge that the cut undoes, as it does from `first_undone` on."""
-    labels = {}
-    for node in nodes:
-        # A row with no label is merged first, so the later child always leads to one that has.
-        row = node
-        while row >= len(row_labels):
-            pair = children[row - len(row_labels)]
-            row = pair[1] if pair[1] >= len(row_labels) or row_labels[pair[1]] >= 0 else pair[0]
-        labels[node] = int(row_labels[row]) if node < first_undone else SEVERAL
-    return labels
+def _label_under(node: int, children: HostArray, row_labels: HostArray) -> int:
+    """Return the label of the rows under a node that lies within one cluster."""
+    n_rows = len(row_labels)
+    while node >= n_rows:
+        earlier, later = children[node - n_rows]
+        if later < n_rows:  # of two rows that merge, at most one has the label -1
+            return int(max(row_labels[earlier], row_labels[later]))
+        node = later
+    return int(row_labels[node])
 
 
 def _draw_lines(ax: Any, lines: list[Any], colors: list[Any]) -> None:
@@ -125,16 +124,12 @@ def _draw_lines(ax: Any, lines: list[Any], colors: list[Any]) -> None:
     ax.autoscale_view()
 
 
-def _name_leaves(ax: Any, leaves: list[int], counts: HostArray, names: Sequence[Any] | None) -> None:
+def _name_leaves(ax: Any, leaves: list[int], counts: HostArray, names: Sequence[Any]) -> None:
     """Write under each leaf its sample's name, or the number of its samples. `counts` has that for each merge."""
     n_rows = len(counts) + 1
-    all_names = range(n_rows) if names is None else list(names)
 
     def text_of(leaf: int) -> str:
-        if leaf >= n_rows:
-            return f"({counts[leaf - n_rows]:,.0f})"
-        name = " ".join(str(all_names[leaf]).split())
-        return name if len(name) <= MOST_LETTERS else name[: MOST_LETTERS - 1] + "…"
+        return short_name(names[leaf], MOST_CHARACTERS) if leaf < n_rows else f"({counts[leaf - n_rows]:,.0f})"
 
     size = "small" if len(leaves) <= MOST_TICKS // 2 else "xx-small"
     ax.set_xticks(range(len(leaves)), list(map(text_of, leaves)), rotation=90, fontsize=size, **PLAIN_TEXT)

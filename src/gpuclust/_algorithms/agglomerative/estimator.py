@@ -30,6 +30,9 @@ from gpuclust._runtime.memory import require_memory
 from gpuclust._runtime.scatter import written_at
 
 BYTES_PER_ROW = 200  # for the merges and the tree
+# A height that falls short of the threshold by this share is taken to be at it. Texts with no word in common, for one,
+# are at a cosine distance of 1 only to within rounding.
+ROUNDING = 1e-12
 
 
 class AgglomerativeClustering(ClusterMixin, IndexedEstimator):
@@ -297,6 +300,8 @@ class AgglomerativeClustering(ClusterMixin, IndexedEstimator):
         check_choice(self.linkage, "linkage", ("ward", "single", "average", "complete"))
         check_choice(self.compute_full_tree, "compute_full_tree", ("auto", True, False))
         check_choice(self.compute_distances, "compute_distances", (True, False))
+        if not (isinstance(self.memory, str | None) or hasattr(self.memory, "cache")):
+            raise ValueError(f"memory must be None, a path or a joblib.Memory, got {self.memory!r}.")
         if self.linkage == "ward" and not metric.has_points:
             raise ValueError(
                 f"Ward's method needs means, so metric must be 'euclidean', 'cosine' or 'haversine', got "
@@ -335,7 +340,7 @@ def _check_count(n_clusters: int | None, n_present: int) -> None:
 
 def _count_at(heights: Array, threshold: float, n_present: int) -> int:
     """Return how many clusters the merges under this height leave. A row of weight 0 is never one of its own."""
-    return min(1 + int(namespace(heights).count_nonzero(heights >= threshold)), n_present)
+    return min(1 + int(namespace(heights).count_nonzero(heights >= threshold * (1 - ROUNDING))), n_present)
 
 
 def _labels(parents: Array, n_clusters: int, present: Array, unlabelled: Array) -> Array:

@@ -14,7 +14,6 @@ from gpuclust._algorithms.density.spanning_tree import cores_for_spanning_tree, 
 from gpuclust._data.dataset import Block
 from gpuclust._data.distances import check_complete
 from gpuclust._data.in_memory import Rows
-from gpuclust._index.centers import PreparedCenters
 from gpuclust._index.protocol import NeighborIndex
 from gpuclust._index.repeats import Repeats, copies_on_every_path
 from gpuclust._model.metrics import Metric
@@ -171,27 +170,26 @@ def _all_costs(members: Members, rule: Rule) -> HostArray:
     points = members.index.points if metric.is_given else metric.search_points(members.exact_block)
     table = metric.table(points)
     if table is None:
-        X = as_float64(metric.points(members.exact_block.X))
+        X = to_host(as_float64(metric.points(members.exact_block.X)))
     else:
-        X = weights
         points = table.as_queries(points)
 
-    def costs_from(part: slice) -> HostArray:
-        """Return the costs between some members and all those from the first of them on."""
+    def squares_from(part: slice) -> HostArray:
+        """Return the squared distances between some members and all those from the first of them on."""
         if table is None:
-            return to_host(metric.from_chords(PreparedCenters(X[part, :]).distances(X[part.start :, :]))).T
-        squared = table.values(points.take(part))[:, part.start :]
-        if rule == Rule.WARD:
-            return linkage.ward_cost(squared, weights[part, None], weights[part.start :])
-        return metric.from_squares(squared)
+            return linkage.all_squared_distances(X[part.start :], X[part]).T
+        return table.values(points.take(part))[:, part.start :]
 
     def fill(part: slice) -> None:
-        tile = costs_from(part)
+        if rule == Rule.WARD:
+            tile = linkage.ward_cost(squares_from(part), weights[part, None], weights[part.start :])
+        else:
+            tile = metric.from_squares(squares_from(part))
         corner = tile[:, : len(tile)]
         np.minimum(corner, corner.T, out=corner)  # its two halves may have been rounded differently
         costs[part, part.start :] = tile
         costs[part.start :, part] = tile.T
 
     costs = np.empty((len(weights), len(weights)))
-    map_tiles(fill, X, 8 * len(weights) if table is None else table.bytes_per_query(points))
+    map_tiles(fill, weights, 8 * len(weights) if table is None else table.bytes_per_query(points))
     return costs

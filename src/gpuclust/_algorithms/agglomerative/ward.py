@@ -14,7 +14,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
 from gpuclust._algorithms.density.spanning_tree import shortest_first
 from gpuclust._index.partners import find_partners
@@ -186,8 +185,8 @@ def _merge_few(limit: float, clusters: Clusters, record: Callable[[Edges], None]
     if clusters.n_clusters < 2:
         return clusters
     names, centers, weights = map(to_host, (clusters.names, clusters.centers, clusters.weights))
-    costs = linkage.ward_cost(squareform(pdist(centers, "sqeuclidean")), weights[:, None], weights)
-    # SciPy may round a distance up, and the pair whose cost set the limit must still merge.
+    costs = linkage.ward_cost(linkage.all_squared_distances(centers, centers), weights[:, None], weights)
+    # These distances may be rounded otherwise, and the pair whose cost set the limit must still merge.
     limit = limit * (1 + float64_tolerance(centers.shape[1])) + FLOAT64_FLOOR
     found = linkage.kernels_like(weights).merge_by_chain(costs, weights.copy(), linkage.Rule.WARD, limit)
 

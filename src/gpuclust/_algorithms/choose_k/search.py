@@ -66,7 +66,7 @@ def choose_k(
     estimator : estimator, default=None
         Anything with ``n_clusters`` and ``fit_predict``, a `GaussianMixture`, or a pipeline that ends in one. It is
         cloned for each k, and scored in its own ``metric``, on the samples as they reach it. A pipeline's earlier steps
-        are fitted once. None is `KMeans`.
+        are fitted once, and so is the tree of an `AgglomerativeClustering`. None is `KMeans`.
     sample_weight : array-like of shape (n_samples,), default=None
         The non-negative weight of each sample. It is used in the scores, and passed to the estimator and to each
         earlier step that takes it. None weighs all equally.

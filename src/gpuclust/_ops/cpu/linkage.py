@@ -6,12 +6,14 @@ import numpy as np
 
 from gpuclust._ops.cpu.forests import find_root
 from gpuclust._ops.cpu.heaps import push, replace_top
-from gpuclust._ops.cpu.jit import inline, kernel, read_only, step
+from gpuclust._ops.cpu.jit import inline, kernel, read_only, step, task_spans
+from gpuclust._ops.cpu.simd import LANES, store_first
+from gpuclust._ops.cpu.tile import TILE_ROWS, as_panels, reference_tile
 from gpuclust._ops.forests import Edges
 from gpuclust._ops.linkage import Rule, cost_after_merge, ward_cost
 from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.progress import progress
-from gpuclust._runtime.threads import spans
+from gpuclust._runtime.threads import run_all, spans
 
 VALUES_PER_CALL = 1 << 22  # that a kernel reads before it returns: a few hundredths of a second, if all miss the cache
 END = -1  # of a list of links
@@ -57,6 +59,28 @@ class _Counts(NamedTuple):
     n_queued: int
     n_searches: int
     n_merges: int
+
+
+def all_squared_distances(A: HostArray, B: HostArray) -> HostArray:
+    squared = np.empty((len(A), len(B)))
+    panels = as_panels(B, np.float64)
+    tasks = task_spans(len(A), 4 * B.size, least_items=TILE_ROWS)
+    run_all(lambda rows: _fill_squares(read_only(A[rows]), panels, squared[rows], np.empty(TILE_ROWS, np.int32)), tasks)
+    return squared
+
+
+@kernel
+def _fill_squares(A: HostArray, panels: HostArray, squared: HostArray, queue: HostArray) -> None:
+    """Write the reference's squared distances from the rows of A to the panels. `queue` is work space for a tile."""
+    n, d = A.shape
+    k = squared.shape[1]
+    for panel in range(len(panels)):
+        for first in range(0, n, TILE_ROWS):
+            for r in range(TILE_ROWS):
+                queue[r] = min(first + r, n - 1)
+            tile = reference_tile(A, 0, d, queue, 0, panels, panel, d)
+            for r in range(min(TILE_ROWS, n - first)):
+                store_first(squared, (first + r) * k + panel * LANES, tile[r], k - panel * LANES)
 
 
 def merge_by_chain(costs: HostArray, weights: HostArray, rule: Rule, limit: float) -> Edges:

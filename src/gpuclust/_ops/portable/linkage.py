@@ -4,6 +4,7 @@ import heapq
 from itertools import pairwise
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpuclust._ops.forests import Edges
 from gpuclust._ops.linkage import Rule, cost_after_merge, ward_cost
@@ -12,6 +13,10 @@ from gpuclust._runtime.arrays import HostArray
 from gpuclust._runtime.progress import progress
 
 Merge = tuple[float, int, int]  # its cost, the name that is kept, and the other name
+
+
+def all_squared_distances(A: HostArray, B: HostArray) -> HostArray:
+    return cdist(A, B, "sqeuclidean")
 
 
 def merge_by_chain(costs: HostArray, weights: HostArray, rule: Rule, limit: float) -> Edges:
