@@ -47,6 +47,7 @@ package-check:
 	PYTHON=$(PYTHON) CUDA_VERSION=$(CUDA_VERSION) sh tests/packaging/check.sh
 
 bench: $(VENV)/has-bench
+	$(BIN)/python -m gpuclust
 	$(UNPINNED_BLAS) $(BIN)/python -m bench $(SUITES)
 
 # The CUDA kernels on the stand-in, under AddressSanitizer.

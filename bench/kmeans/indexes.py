@@ -11,6 +11,7 @@ from bench.workloads import mixture
 
 N_LISTS, FAISS_ITERATIONS = 4096, 10
 N_CODEBOOKS, CODE_BITS = 16, 8
+FAISS_CODEBOOK_ITERATIONS = 25
 
 
 def inverted_file():
@@ -52,8 +53,8 @@ def inverted_file():
 def codebooks():
     import faiss
 
-    def ours():
-        return [gpuclust.KMeans(2**CODE_BITS, random_state=0).fit(part).cluster_centers_ for part in parts]
+    def ours(**options):
+        return [gpuclust.KMeans(2**CODE_BITS, random_state=0, **options).fit(part).cluster_centers_ for part in parts]
 
     def theirs():
         quantizer = faiss.ProductQuantizer(X.shape[1], N_CODEBOOKS, CODE_BITS)
@@ -67,8 +68,9 @@ def codebooks():
     X, errors = mixture(65_536, 128, 500), {}
     parts = np.split(X, N_CODEBOOKS, axis=1)
     title = f"{N_CODEBOOKS} codebooks of {len(X):,} x {parts[0].shape[1]}, k={2**CODE_BITS}"
-    runs = race(title, {"gpuclust": ours, "faiss": theirs}, compare)
-    target("time over faiss's", 1 / lead(runs), at_most=1.5)
+    as_faiss = partial(ours, max_iter=FAISS_CODEBOOK_ITERATIONS, refine=False)
+    runs = race(title, {"gpuclust": ours, "25 iterations": as_faiss, "faiss": theirs}, compare)
+    target("time over faiss's", 1 / lead(runs, "faiss"), at_most=1.5)
     target("% less error", 100 * (1 - errors["gpuclust"] / errors["faiss"]), at_least=0)
 
 

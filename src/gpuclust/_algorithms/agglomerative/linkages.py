@@ -188,8 +188,11 @@ def _all_costs(members: Members, rule: Rule) -> HostArray:
         corner = tile[:, : len(tile)]
         np.minimum(corner, corner.T, out=corner)  # its two halves may have been rounded differently
         costs[part, part.start :] = tile
-        costs[part.start :, part] = tile.T
+
+    def mirror(part: slice) -> None:
+        costs[part, : part.start] = costs[: part.start, part].T
 
     costs = np.empty((len(weights), len(weights)))
     map_tiles(fill, weights, 8 * len(weights) if table is None else table.bytes_per_query(points))
+    map_tiles(mirror, weights, 8 * len(weights))  # by rows too, as one tile of columns would touch every page at once
     return costs

@@ -24,6 +24,7 @@ from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Rows
 from gpuclust._ops.mixture import Components, MixtureSums, mixture_sums
 from gpuclust._runtime.arrays import HostArray, to_host
+from gpuclust._runtime.blas import one_blas_thread
 
 # The mean log-likelihood by which a later start must win, or rounding would choose between equal ones.
 LEAST_GAIN = 1e-6
@@ -123,6 +124,7 @@ def _equal_components(model: Model, centers: HostArray, factor: HostArray | None
     return Components(centers, np.broadcast_to(factor, (k, *factor.shape)), np.zeros(k))
 
 
+@one_blas_thread()  # each of its many small steps would otherwise set that limit and lift it again
 def _best_of_trials(sample: Rows, model: Model, rng: np.random.Generator) -> Mixture:
     """Return the most likely of the mixtures that EM reaches from k-means on each view of the sample."""
     origin = to_host(sample.origin)[None, :]
