@@ -125,3 +125,12 @@ def test_long_integers_stay_exact_beside_a_missing_one():
     times = pd.array([None, *(2**60 + step for step in (0, 3, 6, 100, 103, 106))], "Int64")
     labels = DBSCAN(3, min_samples=2).fit_predict(pd.DataFrame({"when": times}), sample_weight=[0, *[1] * 6])
     assert labels.tolist() == [-1, 0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("model", [HDBSCAN(), Leiden(random_state=0), AgglomerativeClustering(3)], ids=repr)
+def test_a_weight_that_vanishes_beside_the_others_is_still_present(model):
+    rows = np.random.default_rng(0).random((40, 2))
+    lightest, light = (
+        clone(model).fit(rows, sample_weight=np.where(np.arange(40) % 5, 1e100, least)) for least in (1e-300, 1e-200)
+    )
+    assert_array_equal(lightest.labels_, light.labels_)

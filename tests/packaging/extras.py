@@ -32,6 +32,8 @@ def check_plots(model):
         (gpuclust.plot.clusters, (X, model.labels_)),
         (gpuclust.plot.memberships, (gpuclust.FuzzyCMeans(3).fit(X), X)),
         (gpuclust.plot.hierarchy, (gpuclust.HDBSCAN().fit(X),)),
+        (gpuclust.plot.dendrogram, (gpuclust.AgglomerativeClustering(3).fit(X),)),
+        (gpuclust.plot.description, (gpuclust.describe(X, model.labels_),)),
         (gpuclust.plot.silhouette, (X, model.labels_)),
         (gpuclust.plot.elbow, (choice,)),
         (gpuclust.plot.k_distance, (X,)),

@@ -278,6 +278,16 @@ class Dataset(ABC):
         self.n_present = sum(block.n_present for block in by_block)
 
 
+def held_weights(weights: Array | None, unit: float, held: Magnitudes | None) -> Array | None:
+    """Return the user's weights in this unit. `held` is their range in it. No positive weight underflows to 0."""
+    if weights is None:
+        return None
+    scaled = weights / unit
+    if held is None or held.smallest > math.ulp(0):
+        return scaled
+    return namespace(weights).where((scaled == 0) & (weights > 0), math.ulp(0), scaled)
+
+
 def _blurred_columns(block: Block, spread: float, least_steps: float) -> list[int]:
     return [] if block.residuals is None else blurred_columns(block.X, block.residuals, spread, least_steps)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust._data.dataset import Block, Dataset, Partial
+from gpuclust._data.dataset import Block, Dataset, Partial, held_weights
 from gpuclust._data.flushing import safe_from_flushing
 from gpuclust._data.validation import FLOAT_DTYPES, check_values
 from gpuclust._index.centers import PreparedCenters
@@ -82,7 +82,7 @@ class Rows(Dataset):
         self.n_rows, self.n_features = map(int, X.shape)
         self.float_dtype = FLOAT_DTYPES[item_size(X) == 8]
         self._set_weight_totals([Block(X, weights, 0).weight_totals()])
-        self.weights = None if weights is None else weights / self._weight_unit
+        self.weights = held_weights(weights, self._weight_unit, self._weight_magnitudes)
 
     @property
     def whole(self) -> Block:
