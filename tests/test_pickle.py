@@ -77,6 +77,13 @@ def test_a_stored_stream_goes_on(number):
     assert loaded.inertia_ == pytest.approx(((rows - means[labels]) ** 2).sum())
 
 
+def test_an_unfitted_kmeans_of_format_4_gains_no_size_limits():
+    state = {name: value for name, value in vars(KMeans(2)).items() if not name.startswith("size_")}
+    loaded = KMeans.__new__(KMeans)
+    loaded.__setstate__({"format": 4, "state": state})
+    assert loaded.get_params() == KMeans(2).get_params()
+
+
 def test_an_unknown_format_is_refused():
     with pytest.raises(ValueError, match=r"format 99.*Upgrade gpuclust"):
         KMeans().__setstate__({"format": 99})

@@ -26,7 +26,7 @@ from gpuclust._runtime.arrays import (
 )
 from gpuclust._runtime.settings import settings
 
-PICKLE_FORMAT = 4  # raise it, and add a migration, whenever what a model stores changes
+PICKLE_FORMAT = 5  # raise it, and add a migration, whenever what a model stores changes
 
 Data = TypeVar("Data", bound=Dataset)
 
@@ -138,6 +138,8 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
             self._migrate_from_format_2()
         if saved["format"] <= 3:
             self._migrate_from_format_3()
+        if saved["format"] <= 4:
+            self._migrate_from_format_4()
 
     def _migrate_from_format_1(self) -> None:
         """Add the fitted state that format 2 has gained."""
@@ -147,3 +149,6 @@ class Estimator(BaseEstimator, metaclass=PublicClass):
 
     def _migrate_from_format_3(self) -> None:
         """Convert what format 4 holds differently. The model may not be fitted."""
+
+    def _migrate_from_format_4(self) -> None:
+        """Add the parameters that format 5 has gained. The model may not be fitted."""

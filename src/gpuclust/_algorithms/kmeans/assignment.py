@@ -16,7 +16,7 @@ from gpuclust._ops.distances import squared_distance_to_own
 from gpuclust._ops.nearest import AssignmentOnBestPath
 from gpuclust._ops.shared.exact import Binning, Totals
 from gpuclust._ops.sums import Moments, cluster_means, totals_by_label
-from gpuclust._runtime.arrays import Array, namespace, to_host
+from gpuclust._runtime.arrays import Array, joined, namespace, to_host
 from gpuclust._runtime.sorting import largest_values
 
 
@@ -104,6 +104,11 @@ def farthest_rows(rows: Dataset, centers: Array, count: int) -> list[FarRow]:
 def nearest_labels(rows: Dataset, centers: PreparedCenters) -> Array:
     """Return each row's nearest centre, in the user's kind of array. The dataset need not be assigned."""
     return rows.per_row(_block_labels, centers, dtype=np.int32)
+
+
+def exact_labels(rows: Dataset, centers: Array) -> Array:
+    """Return the labels of an assigned dataset that is in memory, on its own device."""
+    return joined(rows.fold(lambda block: [block.exact_labels(centers)], add))
 
 
 def lasting_labels(rows: Dataset, centers: Array) -> Array:

@@ -3,6 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+from gpuclust._algorithms.kmeans.assignment import exact_labels
+from gpuclust._algorithms.kmeans.fit import Search, finished
+from gpuclust._algorithms.kmeans.limits.search import LimitedSearch
+from gpuclust._algorithms.kmeans.limits.shortlist import members_of
+from gpuclust._algorithms.kmeans.limits.sizes import SizeLimits, check_size_limits, cluster_sizes
 from gpuclust._algorithms.kmeans.model import CenterModel
 from gpuclust._algorithms.kmeans.seeding import check_cluster_count
 from gpuclust._data.dataset import Dataset
@@ -23,6 +28,10 @@ class KMeans(CenterModel):
     ----------
     n_clusters : int, default=8
         The number of clusters, and so of centroids.
+    size_min : int, default=None
+        The fewest samples that a cluster may have in `labels_`. None sets no limit. See Notes.
+    size_max : int, default=None
+        The most samples that a cluster may have in `labels_`. None sets no limit. See Notes.
     init : {"k-means++", "random"}, array-like of shape (n_clusters, n_features) or callable, default="k-means++"
         How to choose the starting centroids.
 
@@ -70,13 +79,13 @@ class KMeans(CenterModel):
     cluster_centers_ : array of shape (n_clusters, n_features)
         The centroids, as float64.
     labels_ : array of shape (n_samples,)
-        The index of each training sample's nearest centroid, as int32, equal to ``predict(X)``. A sample of weight 0
-        that holds NaN has the label -1.
+        The index of each training sample's nearest centroid, as int32, equal to ``predict(X)``. Under size
+        limits, the labels obey those, and so may differ from it. A sample of weight 0 that holds NaN has the label -1.
     inertia_ : float
-        The weighted sum of squared distances from the training samples to their centroids.
+        The weighted sum of squared distances from the training samples to their centroids, as `labels_` gives them.
     n_iter_ : int
         The number of iterations of Lloyd's algorithm over all samples, not counting any refining. On a very large
-        problem, refining may start after seven iterations.
+        problem, refining may start after seven iterations. Where size limits bind, it counts the iterations under them.
     metric_ : str
         The metric that the fit used, which the other methods also use.
     gamma_ : float
@@ -85,6 +94,17 @@ class KMeans(CenterModel):
         The number of features seen in the fit.
     feature_names_in_ : ndarray of shape (n_features,)
         The names of those features. It is set only if X has column names that are all strings.
+
+    Notes
+    -----
+    `labels_` and `fit_predict` obey `size_min` and `size_max` exactly. `predict` and the other methods know nothing of
+    them, and use the nearest centroid.
+
+    If the ordinary fit meets the limits, it is the result. Otherwise no cluster is left empty, and `labels_` has the
+    least inertia that the limits allow for `cluster_centers_`, up to float64's rounding.
+
+    The limits count samples of positive weight, whatever their weights, which only scale their squared distances. A
+    sample of weight 0 is not counted, and gets its nearest centroid. X must fit in memory, and can't be a Dask array.
 
     Examples
     --------
@@ -95,12 +115,16 @@ class KMeans(CenterModel):
            [9., 2.]])
     >>> model.predict([[8, 8]])
     array([1], dtype=int32)
+    >>> KMeans(2, size_max=2, init=[[0], [9]]).fit_predict([[0], [1], [2], [9]])
+    array([0, 0, 1, 1], dtype=int32)
     """
 
     def __init__(
         self,
         n_clusters: int = 8,
         *,
+        size_min: int | None = None,
+        size_max: int | None = None,
         init: str | Array | Callable[..., Array] = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -114,6 +138,8 @@ class KMeans(CenterModel):
         device: str | None = None,
     ) -> None:
         self.n_clusters = n_clusters
+        self.size_min = size_min
+        self.size_max = size_max
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -148,9 +174,11 @@ class KMeans(CenterModel):
         ------
         ValueError
             If a parameter is out of range, X has fewer than `n_clusters` samples of positive weight, or one of those
-            holds NaN or infinity.
+            holds NaN or infinity. Also if no clustering can meet the size limits, or they are set for data beyond
+            memory.
         """
-        keeps_16_bits = not callable(self.init)  # a callable is promised float32 in place of 16-bit floats
+        # A callable is promised float32 in place of 16-bit floats, and only the search without limits reads those.
+        keeps_16_bits = not callable(self.init) and self.size_min is None and self.size_max is None
         with with_verbosity(self.verbose), self._training_dataset(X, sample_weight, keeps_16_bits) as rows:
             self._fit(rows)
         return self
@@ -161,4 +189,34 @@ class KMeans(CenterModel):
         search = self._search(self.random_state, check_count(self.max_iter, "max_iter"))
         check_cluster_count(search.k, rows)
         rows = search.on_needed_columns(rows)
-        self._store_clustering(rows, search.cluster(rows), search.metric)
+        if self.size_min is None and self.size_max is None:
+            self._store_clustering(rows, search.cluster(rows), search.metric)
+        else:
+            self._fit_within(check_size_limits(self.size_min, self.size_max, search.k, rows), rows, search)
+
+    def _fit_within(self, limits: SizeLimits, rows: Dataset, search: Search) -> None:
+        """Store the ordinary clustering if it happens to meet the limits, and otherwise find one that does."""
+        members = members_of(rows)
+        unlimited = search.cluster(rows)
+        labels = members.rows.present(exact_labels(unlimited.rows, finished(unlimited, search.metric)[0].centers))
+        if limits.allow(cluster_sizes(labels, search.k)):
+            self._store_clustering(rows, unlimited, search.metric)
+            return
+        centers = unlimited.centers
+        del unlimited  # frees its bounds
+
+        market, n_iter = LimitedSearch(search, limits, members).cluster(centers, labels)
+        mean_square = market.inertia / rows.total_weight
+        rows.check_resolved(mean_square)
+        self._store_centers(
+            rows,
+            search.metric.as_rows(market.centers),
+            rows.at_given_weights(market.inertia),
+            mean_square,
+            search.metric,
+            n_iter_=n_iter,
+            labels_=members.rows.row_result(members.labels_of_all(market.labels, market.centers)),
+        )
+
+    def _migrate_from_format_4(self) -> None:
+        self.size_min = self.size_max = None

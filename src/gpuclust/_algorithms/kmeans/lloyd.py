@@ -194,7 +194,7 @@ class _Steps:
         figures = []
         for _ in range(n_steps):
             table = self.rows.fold(AssignedBlock.sums, add, centers)
-            means, weights_and_movements = _projected_means(table, self.binning, centers, self.metric)
+            means, weights_and_movements = projected_means(table, self.binning, centers, self.metric)
             next_centers = self._with_momentum(means, earlier_means)
             queued.append((centers, means, next_centers))
             figures.append(weights_and_movements)
@@ -219,7 +219,7 @@ def _is_filled(step: Step) -> bool:
     return np.count_nonzero(step.weights) == len(step.weights)
 
 
-def _projected_means(table: Array, binning: Binning, centers: Array, metric: Metric) -> tuple[Array, Array]:
+def projected_means(table: Array, binning: Binning, centers: Array, metric: Metric) -> tuple[Array, Array]:
     """Return the clusters' means from a table of sums, projected to where the metric allows centres.
 
     The second result has two rows: each cluster's weight, and the squared distance from its centre to that mean.
@@ -251,7 +251,7 @@ def _refilled(rows: Dataset, step: Step, metric: Metric) -> Step:
     old_labels = np.array([far.label for far in far_rows])
     change = sums_under(new_labels) - sums_under(old_labels)
     table = rows.fold(AssignedBlock.sums, add, step.centers) + change
-    means, figures = _projected_means(table, rows.binning, step.centers, metric)
+    means, figures = projected_means(table, rows.binning, step.centers, metric)
     new_weights, movements = to_host(figures)
     return Step(step.centers, means, means, new_weights, movements)
 
