@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._algorithms.kmeans.fit import SAMPLE_TOL, Search
+from gpuclust._algorithms.kmeans.limits.auction import assign_exactly
 from gpuclust._algorithms.kmeans.limits.lloyd import limited_lloyd
 from gpuclust._algorithms.kmeans.limits.market import Market
 from gpuclust._algorithms.kmeans.limits.refine import refine
@@ -83,6 +84,8 @@ class LimitedSearch:
         search = self.search
         is_final = level is self.members and not is_trial
         market = Market(level, self.limits.for_sample(level.count, self.members.count), centers, prices)
+        if is_final and search.starts.name is None:
+            assign_exactly(market)  # so that a fit which starts from converged centres stays there
         n_iter = limited_lloyd(
             market,
             min(search.max_iter, TRIAL_ITERATIONS) if is_trial else search.max_iter,
