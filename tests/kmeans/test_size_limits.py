@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment, linprog
 from scipy.spatial.distance import cdist
 
 from gpuclust import KMeans, backend
-from gpuclust._algorithms.kmeans.limits import search, shortlist
+from gpuclust._algorithms.kmeans.limits import search, shortlist, start
 
 
 def least_cost(costs, size_min, size_max):
@@ -90,6 +90,7 @@ def test_shortlists_that_are_far_too_short_lose_nothing(monkeypatch):
 def test_every_path_gives_the_same_bits(path, monkeypatch):
     monkeypatch.setattr(search, "LEAST_SAMPLE", 24)
     monkeypatch.setattr(search, "SAMPLE_ROWS_PER_CLUSTER", 3)
+    monkeypatch.setattr(start, "LEAST_MOVES", 1)
     rng = np.random.default_rng(1)
     X = uneven_groups(rng, 70, spread=2).astype(np.float32)
     weights = rng.integers(0, 9, 70) / 3
@@ -200,9 +201,9 @@ def test_more_starts_are_ranked_by_their_inertia_within_the_limits():
 
 def test_refining_frees_a_centre_for_a_group_that_overflows():
     rng = np.random.default_rng(0)
-    X = np.repeat([[0, 0], [100, 0], [100, 9], [-100, 0]], [60, 5, 5, 30], axis=0) + rng.normal(0, 0.1, (100, 2))
-    start = [[0, 0], [100, 0], [100, 9], [-100, 0]]
-    model = KMeans(4, size_max=40, init=start, refine=True, random_state=0).fit(X)
+    means = [[0, 0], [100, 0], [100, 9], [-100, 0]]
+    X = np.repeat(means, [60, 5, 5, 30], axis=0) + rng.normal(0, 0.1, (100, 2))
+    model = KMeans(4, size_max=40, init=means, refine=True, random_state=0).fit(X)
     assert len(set(model.labels_[:60])) == 2 and len(set(model.labels_[60:70])) == 1
     assert model.inertia_ < 250
 

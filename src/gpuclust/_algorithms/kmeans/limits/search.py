@@ -14,6 +14,7 @@ from gpuclust._algorithms.kmeans.limits.market import Market
 from gpuclust._algorithms.kmeans.limits.refine import refine
 from gpuclust._algorithms.kmeans.limits.shortlist import Members
 from gpuclust._algorithms.kmeans.limits.sizes import SizeLimits
+from gpuclust._algorithms.kmeans.limits.start import redistributed
 from gpuclust._algorithms.kmeans.starts import LEAST_SAVING, first_best
 from gpuclust._runtime.arrays import Array, HostArray
 from gpuclust._runtime.threads import long_step
@@ -47,7 +48,7 @@ class LimitedSearch:
         """Return the best clustering that the search finds, given the members' best clustering without limits."""
         levels = self._growing_samples(unlimited_labels)
         level = next(levels)
-        found = self._best_start(level, unlimited_centers)
+        found = self._best_start(level, unlimited_centers, unlimited_labels)
         if self.search.refines:
             found = self._refined(level, found)
         for larger in levels:
@@ -57,13 +58,15 @@ class LimitedSearch:
             level = larger
         return found
 
-    def _best_start(self, level: Members, unlimited_centers: Array) -> LimitedClustering:
-        """Improve each start, and return the best. The first is the unlimited centres, unless the user gave others."""
+    def _best_start(self, level: Members, unlimited_centers: Array, unlimited_labels: Array) -> LimitedClustering:
+        """Improve each start, and return the best. The first comes from the unlimited fit, unless the user gave it."""
         starts = self.search.starts
 
         def improved(number: int) -> LimitedClustering:
-            is_drawn = number > 0 or starts.name is None
-            centers = starts.draw(level.rows, self.search.k, self.search.metric) if is_drawn else unlimited_centers
+            if number == 0 and starts.name:
+                centers = redistributed(unlimited_centers, unlimited_labels, self.members, self.limits, starts.rng)
+            else:
+                centers = starts.draw(level.rows, self.search.k, self.search.metric)
             return self._improve(level, centers, np.zeros(self.search.k))
 
         return first_best(map(improved, range(starts.count)), starts.count, lambda found: found.market.inertia)

@@ -50,9 +50,13 @@ class Members:
         block = self.rows.whole.take(self.rows.xp.take(self._numbers, places))
         return Members(hold(block.X, None if block.weights is None else self.rows.at_given_weights(block.weights)))
 
+    def values_at(self, places: Array) -> Array:
+        """Return the values of a few members, as a dense matrix."""
+        return self.rows.whole.values_at(self.rows.xp.take(self._numbers, places))
+
     def for_all_rows(self, labels: Array) -> Array:
         """Return the members' labels with an arbitrary one added for each row of weight 0."""
-        if self.count == self.rows.n_rows:
+        if self.rows.weights is None or self.count == self.rows.n_rows:
             return labels
         return self.rows.xp.take(labels, ranks_among(self.rows.weights > 0) % self.count)
 
