@@ -104,6 +104,12 @@ def test_every_path_gives_the_same_bits(path, monkeypatch):
     assert model.inertia_ == expected.inertia_
 
 
+@pytest.mark.parametrize("shape", ["distant groups", "grid"])
+def test_gaps_and_ties_on_every_path(path, shape):
+    X = SHAPES[shape](np.random.default_rng(0), 40).astype(np.float32)
+    check(KMeans(8, size_max=5, max_iter=1, random_state=0).fit(path.put(X)), X)
+
+
 def test_tiles_and_threads_change_nothing(host_path):
     X = uneven_groups(np.random.default_rng(0), 5000, d=8, spread=1)
     model = KMeans(10, size_max=520, max_iter=3, random_state=0)

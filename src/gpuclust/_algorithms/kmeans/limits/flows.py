@@ -61,6 +61,7 @@ class Flows:
         self.priced = xp.floor(bids.margins)
         self._remainders = bids.margins - self.priced
         (cheapest,) = xp.nonzero(self.priced == 0)
+        # Each row holds its first bid of those, so it stays in its cluster if that is one.
         self.held = least_at(xp.take(bids.rows, cheapest), cheapest, bids.n_rows, bids.rows.shape[0])
         self._other_sizes = sizes - cluster_sizes(bids.clusters[: bids.n_rows], self.k)
         self._count()
@@ -92,6 +93,7 @@ class Flows:
         return True
 
     def _count(self) -> None:
+        """Find the rows' labels and the clusters' sizes from the bids that are held."""
         self.labels = self.xp.take(self.bids.clusters, self.held)
         self.sizes = self._other_sizes + cluster_sizes(self.labels, self.k)
 
@@ -136,7 +138,7 @@ class Flows:
         return bool(farthest <= longest)
 
     def _one_for_each_row(self, free: Array) -> Array:
-        """Return one of each row's `free` bids, since a row can't move two ways.
+        """Return one of each row's `free` bids, since a row can't move two ways. A free bid loses nothing.
 
         A row takes the cluster that is the fewest free edges from a deficit, so no path is cut. Lots break ties.
         """

@@ -153,6 +153,7 @@ class Market:
         return n_halvings
 
     def _halve_prices_while_better(self) -> None:
+        """Halve the prices, and those that a line search would go back to, for as long as that raises the bound."""
         for _ in range(MOST_HALVINGS):
             prices, bound = self.prices, self.bound
             self._set_prices(prices / 2)

@@ -88,6 +88,7 @@ class Members:
         return Shortlist(*(xp.concat(parts, axis=-1) for parts in zip(*tiles, strict=True)))
 
     def _tile(self, part: slice) -> Block:
+        """Return a run of the members, which is a copy only if rows of weight 0 may lie among them."""
         whole = self.rows.whole
         return whole.part(part) if self.count == whole.n_rows else whole.take(self._numbers[part])
 
