@@ -22,7 +22,7 @@ from bench.density import dbscan, hdbscan
 from bench.everyday.suite import GROUPS, everyday
 from bench.gpu import suite as gpu
 from bench.gpu.model import gpu_model
-from bench.kmeans import indexes, large, lloyd, optimum
+from bench.kmeans import indexes, large, limits, lloyd, optimum
 
 CPU_SUITES = {
     "everyday": everyday,
@@ -32,6 +32,7 @@ CPU_SUITES = {
     "seeding": lloyd.seeding,
     "indexes": indexes.indexes,
     "optimum": optimum.default_fits,
+    "size-limits": limits.size_limits,
     "mini-batch": optimum.mini_batch,
     "memmap": large.memmap,
     "dask": large.on_dask,

@@ -18,6 +18,11 @@ def kmeans(X, weights, labels, unit, device):
     return model.cluster_centers_, model.labels_, *answers, model.score(X, sample_weight=weights)
 
 
+def size_limits(X, weights, labels, unit, device):
+    model = gpuclust.KMeans(4, size_max=25, init=X[:4], max_iter=2, device=device).fit(X, sample_weight=weights)
+    return model.cluster_centers_, model.labels_
+
+
 def mini_batch(X, weights, labels, unit, device):
     model = gpuclust.MiniBatchKMeans(3, init=X[:3], device=device).fit_batches([(X, weights)])
     return model.partial_fit(X, sample_weight=weights).labels_, model.cluster_centers_
@@ -117,6 +122,7 @@ def propagation(X, weights, labels, unit, device):
 
 CALLS = [
     kmeans,
+    size_limits,
     mini_batch,
     seeding,
     dbscan,

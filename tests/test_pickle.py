@@ -66,7 +66,7 @@ def test_stored_pickles_load_whole(model):
         assert_allclose(answers(loaded, X + 0.3), answers(fresh, X + 0.3), atol=1e-9)
 
 
-@pytest.mark.parametrize("number", [1, 2, 3, 4])
+@pytest.mark.parametrize("number", [1, 2, 3, 4, 5])
 def test_a_stored_stream_goes_on(number):
     loaded = pickle.loads((Path(__file__).parent / f"pickles/MiniBatchKMeans-format{number}.pickle").read_bytes())
     labels = np.r_[loaded.predict(X), loaded.predict(X[:3] + 0.01)]

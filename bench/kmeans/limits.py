@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-from k_means_constrained import KMeansConstrained
 
 import gpuclust
 from bench.measure import lead, measure, race, target
@@ -26,6 +25,7 @@ def fit(estimator, X, k, **limits):
 
 def against_the_peer(name, X, k, **limits):
     """Race the two libraries, and return our lead, and the percentage by which our inertia is higher."""
+    from k_means_constrained import KMeansConstrained
 
     def compare(_, model, ours):
         sizes = np.bincount(model.labels_, minlength=k)

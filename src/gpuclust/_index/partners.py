@@ -77,14 +77,14 @@ class _Search:
         for squared, found in nearest_in_batches(index, k, queries):
             batch = slice(start, start + squared.shape[0])
             start = batch.stop
-            self._offer(places[batch], seekers[batch], squared, take_rows(candidates[:, None], found)[..., 0])
+            self._offer(places[batch], seekers[batch], squared, take_rows(candidates, found))
             reaches.append(squared[:, -1] + (0 if k < candidates.shape[0] else math.inf))
         return joined(reaches)
 
     def _offer(self, places: Array, seekers: Array, squared: Array, others: Array) -> None:
         """Keep the cheapest of each seeker's row of other clusters, if it beats the partner so far."""
         xp = self.xp
-        other_weights = take_rows(self.weights[:, None], others)[..., 0]
+        other_weights = take_rows(self.weights, others)
         costs = ward_cost(squared, xp.take(self.weights, seekers)[:, None], other_weights)
         costs = xp.where(others == seekers[:, None], math.inf, costs)
         best = xp.argmin(costs, axis=1, keepdims=True)

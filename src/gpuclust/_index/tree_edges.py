@@ -54,16 +54,16 @@ class _ListedEdges:
         xp = namespace(floors)
         self.n_rows = n = tree.X.shape[0]
         squared, rows = (xp.take(x, tree.order[:n], axis=0) for x in nearest)
-        self.ends = xp.astype(_values_at(tree.position_of, rows), xp.int32)
+        self.ends = xp.astype(take_rows(tree.position_of, rows), xp.int32)
         squared = xp.maximum(squared, floors[:n][:, None])
-        self.lengths = xp.maximum(squared, _values_at(floors, self.ends))
+        self.lengths = xp.maximum(squared, take_rows(floors, self.ends))
         self.least_unlisted = xp.asarray(squared[:, -1], copy=True)  # no edge to any other row is shorter
 
     def record_in(self, outside: Outside) -> None:
         """Record each row's shortest edge if it must be a listed one, and otherwise raise the bound on its length."""
         xp = namespace(self.lengths)
         n = self.n_rows
-        is_leaving = _values_at(outside.components, self.ends) != outside.components[:n][:, None]
+        is_leaving = take_rows(outside.components, self.ends) != outside.components[:n][:, None]
         lengths = xp.where(is_leaving, self.lengths, xp.inf)
         best = xp.argmin(lengths, axis=1, keepdims=True)
         shortest = xp.take_along_axis(lengths, best, axis=1)[:, 0]
@@ -72,8 +72,3 @@ class _ListedEdges:
         outside.partners[:n] = xp.where(
             is_sure, xp.take_along_axis(self.ends, best, axis=1)[:, 0], outside.partners[:n]
         )
-
-
-def _values_at(values: Array, places: Array) -> Array:
-    """Return `values[places]`, for a vector of values and a matrix of places."""
-    return take_rows(values[:, None], places)[..., 0]

@@ -14,7 +14,7 @@ def shortest_links(squared: Array, rows: Array, floors: Array, own_floors: Array
     if takes_cuda_kernels(squared):
         return module_on("cuda", "neighbors").shortest_links(squared, rows, floors, own_floors)
     xp = namespace(squared)
-    floors = take_rows(floors[:, None], rows)[..., 0]
+    floors = take_rows(floors, rows)
     lengths = xp.maximum(xp.maximum(squared, floors), own_floors[:, None])
     is_copy = squared[:, :1] == 0
     best = xp.where(is_copy, 0, xp.argmin(lengths, axis=1, keepdims=True))

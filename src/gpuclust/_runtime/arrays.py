@@ -262,10 +262,10 @@ def sum_in_order(x: Array, axis: int) -> Array:
     return namespace(x).cumulative_sum(x, axis=axis)[tuple(index)]
 
 
-def take_rows(matrix: Array, indices: Array) -> Array:
-    """Return `matrix[indices]` for indices of any shape. The array API's `take` accepts only a vector of them."""
-    xp = namespace(matrix)
-    return xp.reshape(xp.take(matrix, xp.reshape(indices, (-1,)), axis=0), (*indices.shape, matrix.shape[1]))
+def take_rows(values: Array, indices: Array) -> Array:
+    """Return `values[indices]` of a vector or a matrix. Unlike the array API's `take`, indices may have any shape."""
+    xp = namespace(values)
+    return xp.reshape(xp.take(values, xp.reshape(indices, (-1,)), axis=0), (*indices.shape, *values.shape[1:]))
 
 
 def joined(parts: list[Array]) -> Array:

@@ -95,9 +95,7 @@ def _with_weights(squared: Array, rows: Array, weights: Array | None) -> Neighbo
     """Return the result of a search with the neighbours' running weights, looked up in those of the index's rows."""
     if weights is None:
         return Neighbors(squared, rows, None)
-    return Neighbors(
-        squared, rows, namespace(squared).cumulative_sum(take_rows(weights[:, None], rows)[..., 0], axis=1)
-    )
+    return Neighbors(squared, rows, namespace(squared).cumulative_sum(take_rows(weights, rows), axis=1))
 
 
 def _usual_count(weights: Array, enough: int) -> int:

@@ -387,7 +387,7 @@ class Leiden(ClusterMixin, IndexedEstimator):
 
         def for_batch(batch: slice) -> Array:
             nearest, says = nearest_nodes(index, metric, queries.take(batch), self._n_neighbors, weights)
-            ballots = take_rows(labels[:, None], nearest)[..., 0]
+            ballots = take_rows(labels, nearest)
             winners = elected(ballots, says)
             first = xp.argmax(xp.astype(ballots == winners[:, None], xp.int8), axis=1, keepdims=True)
             return xp.where(winners < 0, -1, xp.take_along_axis(nearest, first, axis=1)[:, 0])
@@ -431,7 +431,7 @@ def _index_of_nodes(rows: Rows, nodes: Nodes, node_rows: Block | None, metric: M
 
 def _at_nodes(values: Array, nodes: Array) -> Array:
     """Return the integer values of some nodes, in an array of any shape, with -1 for a node of -1."""
-    return namespace(values).where(nodes < 0, -1, take_rows(values[:, None], nodes)[..., 0])
+    return namespace(values).where(nodes < 0, -1, take_rows(values, nodes))
 
 
 def _deepest(depths: Array, labels: Array, n_clusters: int, count: int) -> Array:

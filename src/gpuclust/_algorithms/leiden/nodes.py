@@ -91,7 +91,7 @@ def nearest_nodes(
     has_no_direction = distances > metric.greatest_distance + 1  # as a zero vector has under cosine
     says = closeness(xp.where(has_no_direction, xp.inf, distances))
     if node_weights is not None:
-        says = says * take_rows(node_weights[:, None], nearest)[..., 0]
+        says = says * take_rows(node_weights, nearest)
     is_first = xp.arange(nearest.shape[1], device=device_of(nearest)) == 0
     return nearest, xp.where(squared[:, :1] <= 0, as_float64(is_first), says)
 

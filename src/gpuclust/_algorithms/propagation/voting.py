@@ -53,7 +53,7 @@ def _trusted_labels(points: Array, codes: Array, weights: Array) -> Array:
     squared, jurors = without_self(*TreeIndex(points).k_nearest(JURY + 1))
 
     def of_jurors(values: Array) -> Array:
-        return take_rows(values[:, None], jurors)[..., 0]
+        return take_rows(values, jurors)
 
     verdicts = of_jurors(codes)
     is_opposed = xp.all(verdicts == verdicts[:, :1], axis=1) & (verdicts[:, 0] != codes)

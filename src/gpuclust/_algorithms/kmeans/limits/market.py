@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuclust._algorithms.kmeans.limits.flows import draw_lots
-from gpuclust._algorithms.kmeans.limits.shortlist import Members, prices_of
+from gpuclust._algorithms.kmeans.limits.shortlist import Members
 from gpuclust._algorithms.kmeans.limits.sizes import SizeLimits, cluster_sizes, dealt_within
 from gpuclust._ops.sums import totals_by_label
-from gpuclust._runtime.arrays import Array, HostArray, namespace, row_numbers
+from gpuclust._runtime.arrays import Array, HostArray, namespace, row_numbers, take_rows
 from gpuclust._runtime.scatter import written_at
 from gpuclust._runtime.threads import long_step
 
@@ -176,7 +176,7 @@ class Market:
         xp = self.xp
         self.prices = prices
         on_device = self.members.rows.on_device(prices)
-        self.margins = prices_of(on_device, self.choices)
+        self.margins = take_rows(on_device, self.choices)
         self.margins += self.choice_costs
         own = xp.take(on_device, self.labels) + self.costs
         least = xp.minimum(xp.min(self.margins, axis=0), own)

@@ -12,7 +12,7 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.sparse import hold
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._ops.distances import squared_distance_to_own
-from gpuclust._runtime.arrays import Array, as_float64, contiguous, device_of, namespace, row_numbers
+from gpuclust._runtime.arrays import Array, as_float64, contiguous, device_of, namespace, row_numbers, take_rows
 from gpuclust._runtime.memory import require_memory, tile_rows
 from gpuclust._runtime.scatter import written_at
 from gpuclust._runtime.sorting import ranks_among, sort_by_label
@@ -104,12 +104,6 @@ def members_of(rows: Dataset) -> Members:
     return Members(rows)
 
 
-def prices_of(prices: Array, clusters: Array) -> Array:
-    """Return `prices[clusters]` for a matrix of clusters."""
-    xp = namespace(prices)
-    return xp.reshape(xp.take(prices, xp.reshape(clusters, (-1,))), clusters.shape)
-
-
 def _costs(tile: Block, centers: Array, labels: Array) -> Array:
     """Return each row's cost in the cluster of its label."""
     squared = squared_distance_to_own(tile.X, centers, contiguous(labels))
@@ -135,7 +129,7 @@ def _shortlist(tile: Block, centers: PreparedCenters, prices: Array) -> Shortlis
 
     clusters = contiguous(xp.reshape(clusters, (-1, length)).T)
     priced = xp.stack([_costs(tile, centers.centers, clusters[slot, :]) for slot in range(length)])
-    priced += prices_of(prices, clusters)
+    priced += take_rows(prices, clusters)
     cheapest = xp.take_along_axis(clusters, xp.argmin(priced, axis=0, keepdims=True), axis=0)[0, :]
     floors = xp.max(priced, axis=0)
     return Shortlist(clusters, cheapest, floors if length < centers.count else xp.full_like(floors, math.inf))
