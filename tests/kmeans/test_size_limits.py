@@ -94,7 +94,7 @@ def test_every_path_gives_the_same_bits(path, monkeypatch):
     rng = np.random.default_rng(1)
     X = uneven_groups(rng, 70, spread=2).astype(np.float32)
     weights = rng.integers(0, 9, 70) / 3
-    settings = {"n_clusters": 8, "size_min": 6, "size_max": 9, "max_iter": 2, "random_state": 0}
+    settings = {"n_clusters": 8, "size_min": 6, "size_max": 9, "max_iter": 2, "n_init": 1, "random_state": 0}
     model = KMeans(**settings).fit(path.put(X), sample_weight=path.put(weights))
     check(model, X, weights)
     with backend.config(kernels="portable", n_threads=1):
@@ -107,7 +107,7 @@ def test_every_path_gives_the_same_bits(path, monkeypatch):
 @pytest.mark.parametrize("shape", ["distant groups", "grid"])
 def test_gaps_and_ties_on_every_path(path, shape):
     X = SHAPES[shape](np.random.default_rng(0), 40).astype(np.float32)
-    check(KMeans(8, size_max=5, max_iter=1, random_state=0).fit(path.put(X)), X)
+    check(KMeans(8, size_max=5, n_init=1, max_iter=1, random_state=0).fit(path.put(X)), X)
 
 
 def test_tiles_and_threads_change_nothing(host_path):
@@ -203,6 +203,17 @@ def test_more_starts_are_ranked_by_their_inertia_within_the_limits():
     X = np.random.default_rng(0).standard_normal((150, 4))
     one, several = (KMeans(10, size_max=15, n_init=n, refine=False, random_state=0).fit(X) for n in (1, 6))
     assert several.inertia_ < one.inertia_
+
+
+def test_the_default_takes_three_starts_only_for_few_clusters(monkeypatch):
+    X = np.random.default_rng(0).standard_normal((150, 4))
+
+    def inertia(n_init):
+        return KMeans(10, size_max=15, n_init=n_init, refine=False, random_state=0).fit(X).inertia_
+
+    assert inertia("auto") < inertia(1)
+    monkeypatch.setattr(search, "MOST_CLUSTERS_FOR_STARTS", 9)
+    assert inertia("auto") == inertia(1)
 
 
 def test_refining_frees_a_centre_for_a_group_that_overflows():

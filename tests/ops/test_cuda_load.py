@@ -192,6 +192,7 @@ def fuzzy(X, labels):
 
 DENSE_CALLS = {
     "k-means": lambda X, labels: k_means(X),
+    "size limits": lambda X, labels: gpuclust.KMeans(3, size_max=len(X) // 3, init=X[:3], max_iter=1).fit(X),
     "stream": lambda X, labels: gpuclust.MiniBatchKMeans(3, random_state=0).partial_fit(X).partial_fit(X),
     "DBSCAN": lambda X, labels: gpuclust.DBSCAN(0.05).fit(X).predict(X, n_neighbors=2),
     "HDBSCAN": weighted_hdbscan,

@@ -11,7 +11,7 @@ from gpuclust._algorithms.kmeans.assignment import nearest_labels
 from gpuclust._algorithms.kmeans.seeding import SEEDING_BYTES_PER_ROW, check_cluster_count
 from gpuclust._algorithms.kmeans.starts import Starts
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.parameters import check_count, check_count_or_auto, check_real, random_generator
+from gpuclust._data.parameters import check_count, check_real, random_generator
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._model.metrics import Metric, metric_named
 from gpuclust._runtime.arrays import Array, item_size
@@ -134,8 +134,7 @@ class FuzzyCMeans(FuzzyModel):
             If the fit needs more memory than the device has, or than `memory_limit` allows.
         """
         given_m = check_exponent(self.m)
-        starts = Starts(self.init, 1, random_generator(self.random_state))
-        n_starts = check_count_or_auto(self.n_init, "n_init")
+        starts = Starts(self.init, self.n_init, random_generator(self.random_state))
         max_iter = check_count(self.max_iter, "max_iter")
         tol = check_real(self.tol, "tol", at_least=0)
         with self._training_points(X, sample_weight) as rows:
@@ -145,7 +144,7 @@ class FuzzyCMeans(FuzzyModel):
             require_memory(BYTES_PER_CENTER_VALUE * k * points.n_features, f"Fitting {k:,} centres", on=None)
             safe_m = safe_exponent(int(rows.xp.count_nonzero(points.varying_features())))
             exponents = [given_m] if given_m else exponents_to_try(points, safe_m)
-            search = Search(k, starts, n_starts, max_iter, tol, metric_named(self.metric))
+            search = Search(k, starts, max_iter, tol, metric_named(self.metric))
             self._store(points, search.solve(points, exponents), search.metric, safe_m)
         return self
 

@@ -33,8 +33,7 @@ class Search:
     """The checked settings of a search for k fuzzy centres."""
 
     k: int
-    starts: Starts  # only its kind and its random generator are used
-    n_starts: int | None  # None for "auto"
+    starts: Starts
     max_iter: int
     tol: float
     metric: Metric = EUCLIDEAN
@@ -89,11 +88,11 @@ class Search:
 
     def _start_count(self, rows: Rows) -> int:
         """Return the number of starts. Given centres are one, and "auto" takes more where they cost little."""
-        if not (self.starts.name or callable(self.starts.init)):
-            return 1
+        if not self.starts.is_auto:
+            return self.starts.count
         n_rows = min(rows.n_present, SAMPLE_FOR_STARTS)
         work = self.k * (n_rows * (rows.values_per_row + PAIR_WORK) + CENTER_WORK * rows.n_features)
-        return self.n_starts or min(max(AUTO_STARTS_WORK // work, 1), MOST_AUTO_STARTS)
+        return min(max(AUTO_STARTS_WORK // work, 1), MOST_AUTO_STARTS)
 
     def _start(self, rows: Rows, number: int) -> HostArray:
         """Return one set of starting centres. Under "k-means++", the first is where k-means' search ends."""

@@ -113,6 +113,6 @@ def _fuzzy_c_means(
         exponents = [safe_m]
     else:
         exponents = exponents_to_try(rows, safe_m)
-    starts = Starts("k-means++", 1, rng)
-    search = Search(k, starts, settings.n_init, settings.max_iter, settings.tol, reweigh_on=reweigh_on)
+    starts = Starts("k-means++", settings.n_init or "auto", rng)
+    search = Search(k, starts, settings.max_iter, settings.tol, reweigh_on=reweigh_on)
     return search.solve(rows, exponents)

@@ -43,7 +43,8 @@ class KMeans(CenterModel):
           subsample.
     n_init : int or "auto", default="auto"
         How many starts to try. The one that reaches the lowest inertia is kept. "auto" is 10 for "random" and for a
-        callable, and otherwise 1. Centroids given as an array always run once.
+        callable, and otherwise 1, or 3 where size limits bind on up to 64 clusters. Centroids given as an array always
+        run once.
     max_iter : int, default=300
         The most iterations in one run of Lloyd's algorithm.
     tol : float, default=1e-4

@@ -11,7 +11,7 @@ from gpuclust._algorithms.kmeans.seeding import random_rows
 from gpuclust._algorithms.kmeans.seeding_rounds import seed_rows, seeding_size
 from gpuclust._data.dataset import Dataset
 from gpuclust._data.in_memory import Rows
-from gpuclust._data.parameters import check_count, random_generator
+from gpuclust._data.parameters import check_count_or_auto, random_generator
 from gpuclust._data.validation import as_matrix, check_values
 from gpuclust._model.metrics import EUCLIDEAN, Metric
 from gpuclust._runtime.arrays import Array, as_float64
@@ -31,6 +31,7 @@ class Starts:
     """Checks `init` and `n_init`, draws starting centres, and holds a fit's random generator.
 
     `name` is "k-means++" or "random", or None if the user gives centres or a callable. `count` is the number of starts.
+    If `is_auto`, it is ordinary k-means' default, and another search may choose its own.
     """
 
     def __init__(self, init: Any, n_init: Any, random_state: Any) -> None:
@@ -43,10 +44,10 @@ class Starts:
         self.name = init if isinstance(init, str) else None
         if self.name not in (None, "k-means++", "random"):
             raise ValueError(f"init must be 'k-means++', 'random', an array or a callable, got {init!r}.")
-        if n_init == "auto":
-            n_init = 10 if callable(init) or self.name == "random" else 1
-        count = check_count(n_init, "n_init, if not 'auto',")
-        self.count = count if self.name or callable(init) else 1
+        given_count = check_count_or_auto(n_init, "n_init")
+        can_vary = bool(self.name or callable(init))
+        self.is_auto = can_vary and given_count is None
+        self.count = (given_count or (1 if self.name == "k-means++" else 10)) if can_vary else 1
 
     @cached_property
     def rng(self) -> np.random.Generator:

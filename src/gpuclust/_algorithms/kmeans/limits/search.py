@@ -27,6 +27,10 @@ LEAST_SAMPLE = 2000
 SAMPLE_STEP = 4
 # The iterations of a trial in refining, which need only show whether it wins.
 TRIAL_ITERATIONS = 5
+# The starts for n_init="auto". Under limits, one alone often ends 1% above the best of ten, and more gain little.
+AUTO_STARTS = 3
+# With more clusters than this, "auto" is one start. The luck of its parts averages out, and each start is slow.
+MOST_CLUSTERS_FOR_STARTS = 64
 
 
 class LimitedClustering(NamedTuple):
@@ -69,7 +73,15 @@ class LimitedSearch:
                 centers = starts.draw(level.rows, self.search.k, self.search.metric)
             return self._improve(level, centers, np.zeros(self.search.k))
 
-        return first_best(map(improved, range(starts.count)), starts.count, lambda found: found.market.inertia)
+        count = self._start_count()
+        return first_best(map(improved, range(count)), count, lambda found: found.market.inertia)
+
+    def _start_count(self) -> int:
+        """Return the number of starts, which for "auto" may be more than without limits."""
+        starts = self.search.starts
+        if starts.is_auto and self.search.k <= MOST_CLUSTERS_FOR_STARTS:
+            return max(starts.count, AUTO_STARTS)
+        return starts.count
 
     def _refined(self, level: Members, first: LimitedClustering) -> LimitedClustering:
         """Refine a clustering, and if that changes it, run Lloyd's loop again."""
