@@ -25,7 +25,7 @@ LISTED = 6
 # A bound on the relative error of the square of a float64 distance from `PreparedCenters.distances`.
 FILTER_ERROR = 1e-8
 # The working memory that a fit usually needs for each row.
-BYTES_PER_ROW = 500
+BYTES_PER_ROW = 700
 
 
 class Shortlist(NamedTuple):
@@ -83,9 +83,18 @@ class Members:
         """Compare every member with every centre, and list those of least priced cost. Ties go to the lowest index."""
         xp = self.rows.xp
         prepared = PreparedCenters(centers)
-        bytes_per_row = 32 * (prepared.count + self.rows.values_per_row)
-        tiles = map_tiles(lambda part: _shortlist(self._tile(part), prepared, prices), self._numbers, bytes_per_row)
-        return Shortlist(*(xp.concat(parts, axis=-1) for parts in zip(*tiles, strict=True)))
+        listed = Shortlist(
+            clusters=xp.empty((min(LISTED, prepared.count), self.count), dtype=xp.int32, device=self.device),
+            cheapest=xp.empty(self.count, dtype=xp.int32, device=self.device),
+            floors=xp.empty(self.count, dtype=xp.float64, device=self.device),
+        )
+
+        def fill(part: slice) -> None:
+            for whole, of_tile in zip(listed, _shortlist(self._tile(part), prepared, prices), strict=True):
+                whole[..., part] = of_tile
+
+        map_tiles(fill, self._numbers, 32 * (prepared.count + self.rows.values_per_row))
+        return listed
 
     def _tile(self, part: slice) -> Block:
         """Return a run of the members, which is a copy only if rows of weight 0 may lie among them."""
