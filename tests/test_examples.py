@@ -59,6 +59,7 @@ def test_the_tour(tmp_path, capsys):
     runpy.run_path(ROOT / "examples" / "tour.py")["main"](tmp_path / "tour.png")
     printed = capsys.readouterr().out
     assert "k=5," in printed and "2 clusters" in printed and (tmp_path / "tour.png").exists()
+    assert "[200 200 200 200 200 200]" in printed and "proline" in printed
 
 
 def test_representatives_beat_random_labels():
