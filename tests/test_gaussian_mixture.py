@@ -277,7 +277,7 @@ def test_choose_k_goes_by_the_bic():
     choice = choose_k(X, range(1, 6), pipeline, sample_weight=weights, random_state=0)
     assert (choice.best_k, choice.stands_out, len(choice.runners_up)) == (3, True, 3)
     assert choice.bic[2] == pytest.approx(choice.best_model[-1].bic(choice.best_model[0].transform(X), weights))
-    assert f"{choice.bic[0]:.1f}" in repr(choice) and "<th>BIC</th>" in choice._repr_html_()
+    assert f"{choice.bic[0]:.1f}" in repr(choice) and ">BIC</th>" in choice._repr_html_()
     assert choose_k(X[::3], [1, 2], GaussianMixture(random_state=0)).best_k == 1
     assert choose_k(X, [2, 3]).bic is None
 

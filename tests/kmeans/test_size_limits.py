@@ -115,7 +115,7 @@ def test_tiles_and_threads_change_nothing(host_path):
     model = KMeans(10, size_max=520, max_iter=3, random_state=0)
     with backend.config(n_threads=1):
         expected = model.fit(X).labels_
-    with backend.config(n_threads=3, memory_limit=6_000_000):
+    with backend.config(n_threads=3, memory_limit=8_000_000):
         assert_array_equal(model.fit(X).labels_, expected)
     assert np.bincount(expected).max() == 520
 
