@@ -22,7 +22,7 @@ from gpuclust._ops.cpu.jit import (
     weights_argument,
 )
 from gpuclust._ops.cpu.queues import append_lanes, first_lanes, next_row
-from gpuclust._ops.cpu.simd import ALL_LANES, LANES, doubles, ints, load, load_first, store, widen
+from gpuclust._ops.cpu.simd import ALL_LANES, LANES, doubles, ints, load, load_first, prefetch, store, widen
 from gpuclust._ops.shared.exact import (
     FLOAT64_BITS,
     Binning,
@@ -126,6 +126,9 @@ def _move_rows(
             old = load_first(earlier, row, n - row)
             is_ours = ((ints(low) <= new) & (new < ints(high))) | ((ints(low) <= old) & (old < ints(high)))
             count = append_lanes(queue, count, is_ours & ~(new == old) & first_lanes(n - row), row)
+        if len(weights):
+            for index in range(count):
+                prefetch(weights, queue[np.uint64(index)])
         for index in range(count):
             row = next_row(X, queue, index, count)
             weight = weights[row] * binning.weight_scale if len(weights) else 1.0
@@ -160,9 +163,22 @@ def add_value(value: float, weight: float, is_weighted: bool, bins: Bins, sums: 
 
     Unless `is_weighted`, the weight must be one whose products are exact, such as 1 or -1.
     """
-    add_term(value * weight, bins, sums, at, pitch)
-    if is_weighted:  # add the product's rounding error too
-        add_term(two_product(np.float64(value), weight)[1], bins, sums, at, pitch)
+    if not is_weighted:
+        add_term(value * weight, bins, sums, at, pitch)
+        return
+    # The product and its rounding error go through the bins together. Where they end varies from value to value, so
+    # stopping early would cost more in mispredicted branches than it saves.
+    term, error = two_product(np.float64(value), weight)
+    splitter = bins.first_splitter
+    for _ in range(bins.n_bins - 1):
+        term_piece = (term + splitter) - splitter
+        error_piece = (error + splitter) - splitter
+        sums[np.uint64(at)] += term_piece + error_piece
+        term -= term_piece
+        error -= error_piece
+        splitter *= bins.ratio
+        at += pitch
+    sums[np.uint64(at)] += term + error
 
 
 @inline
