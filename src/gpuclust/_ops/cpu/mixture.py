@@ -233,12 +233,13 @@ def _diagonal_mahalanobis(model: _Model, component: int, columns: HostArray, pan
     d = columns.shape[1]
     mean = model.means[component]
     factor = model.factors[component, 0]
-    squared = doubles(0.0)
+    # Two sums take the features in turn, so that a multiply-add need not wait for the one before it.
+    squared = other_squared = doubles(0.0)
     for feature in range(d):
         differences = load(columns, (panel * d + feature) * LANES) - doubles(mean[np.uint64(feature)])
         whitened = differences * doubles(factor[np.uint64(feature)])
-        squared = multiply_add(whitened, whitened, squared)
-    return squared
+        squared, other_squared = other_squared, multiply_add(whitened, whitened, squared)
+    return squared + other_squared
 
 
 @inline
@@ -302,20 +303,20 @@ def _add_members(
     for feature in range(0, pitch, LANES):
         mean = load(model.means, component * pitch + feature)
         running = doubles(0.0)
-        squares = doubles(0.0)
+        squares = other_squares = doubles(0.0)  # which take the members in turn, as in `_diagonal_mahalanobis`
         for member in range(count):
             row = scratch.members[np.uint64(member)]
             centered = load(scratch.rows, feature * STRIP_ROWS + row * LANES) - mean
             weighted = centered * doubles(shares[np.uint64(row)])
             running = running + weighted
             if is_diagonal:
-                squares = multiply_add(weighted, centered, squares)
+                squares, other_squares = other_squares, multiply_add(weighted, centered, squares)
             else:
                 store(scratch.centered, feature * STRIP_ROWS + member * LANES, centered)
                 store(scratch.weighted, feature * STRIP_ROWS + member * LANES, weighted)
         store(sums, feature, load(sums, feature) + running)
         if is_diagonal:
-            store(products, feature, load(products, feature) + squares)
+            store(products, feature, load(products, feature) + (squares + other_squares))
     if not is_diagonal:
         _add_outer_products(d, count, scratch, products)
 
