@@ -223,3 +223,11 @@ def test_memory_is_linear():
 def test_bad_input_is_named(rows, options, message):
     with pytest.raises(ValueError, match=message):
         fitted(rows, **options)
+
+
+def test_links_that_vanish_beside_the_others_are_still_links(host_path):
+    groups = np.arange(60) % 3
+    links = np.where(groups[:, None] == groups, 1e100, 1e-300)
+    np.fill_diagonal(links, 0)
+    assert adjusted_rand_score(groups, fitted(links, metric="adjacency", resolution=1).labels_) == 1
+    assert not fitted(links, metric="adjacency", resolution=0).labels_.any()

@@ -128,7 +128,7 @@ def test_long_integers_stay_exact_beside_a_missing_one():
 
 
 @pytest.mark.parametrize("model", [HDBSCAN(), Leiden(random_state=0), AgglomerativeClustering(3)], ids=repr)
-def test_a_weight_that_vanishes_beside_the_others_is_still_present(model):
+def test_a_weight_that_vanishes_beside_the_others_is_still_present(host_path, model):
     rows = np.random.default_rng(0).random((40, 2))
     lightest, light = (
         clone(model).fit(rows, sample_weight=np.where(np.arange(40) % 5, 1e100, least)) for least in (1e-300, 1e-200)

@@ -72,7 +72,7 @@ def undirected_graph(n_nodes: int, links: Links, node_weights: Array | None) -> 
         weights = weights * (take(node_weights, firsts) / 2 + take(node_weights, seconds) / 2)
     total = float(order_free_sums(weights, xp.sum)) if weights.shape[0] else 1.0
     unit = math.ldexp(1, max(math.frexp(total)[1] - WEIGHT_BITS, -1074))
-    weights = xp.ceil(weights / unit)
+    weights = xp.clip(xp.ceil(weights / unit), min=1.0)  # the kernels need positive weights, and some may underflow
 
     owners = xp.concat([firsts, seconds])
     order = long_step(lambda: xp.argsort(owners, stable=False), owners)
