@@ -1,5 +1,6 @@
 """Lloyd's loop, seeding and start-up."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -191,6 +192,7 @@ def start_up():
     blobs = "sklearn.datasets.make_blobs(50_000, 10, centers=4, cluster_std=8, random_state=0)[0]"
     script = f"KMeans(8, random_state=0).fit({blobs})"
 
+    compileall.compile_dir(gpuclust.__path__[0], quiet=1)  # as pip has for the peer, but not for an editable install
     print("\nStart-up, each in a new process with no cached kernels")
     target("ms for the first fit of iris", 1e3 * with_no_cache(iris), at_most=20)
     target("s for the first fit of digits", with_no_cache(digits), at_most=3)
