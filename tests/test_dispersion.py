@@ -71,6 +71,11 @@ def test_a_large_offset_costs_no_digits(path):
     assert_allclose(ours(path.put(rows), GROUPS), by_definition(rows, GROUPS), rtol=1e-9)
 
 
+def test_sparse_rows_with_a_large_offset_and_a_cluster_of_one(host_path):
+    rows = X + np.array([1e9, 2e9, -1e9])
+    assert_allclose(ours(csr_array(rows), GROUPS), by_definition(rows, GROUPS), rtol=1e-9)
+
+
 def test_long_integers_are_exact_or_refused():
     stamps = 1_790_000_000_000_000_000 + (40 * X).astype(np.int64)
     assert_allclose(ours(stamps, GROUPS), by_definition(stamps, GROUPS), rtol=1e-9)

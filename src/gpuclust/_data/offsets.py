@@ -35,7 +35,9 @@ def moved_block(block: Block, origin: Array) -> Block:
 
 def _sparse_less(X: csr_array, origin: HostArray) -> csr_array:
     """Return sparse rows minus one dense row, in float64."""
-    return as_float64(X) - csr_array(np.ones((X.shape[0], 1))) @ csr_array(origin[None, :])
+    moved = as_float64(X) - csr_array(np.ones((X.shape[0], 1))) @ csr_array(origin[None, :])
+    moved.sort_indices()  # SciPy's product leaves the columns unsorted, and the reference merges rows in column order
+    return moved
 
 
 def vectors_per_pass(X: Array) -> int:
