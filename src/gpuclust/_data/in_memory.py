@@ -225,6 +225,10 @@ class Rows(Dataset):
         """Return those of some per-row values that belong to rows of positive weight."""
         return values if self.weights is None or self.n_present == self.n_rows else values[self.weights > 0]
 
+    def present_numbers(self) -> Array:
+        """Return the numbers of the rows of positive weight, in rising order."""
+        return row_numbers(self.X) if self.weights is None else self.xp.nonzero(self.weights)[0]
+
     def cell_means(self, rows: Dataset) -> Summary:
         """Summarise other rows by the means of their Voronoi cells: each joins the nearest of this dataset's rows.
 

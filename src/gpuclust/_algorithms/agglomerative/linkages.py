@@ -42,7 +42,7 @@ class Members:
     @classmethod
     def of(cls, rows: Rows, metric: Metric, linkage_name: str, has_links: bool) -> "Members":
         """Return the members. Ward's rounds must meet no repeats, and in a graph, copies need not be linked."""
-        present = row_numbers(rows.X) if rows.weights is None else rows.xp.nonzero(rows.weights)[0]
+        present = rows.present_numbers()
         repeats = None
         if not (has_links or metric.is_given):
             block = rows.whole if rows.n_present == rows.n_rows else rows.whole.take(present)

@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust._algorithms.choose_k.fitting import fit_each
 from gpuclust._data.in_memory import Rows
 from gpuclust._ops.sums import totals_by_label
-from gpuclust._runtime.arrays import Array, HostArray, namespace, row_numbers
+from gpuclust._runtime.arrays import Array, HostArray, namespace
 from gpuclust._runtime.progress import progress
 
 # The share of the rows in each subsample. With more, two subsamples are so alike that any k looks stable. With fewer,
@@ -29,7 +29,7 @@ def stability(clusterer: Any, ks: list[int], rows: Rows, n_resamples: int, rng: 
     It is NaN for k=1, which can't disagree.
     """
     size = max(math.ceil(SUBSAMPLE_SHARE * rows.n_present), ks[-1])
-    present = rows.present(row_numbers(rows.X))
+    present = rows.present_numbers()
     agreements = []
     earlier = None
     with progress("stability", n_resamples) as advance:

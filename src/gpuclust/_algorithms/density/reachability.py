@@ -85,7 +85,7 @@ class LinkedRows:
 
 def link_rows(rows: Rows, metric: Metric, min_samples: int, alpha: float) -> LinkedRows:
     """Return the minimum spanning tree of the rows under mutual reachability."""
-    present = row_numbers(rows.X) if rows.weights is None else rows.xp.nonzero(rows.weights)[0]
+    present = rows.present_numbers()
     weights = None if rows.weights is None else rows.at_given_weights(rows.present(rows.weights))
     weights = None if weights is None else exactly_summable(weights, 2 * min_samples)
     repeats = None

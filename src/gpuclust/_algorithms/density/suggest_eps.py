@@ -94,7 +94,7 @@ def suggest_eps(
 
 def _present_points(rows: Rows, metric: Metric) -> SearchPoints:
     """Return the rows of positive weight, as points for an index."""
-    present = rows.whole if rows.weights is None else rows.whole.take(rows.xp.nonzero(rows.weights)[0])
+    present = rows.whole if rows.weights is None else rows.whole.take(rows.present_numbers())
     return metric.search_points(present)
 
 

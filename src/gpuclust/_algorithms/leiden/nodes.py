@@ -34,7 +34,7 @@ class Nodes(NamedTuple):
 def nodes_of(rows: Rows, has_features: bool) -> Nodes:
     """Return the graph's nodes. Where X holds distances or links and not features, no rows are merged."""
     xp = rows.xp
-    present = row_numbers(rows.X) if rows.weights is None else xp.nonzero(rows.weights)[0]
+    present = rows.present_numbers()
     weights = rows.present(rows.weights)
     if not has_features:
         return Nodes(present, row_numbers(present), present, weights)

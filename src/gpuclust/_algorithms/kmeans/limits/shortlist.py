@@ -12,7 +12,7 @@ from gpuclust._data.in_memory import Rows
 from gpuclust._data.sparse import hold
 from gpuclust._index.centers import PreparedCenters
 from gpuclust._ops.distances import squared_distance_to_own
-from gpuclust._runtime.arrays import Array, as_float64, contiguous, device_of, namespace, row_numbers, take_rows
+from gpuclust._runtime.arrays import Array, as_float64, contiguous, device_of, namespace, take_rows
 from gpuclust._runtime.memory import require_memory, tile_rows
 from gpuclust._runtime.scatter import written_at
 from gpuclust._runtime.sorting import ranks_among, sort_by_label
@@ -43,7 +43,7 @@ class Members:
         self.rows = rows
         self.count = rows.n_present
         self.device = device_of(rows.X)
-        self._numbers = row_numbers(rows.X) if rows.weights is None else rows.xp.nonzero(rows.weights)[0]
+        self._numbers = rows.present_numbers()
 
     def sample(self, places: Array) -> "Members":
         """Return a copy of the members at these places."""
